@@ -1,0 +1,1 @@
+"""Benchmarks against other boosting libraries: ``speed`` and ``parity``, run with ``python -m``."""

@@ -1,0 +1,108 @@
+"""The calls that are timed. A job returns the model it used and what the call cost."""
+
+import contextlib
+import os
+import re
+import statistics
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+from benchmarks.libraries import Library, Settings
+from benchmarks.split import Split
+
+
+class Cost(NamedTuple):
+    """Wall time, and peak resident bytes above those just before; None where Linux cannot say."""
+
+    seconds: float
+    memory: int | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The cost of a job and the test loss of its model."""
+
+    seconds: float
+    memory: int | None
+    loss: float
+
+
+Job = Callable[[Library, Settings, Split], tuple[Any, Cost]]
+
+
+def measure(library: Library, job: Job, settings: Settings, folder: Path) -> Measurement:
+    """Run a job on saved data, in a process that has nothing else to do."""
+    # Without the variable, scikit-learn caps its threads at the physical cores.
+    os.environ["OMP_NUM_THREADS"] = str(settings.n_jobs)
+    with threadpool_limits(settings.n_jobs):
+        split = Split.load(folder)
+        _warm_up(library, settings, split)
+        model, cost = job(library, settings, split)
+        return Measurement(cost.seconds, cost.memory, split.loss(model))
+
+
+def fit(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
+    """Time a whole fit from host arrays, binning included."""
+    model = library.estimator(settings, split.n_classes)
+    return model, cost_of(partial(model.fit, split.X_train, split.y_train))
+
+
+def grid_search(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
+    """Time a 5-fold search of 12 settings and its refit, one fit after another."""
+    candidates = [
+        library.estimator(
+            replace(settings, max_depth=depth, learning_rate=rate, lambda_l2=l2), split.n_classes
+        )
+        for depth, rate, l2 in product((4, 6, 8), (0.05, 0.1), (1.0, 10.0))
+    ]
+    grid = [{key: [value] for key, value in each.get_params().items()} for each in candidates]
+    search = GridSearchCV(candidates[0], grid, cv=5, error_score="raise")
+    return search, cost_of(partial(search.fit, split.X_train, split.y_train))
+
+
+def predict(
+    library: Library, settings: Settings, split: Split, n_rows: int | None = None
+) -> tuple[Any, Cost]:
+    """Time ``predict`` on the first `n_rows` test rows, or all, over many calls."""
+    model, _ = fit(library, settings, split)
+    options = {library.predict_threads: settings.n_jobs} if library.predict_threads else {}
+    call = partial(model.predict, split.X_test[:n_rows], **options)
+    first = cost_of(call)
+    timer = timeit.Timer(call)
+    n_calls, _ = timer.autorange()
+    return model, Cost(statistics.median(timer.repeat(3, n_calls)) / n_calls, first.memory)
+
+
+def cost_of(call: Callable[[], object]) -> Cost:
+    """Make one call and return its cost."""
+    baseline = None
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # Lowers the peak to the present size.
+        baseline = _peak_memory()
+    start = time.perf_counter()
+    call()
+    seconds = time.perf_counter() - start
+    return Cost(seconds, None if baseline is None else max(_peak_memory() - baseline, 0))
+
+
+def _peak_memory() -> int:
+    match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    if match is None:
+        raise OSError("this kernel does not report peak memory")
+    return 1024 * int(match[1])
+
+
+def _warm_up(library: Library, settings: Settings, split: Split) -> None:
+    """Keep lazy imports and the creation of a CUDA context off the clock."""
+    model = library.estimator(replace(settings, n_estimators=2), split.n_classes)
+    model.fit(np.ascontiguousarray(split.X_train[:1_000, :8]), split.y_train[:1_000])

@@ -1,0 +1,224 @@
+"""One set of training settings, translated for each library.
+
+No library samples rows or columns or stops early, and each gets 255 bins. Parameters that change
+only how a library computes, not what, stay at its defaults.
+
+bonsai's softmax hessian is p(1 - p). A library that uses c times that grows the same trees with
+the same leaves once its learning rate, L2 penalty and hessian floor are all multiplied by c, so
+those are.
+"""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Grower = Literal["depthwise", "leafwise", "oblivious"]
+Parameters = dict[str, Any]
+
+MAX_BIN = 255
+OURS = "bonsai"
+NAMESAKE = "bonsai-gbt"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to train, under bonsai's names. Give a depth or a number of leaves, not both."""
+
+    grower: Grower = "depthwise"
+    max_depth: int | None = 6
+    max_leaves: int | None = None
+    n_estimators: int = 100
+    learning_rate: float = 0.1
+    lambda_l2: float = 1.0
+    min_data_in_leaf: int = 20
+    min_child_hess: float = 1.0
+    device: str = "cpu"
+    n_jobs: int = 2
+
+    @property
+    def leaves(self) -> int:
+        """The leaf budget: `max_leaves`, or a full tree of `max_depth`."""
+        return self.max_leaves or 1 << (self.max_depth or 0)
+
+
+def _redundancy(n_classes: int) -> float:
+    """Return K/(K - 1) under softmax, whose K scores have K - 1 degrees of freedom, or else 1."""
+    return n_classes / (n_classes - 1) if n_classes > 2 else 1
+
+
+def _bonsai(settings: Settings, n_classes: int) -> Parameters:
+    return vars(settings) | {
+        "max_leaves": settings.leaves,
+        "max_bin": MAX_BIN,
+        "lambda_l1": 0.0,
+        "min_gain_to_split": 0.0,
+        "random_state": 0,
+    }
+
+
+def _bonsai_gbt(settings: Settings, n_classes: int) -> Parameters:
+    """Depth cannot be unlimited, so it is set to what no tree within the leaf budget exceeds."""
+    return {
+        "grower": "levelwise" if settings.grower == "oblivious" else settings.grower,
+        "n_iters": settings.n_estimators,
+        "learning_rate": settings.learning_rate,
+        "max_depth": settings.max_depth or settings.leaves - 1,
+        "max_leaves": settings.leaves,
+        "max_bin": MAX_BIN,
+        "sampler": "all_rows",
+        "early_stopping_rounds": 0,
+        "device": settings.device,
+        "n_threads": settings.n_jobs,
+        "params": {
+            "tree.lambda_l2": settings.lambda_l2,
+            "tree.min_data_in_leaf": settings.min_data_in_leaf,
+            "tree.min_child_hess": settings.min_child_hess,
+        },
+    }
+
+
+def _xgboost(settings: Settings, n_classes: int) -> Parameters:
+    """There is no row floor, but under squared error the hessian floor counts rows."""
+    import xgboost
+
+    if settings.device == "cuda" and not xgboost.build_info()["USE_CUDA"]:
+        raise RuntimeError("this build has no CUDA, and would train on the CPU")
+    scale = 2 if n_classes > 2 else 1
+    row_floor = 0 if n_classes else settings.min_data_in_leaf
+    return {
+        "tree_method": "hist",
+        "grow_policy": "lossguide" if settings.grower == "leafwise" else "depthwise",
+        "n_estimators": settings.n_estimators,
+        "learning_rate": scale * settings.learning_rate,
+        "max_depth": settings.max_depth or 0,
+        "max_leaves": settings.max_leaves or 0,
+        "max_bin": MAX_BIN,
+        "reg_lambda": scale * settings.lambda_l2,
+        "min_child_weight": max(scale * settings.min_child_hess, row_floor),
+        "device": settings.device,
+        "n_jobs": settings.n_jobs,
+    }
+
+
+def _lightgbm(settings: Settings, n_classes: int) -> Parameters:
+    """Row counts are estimated from hessians, so a floor of one row is passed as no floor."""
+    scale = _redundancy(n_classes)
+    return {
+        "n_estimators": settings.n_estimators,
+        "learning_rate": scale * settings.learning_rate,
+        "max_depth": settings.max_depth or -1,
+        "num_leaves": settings.leaves,
+        "max_bin": MAX_BIN,
+        "min_data_in_bin": 1,
+        "reg_lambda": scale * settings.lambda_l2,
+        "min_child_samples": settings.min_data_in_leaf if settings.min_data_in_leaf > 1 else 0,
+        "min_child_weight": scale * settings.min_child_hess,
+        "device_type": settings.device,
+        "n_jobs": settings.n_jobs,
+        "verbose": -1,
+    }
+
+
+def _catboost(settings: Settings, n_classes: int) -> Parameters:
+    """Plain boosting without noise, with L2 split scores and one Newton step a leaf.
+
+    Its softmax step uses the full hessian, which acts as K/(K - 1) times the diagonal one when the
+    classes are equally likely; that is the factor applied.
+
+    What cannot be matched: there is no hessian floor; split scores divide by row counts, not
+    hessians; depth stops at 16; and with three classes or more, scores start at zero and a round
+    grows one tree for all classes.
+    """
+    scale = _redundancy(n_classes)
+    shape: Parameters = {"grow_policy": "SymmetricTree", "depth": settings.max_depth}
+    if settings.grower == "leafwise":
+        shape = {
+            "grow_policy": "Lossguide",
+            "depth": 16,
+            "max_leaves": settings.leaves,
+            "min_data_in_leaf": settings.min_data_in_leaf,
+        }
+    return shape | {
+        "iterations": settings.n_estimators,
+        "learning_rate": scale * settings.learning_rate,
+        "border_count": MAX_BIN - 1,
+        "l2_leaf_reg": scale * settings.lambda_l2,
+        "boosting_type": "Plain",
+        "bootstrap_type": "No",
+        "random_strength": 0,
+        "score_function": "L2",
+        "leaf_estimation_method": "Newton",
+        "leaf_estimation_iterations": 1,
+        "leaf_estimation_backtracking": "No",
+        "boost_from_average": n_classes <= 2,
+        "task_type": "GPU" if settings.device == "cuda" else "CPU",
+        "thread_count": settings.n_jobs,
+        "allow_writing_files": False,
+        "verbose": False,
+    }
+
+
+def _scikit_learn(settings: Settings, n_classes: int) -> Parameters:
+    """The hessian floor is fixed at 0.001, and threads follow the process's OpenMP limit."""
+    if settings.device != "cpu":
+        raise RuntimeError("it trains only on the CPU")
+    return {
+        "max_iter": settings.n_estimators,
+        "learning_rate": settings.learning_rate,
+        "max_depth": settings.max_depth,
+        "max_leaf_nodes": settings.leaves,
+        "max_bins": MAX_BIN,
+        "l2_regularization": settings.lambda_l2,
+        "min_samples_leaf": settings.min_data_in_leaf,
+        "early_stopping": False,
+        "random_state": 0,
+    }
+
+
+@dataclass(frozen=True)
+class Library:
+    """How to get a scikit-learn style estimator from a library.
+
+    Attributes
+    ----------
+    module, prefix : str
+        Where the estimators are, and their names less ``Regressor`` or ``Classifier``.
+    translate : callable
+        From settings and the number of classes to constructor arguments.
+    usual_grower : str or None
+        How it grows a tree of limited depth; None if it offers all three growers.
+    predict_threads : str or None
+        The argument by which ``predict`` takes a thread count, if it ignores the estimator's.
+    """
+
+    module: str
+    prefix: str
+    translate: Callable[[Settings, int], Parameters]
+    usual_grower: Grower | None = None
+    predict_threads: str | None = None
+
+    @property
+    def package(self) -> str:
+        """The name of the top-level import."""
+        return self.module.partition(".")[0]
+
+    def grower_against(self, grower: Grower, settings: Settings) -> Grower:
+        """Return the grower with which this library meets bonsai's `grower`."""
+        return (self.usual_grower or grower) if settings.max_depth else "leafwise"
+
+    def estimator(self, settings: Settings, n_classes: int) -> Any:
+        """Return an unfitted classifier, or a regressor if `n_classes` is 0."""
+        name = self.prefix + ("Classifier" if n_classes else "Regressor")
+        estimator_type = getattr(importlib.import_module(self.module), name)
+        return estimator_type(**self.translate(settings, n_classes))
+
+
+LIBRARIES = {
+    OURS: Library("bonsai", "Bonsai", _bonsai),
+    NAMESAKE: Library("bonsai", "Bonsai", _bonsai_gbt),
+    "xgboost": Library("xgboost", "XGB", _xgboost, "depthwise"),
+    "lightgbm": Library("lightgbm", "LGBM", _lightgbm, "leafwise"),
+    "catboost": Library("catboost", "CatBoost", _catboost, "oblivious", "thread_count"),
+    "scikit-learn": Library("sklearn.ensemble", "HistGradientBoosting", _scikit_learn, "leafwise"),
+}

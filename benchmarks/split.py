@@ -1,0 +1,40 @@
+"""Training and test arrays, and the loss that scores a model on them."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+class Split(NamedTuple):
+    """A supervised problem: a float target is regressed, an integer one holds classes from 0."""
+
+    X_train: np.ndarray
+    X_test: np.ndarray
+    y_train: np.ndarray
+    y_test: np.ndarray
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes, or 0 for regression."""
+        return 0 if self.y_train.dtype.kind == "f" else int(self.y_train.max()) + 1
+
+    def loss(self, model: Any) -> float:
+        """Return a fitted model's RMSE or log loss on the test rows."""
+        if not self.n_classes:
+            errors = np.asarray(model.predict(self.X_test), dtype=np.float64) - self.y_test
+            return float(np.sqrt(np.mean(errors**2)))
+        probabilities = np.asarray(model.predict_proba(self.X_test), dtype=np.float64)
+        of_truth = probabilities[np.arange(len(self.y_test)), self.y_test]
+        return float(-np.mean(np.log(np.maximum(of_truth, 1e-15))))
+
+    def save(self, folder: Path) -> None:
+        """Write one ``.npy`` file for each array into a new folder."""
+        folder.mkdir()
+        for name, array in self._asdict().items():
+            np.save(folder / f"{name}.npy", array)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read saved arrays whole, so that no page of them is fetched under the clock."""
+        return cls(*(np.load(folder / f"{name}.npy") for name in cls._fields))

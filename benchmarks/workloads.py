@@ -1,0 +1,121 @@
+"""What is timed on each device. A new workload is a row here, and a function in `jobs` if new."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks import jobs, tables
+from benchmarks.libraries import LIBRARIES, Grower, Settings
+from benchmarks.split import Split
+from benchmarks.synthetic import MIN_ROWS, Synthetic
+
+
+class Entrant(NamedTuple):
+    """A library and the grower it runs."""
+
+    library: str
+    grower: Grower
+
+    def __str__(self) -> str:
+        return f"{self.library} {self.grower}"
+
+    def same_tree(self, grower: Grower) -> bool:
+        """Return whether this and `grower` both give dense trees, or both oblivious ones."""
+        return (self.grower == "oblivious") == (grower == "oblivious")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A job on some data, and how much faster than the fastest peer bonsai aims to be.
+
+    Attributes
+    ----------
+    data : callable
+        From a factor on the rows to the arrays. Workloads with equal ones share their files.
+    target : float
+        The speed-up aimed for.
+    settings : Settings
+        Given to every library, with the grower of its `Entrant`.
+    growers : tuple of str
+        bonsai runs each of these.
+    job : callable
+        The call to time.
+    same_tree_only : bool
+        Leave out peers that grow the other type of tree.
+    lean : bool
+        Also aim to add no more memory than any peer.
+    """
+
+    data: Callable[[float], Split]
+    target: float
+    settings: Settings = field(default_factory=Settings)
+    growers: tuple[Grower, ...] = ("depthwise",)
+    job: jobs.Job = jobs.fit
+    same_tree_only: bool = False
+    lean: bool = False
+
+    def field_for(self, grower: Grower, libraries: Iterable[str]) -> list[Entrant]:
+        """Return the entrants that are compared with one of bonsai's growers."""
+        entrants = [
+            Entrant(name, LIBRARIES[name].grower_against(grower, self.settings))
+            for name in libraries
+        ]
+        return [each for each in entrants if each.same_tree(grower) or not self.same_tree_only]
+
+    def entrants(self, libraries: list[str]) -> list[Entrant]:
+        """Return everything to run, once each, however many growers it is compared with."""
+        fields = (self.field_for(grower, libraries) for grower in self.growers)
+        return list(dict.fromkeys(entrant for each in fields for entrant in each))
+
+
+def _flights(scale: float) -> Split:
+    split = tables.coded_split(*tables.load_flights())
+    rows = slice(max(round(len(split.y_train) * scale), MIN_ROWS))
+    return split._replace(X_train=split.X_train[rows], y_train=split.y_train[rows])
+
+
+_TALL = Synthetic(500_000, 128)
+_NARROW = Synthetic(1_000_000, 28, n_classes=2)
+_SMALL = Synthetic(10_000, 20)
+_SERVED = Synthetic(100_000, 28)
+_GPU_TALL = Synthetic(16_777_216, 128)
+
+_EVERY: tuple[Grower, ...] = ("depthwise", "leafwise", "oblivious")
+_on_gpu = partial(Settings, device="cuda", n_jobs=16)
+
+WORKLOADS = {
+    "cpu": {
+        "tall": Workload(_TALL, 1.8, Settings(max_depth=8), ("depthwise", "oblivious"), lean=True),
+        "narrow": Workload(_NARROW, 1.5),
+        "wide": Workload(Synthetic(8_192, 2_048), 1.5, Settings(n_estimators=30, n_jobs=1)),
+        "classes": Workload(
+            Synthetic(100_000, 54, n_classes=7, n_flags=44),
+            1.5,
+            Settings(n_estimators=50, n_jobs=1),
+        ),
+        "small": Workload(_SMALL, 1.5),
+        "leafwise-31": Workload(_TALL, 1.5, Settings(max_depth=None, max_leaves=31), ("leafwise",)),
+        "leafwise-255": Workload(
+            _TALL, 1.5, Settings(max_depth=None, max_leaves=255), ("leafwise",)
+        ),
+        "flights": Workload(_flights, 1.5, Settings(max_depth=8)),
+        "grid-search": Workload(_SMALL, 1.5, job=jobs.grid_search),
+        "predict": Workload(_SERVED, 3.0, job=jobs.predict, same_tree_only=True),
+        "predict-oblivious": Workload(
+            _SERVED, 1.2, growers=("oblivious",), job=jobs.predict, same_tree_only=True
+        ),
+        "predict-row": Workload(
+            _SERVED, 1.0, Settings(n_jobs=1), job=partial(jobs.predict, n_rows=1)
+        ),
+    },
+    "cuda": {
+        "tall": Workload(_GPU_TALL, 2.3, _on_gpu(max_depth=8), _EVERY),
+        "narrow": Workload(_NARROW, 1.5, _on_gpu(), _EVERY),
+        "wide": Workload(Synthetic(131_072, 4_096), 1.3, _on_gpu(max_depth=8), _EVERY),
+        "classes": Workload(Synthetic(1_000_000, 28, n_classes=7), 1.5, _on_gpu(), _EVERY),
+        "leafwise-255": Workload(
+            _GPU_TALL, 1.5, _on_gpu(max_depth=None, max_leaves=255), ("leafwise",)
+        ),
+    },
+}

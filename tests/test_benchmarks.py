@@ -1,0 +1,118 @@
+"""The benchmarks' data, arithmetic and command line."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_friedman1
+
+from benchmarks import jobs, parity, report, speed, synthetic
+from benchmarks.isolation import CHECKOUT, Failure
+from benchmarks.jobs import Measurement
+from benchmarks.libraries import LIBRARIES
+from benchmarks.synthetic import Synthetic
+from benchmarks.workloads import WORKLOADS, Entrant
+
+
+def test_target_is_friedmans_first_function_on_four_groups_of_columns():
+    groups = [make_friedman1(50, 5, random_state=seed) for seed in range(4)]
+    X = np.hstack([*(columns for columns, _ in groups), np.ones((50, 3))])
+    np.testing.assert_allclose(synthetic.friedman(X), sum(y for _, y in groups))
+
+
+def test_generated_rows_are_repeatable_distinct_and_noisy(monkeypatch):
+    monkeypatch.setattr(synthetic, "CHUNK_CELLS", 24 * 300)
+    split, again = Synthetic(8_000, 24)(0.5), Synthetic(8_000, 24)(0.5)
+    assert all(map(np.array_equal, split, again))
+    assert (split.X_train.shape, split.X_train.dtype, split.n_classes) == ((4_000, 24), "f4", 0)
+    assert len(np.unique(np.vstack([split.X_train, split.X_test]), axis=0)) == 8_000
+    assert np.std(split.y_train - synthetic.friedman(split.X_train)) == pytest.approx(1, abs=0.05)
+
+
+def test_generated_classes_are_balanced_and_flags_sparse():
+    split = Synthetic(3_500, 54, n_classes=7, n_flags=44)()
+    assert np.bincount(np.r_[split.y_train, split.y_test]).tolist() == [1_000] * 7
+    assert np.unique(split.X_train[:, 10:]).tolist() == [0, 1]
+    assert split.X_train[:, 10:].mean() == pytest.approx(0.1, abs=0.005)
+    assert split.X_train[:, :10].mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_memory_is_the_peak_of_the_call_alone():
+    np.ones(25_000_000)
+    cost = jobs.cost_of(lambda: np.ones(10_000_000).sum())
+    if cost.memory is None:
+        pytest.skip("this system does not report peak memory")
+    assert cost.memory == pytest.approx(80e6, rel=0.1)
+
+
+def test_order_rotates_and_a_failure_is_kept_but_not_retried():
+    entrants = [Entrant(name, "depthwise") for name in "abc"]
+    order = []
+
+    def run(entrant):
+        order.append(entrant.library)
+        return Failure("not installed") if entrant.library == "c" else Measurement(1, 0, 1)
+
+    results = speed.interleave(entrants, 3, run)
+    assert "".join(order) == "abc" + "ba" + "ab"
+    assert results[entrants[0]] == [Measurement(1, 0, 1)] * 3
+    assert "c depthwise: not installed" in report.workload_table(results)
+
+
+def test_a_peer_with_one_grower_runs_once_and_predict_compares_like_trees():
+    libraries = ["bonsai", "xgboost", "catboost"]
+    assert list(map(str, WORKLOADS["cuda"]["tall"].entrants(libraries))) == [
+        "bonsai depthwise",
+        "xgboost depthwise",
+        "catboost oblivious",
+        "bonsai leafwise",
+        "bonsai oblivious",
+    ]
+    dense = WORKLOADS["cpu"]["predict"].entrants(libraries)
+    assert [entrant.library for entrant in dense] == ["bonsai", "xgboost"]
+
+
+def test_figures_are_medians():
+    runs = [Measurement(2.0, 30, 0.5), Measurement(1.0, 10, 0.5), Measurement(6.0, 11, 0.5)]
+    assert report.Figures.of(runs) == report.Figures(seconds=2.0, spread=2.5, memory=11, loss=0.5)
+
+
+@pytest.mark.parametrize(
+    ("ours", "speedup", "excess", "verdict"),
+    [
+        (Measurement(2.0, 100, 2.008), "2.00x", "+0.40%", "met"),
+        (Measurement(2.5, 100, 1.98), "1.60x", "-1.00%", "misses speed"),
+        (Measurement(2.0, 201, 2.012), "2.00x", "+0.60%", "misses loss, memory"),
+    ],
+)
+def test_speed_is_judged_by_the_fastest_peer_and_loss_by_a_like_one(ours, speedup, excess, verdict):
+    tall = WORKLOADS["cpu"]["tall"]
+    results = dict.fromkeys(tall.entrants(list(LIBRARIES)), (Measurement(9.0, 200, 2.1),))
+    results[Entrant("bonsai", "depthwise")] = [ours]
+    results[Entrant("catboost", "oblivious")] = [Measurement(4.0, 300, 1.0)]
+    results[Entrant("xgboost", "depthwise")] = [Measurement(5.0, 300, 2.0)]
+    results[Entrant("bonsai-gbt", "oblivious")] = [Measurement(0.1, 1, 0.1)]
+    results[Entrant("lightgbm", "leafwise")] = Failure("not installed")
+    cells = report.standing(tall, "depthwise", results)
+    assert cells[:4] == ["catboost oblivious", speedup, "1.8x", f"{excess} (xgboost)"]
+    assert cells[-1] == f"{verdict} (without lightgbm)"
+
+
+def test_parity_averages_ratios_geometrically():
+    ratios = parity.ratios({"a": 8.0, "b": 1.0}, {"a": 1.0, "b": 2.0})
+    assert ratios == pytest.approx({"a": 8.0, "b": 0.5, "geometric mean": 2.0})
+
+
+def test_speed_command_measures_bonsai_and_names_a_missing_peer(tmp_path):
+    output = tmp_path / "speed.json"
+    command = [sys.executable, "-m", "benchmarks.speed", "small", "--scale=0.2", "--repeats=1"]
+    command += ["--libraries", "bonsai", "scikit-learn", "bonsai-gbt"]
+    command += ["--bonsai-gbt", tmp_path, "--json", output]
+    done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    ours, peer, missing = json.loads(output.read_text())["results"]
+    assert ours["loss"] == pytest.approx(peer["loss"], rel=0.05)
+    assert f"{peer['seconds'] / ours['seconds']:.2f}x" in done.stdout.partition("## Summary")[2]
+    assert missing["reason"] == "not installed"
