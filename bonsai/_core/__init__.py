@@ -1,0 +1,1 @@
+"""The compiled CPU core: formulas, binning, growers, the CPU engine and prediction."""

@@ -1,0 +1,104 @@
+/* Arithmetic that gives the same bits under every compiler and on every device.
+ *
+ * Only +, -, * and / on doubles appear here, and the build forbids fusing them. The exp and log
+ * of libm, numpy and CUDA differ in their last bits, so training never calls them. */
+#ifndef BONSAI_ARITHMETIC_H
+#define BONSAI_ARITHMETIC_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define FORMULA static __host__ __device__ __forceinline__
+#else
+#define FORMULA static inline __attribute__((always_inline))
+#endif
+
+/* Adding 1.5 * 2^52 leaves a number's nearest integer in the low bits of the mantissa. Unlike a
+ * cast, that vectorises on every instruction set. */
+#define ROUNDER 0x1.8p52
+#define ROUNDER_BITS INT64_C(0x4338000000000000)
+
+#define LN2_HIGH 0x1.62e42fee00000p-1
+#define LN2_LOW 0x1.a39ef35793c76p-33
+
+FORMULA int64_t bits_of(double x) {
+    int64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+FORMULA double from_bits(int64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+/* Both need a magnitude of at most 2^51. Halves round to even. */
+FORMULA int64_t to_integer(double x) { return bits_of(x + ROUNDER) - ROUNDER_BITS; }
+FORMULA double to_double(int64_t x) { return from_bits(x + ROUNDER_BITS) - ROUNDER; }
+
+FORMULA int biased_exponent(double x) { return (int)((uint64_t)bits_of(x) >> 52) & 2047; }
+FORMULA double power_of_two(int64_t k) { return from_bits((k + 1023) << 52); }
+
+FORMULA double clamp(double x, double lower, double upper) {
+    x = x < lower ? lower : x;
+    return x > upper ? upper : x;
+}
+
+FORMULA int bit_length(int64_t x) {
+    int bits = 0;
+    for (; x > 0; x >>= 1) bits++;
+    return bits;
+}
+
+/* Within 2 ulp. The argument is clamped to +-708, so the result is never 0 or infinite. */
+FORMULA double portable_exp(double x) {
+    x = clamp(x, -708.0, 708.0);
+    int64_t k = to_integer(x * 0x1.71547652b82fep0);
+    double r = (x - to_double(k) * LN2_HIGH) - to_double(k) * LN2_LOW;
+    double r2 = r * r, r4 = r2 * r2;
+    double low = (1.0 / 2 + r * (1.0 / 6)) + r2 * (1.0 / 24 + r * (1.0 / 120));
+    double middle = (1.0 / 720 + r * (1.0 / 5040)) + r2 * (1.0 / 40320 + r * (1.0 / 362880));
+    double high = (1.0 / 3628800 + r * (1.0 / 39916800)) +
+                  r2 * (1.0 / 479001600 + r * (1.0 / 6227020800));
+    return (1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))) * power_of_two(k);
+}
+
+/* log((1 + s) / (1 - s)) for |s| <= 0.172. */
+FORMULA double log_of_ratio(double s) {
+    double z = s * s, series = 0.0;
+    for (int odd = 23; odd >= 3; odd -= 2) series = z * (1.0 / odd + series);
+    return 2.0 * s + 2.0 * s * series;
+}
+
+/* For finite x > 0. */
+FORMULA double portable_log(double x) {
+    int tiny = x < 0x1p-1000;
+    int64_t bits = bits_of(tiny ? x * 0x1p100 : x);
+    int64_t k = (bits - bits_of(0x1.6a09e667f3bcdp-1)) >> 52;
+    double m = from_bits(bits - k * (INT64_C(1) << 52));
+    double exponent = to_double(k) - (tiny ? 100.0 : 0.0);
+    return exponent * LN2_HIGH + (log_of_ratio((m - 1.0) / (m + 1.0)) + exponent * LN2_LOW);
+}
+
+/* log(1 + x) for x >= 0. */
+FORMULA double portable_log1p(double x) {
+    return x < 0.4 ? log_of_ratio(x / (2.0 + x)) : portable_log(1.0 + x);
+}
+
+/* Every random draw is this hash of a key and an index; nested calls derive keys. */
+FORMULA uint64_t random_hash(uint64_t key, uint64_t index) {
+    uint64_t z = key + (index + 1) * UINT64_C(0x9E3779B97F4A7C15);
+    z = (z ^ (z >> 30)) * UINT64_C(0xBF58476D1CE4E5B9);
+    z = (z ^ (z >> 27)) * UINT64_C(0x94D049BB133111EB);
+    return z ^ (z >> 31);
+}
+
+/* Uniform on [0, 1). */
+FORMULA double random_uniform(uint64_t key, uint64_t index) {
+    return from_bits((int64_t)(random_hash(key, index) >> 12) | bits_of(1.0)) - 1.0;
+}
+
+#endif

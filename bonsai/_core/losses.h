@@ -1,0 +1,75 @@
+/* Each loss of one row, and its derivatives by the raw score, before any weight. */
+#ifndef BONSAI_LOSSES_H
+#define BONSAI_LOSSES_H
+
+#include "arithmetic.h"
+
+/* A loss has at most one parameter: the quantile, Huber's delta or the Tweedie power. */
+typedef enum { SQUARED, PINBALL, HUBER, LOGISTIC, TWEEDIE, SOFTMAX } Loss;
+
+typedef struct {
+    double g, h;
+} Derivatives;
+
+FORMULA int has_unit_hessian(Loss loss) { return loss <= HUBER; }
+
+FORMULA double sigmoid(double score) {
+    double e = portable_exp(-fabs(score));
+    return (score >= 0.0 ? 1.0 : e) / (1.0 + e);
+}
+
+/* For every loss but SOFTMAX, which couples a row's scores. */
+FORMULA Derivatives row_derivatives(Loss loss, double parameter, double y, double score) {
+    Derivatives d = {score - y, 1.0};
+    if (loss == PINBALL) {
+        d.g = score > y ? 1.0 - parameter : (score < y ? -parameter : 0.0);
+    } else if (loss == HUBER) {
+        d.g = clamp(d.g, -parameter, parameter);
+    } else if (loss == LOGISTIC) {
+        /* From the likelier class's side, so that neither tail cancels. */
+        double e = portable_exp(-fabs(score)), likely = 1.0 / (1.0 + e), unlikely = e * likely;
+        double p = score >= 0.0 ? likely : unlikely, q = score >= 0.0 ? unlikely : likely;
+        d.g = y > 0.5 ? -q : p;
+        d.h = p * q > 1e-16 ? p * q : 1e-16;
+    } else if (loss == TWEEDIE) {
+        /* A leaf's best step is log(B / A), the sums of b and a. With this hessian the step is
+         * 2 (B - A) / (B + A): right to second order, and never past 2 as Newton's can be. */
+        double a = portable_exp((2.0 - parameter) * score);
+        double b = y * portable_exp((1.0 - parameter) * score);
+        d.g = a - b;
+        d.h = 0.5 * (a + b);
+    }
+    return d;
+}
+
+/* `share` is exp(score - the row's largest score), `total` the shares summed in class order. */
+FORMULA Derivatives softmax_derivatives(double share, double total, int is_label) {
+    double p = share / total, h = p * (1.0 - p);
+    Derivatives d = {is_label ? p - 1.0 : p, h > 1e-6 ? h : 1e-6};
+    return d;
+}
+
+/* Half the unit deviance. */
+FORMULA double tweedie_loss(double power, double y, double score) {
+    double log_y = y > 0.0 ? portable_log(y) : 0.0;
+    if (power == 1.0) return y * (log_y - score) - y + portable_exp(score);
+    if (power == 2.0) return score - log_y + y * portable_exp(-score) - 1.0;
+    double saturated = y > 0.0 ? portable_exp((2.0 - power) * log_y) : 0.0;
+    return saturated / ((1.0 - power) * (2.0 - power)) -
+           y * portable_exp((1.0 - power) * score) / (1.0 - power) +
+           portable_exp((2.0 - power) * score) / (2.0 - power);
+}
+
+FORMULA double row_loss(Loss loss, double parameter, double y, double score) {
+    double error = y - score, size = fabs(error);
+    if (loss == PINBALL) return size * (error > 0.0 ? parameter : 1.0 - parameter);
+    if (loss == HUBER && size > parameter) return parameter * (size - 0.5 * parameter);
+    if (loss == TWEEDIE) return tweedie_loss(parameter, y, score);
+    if (loss == LOGISTIC) {
+        double against = y > 0.5 ? -score : score;
+        return (against > 0.0 ? against : 0.0) + portable_log1p(portable_exp(-fabs(score)));
+    }
+    return 0.5 * error * error;
+}
+
+#endif

@@ -1,0 +1,48 @@
+core_modules = [
+  'binning',
+  'dense_grower',
+  'draws',
+  'engine',
+  'exact',
+  'grower',
+  'machine',
+  'matrix',
+  'oblivious_grower',
+  'predict',
+  'renewal',
+  'shap',
+]
+foreach name : core_modules
+  python.extension_module(
+    name,
+    name + '.pyx',
+    cython_args: cython_arguments,
+    include_directories: core_headers,
+    dependencies: [openmp, libm],
+    subdir: 'bonsai/_core',
+    install: true,
+  )
+endforeach
+
+# machine.pyx tests the processor for the same features.
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mbmi', '-mbmi2', '-mpopcnt']
+  instruction_sets += {
+    'avx2': avx2,
+    'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
+  }
+endif
+foreach name, flags : instruction_sets
+  python.extension_module(
+    'cpu_engine_' + name,
+    'cpu_engine.pyx',
+    cython_args: cython_arguments + ['--module-name', 'bonsai._core.cpu_engine_' + name],
+    # The kernels are specialised by inlining them with constant arguments.
+    c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
+    include_directories: core_headers,
+    dependencies: [openmp, libm],
+    subdir: 'bonsai/_core',
+    install: true,
+  )
+endforeach

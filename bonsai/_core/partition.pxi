@@ -1,0 +1,121 @@
+# Moving row numbers from a node to its children, and from the leaves to `leaf_of`.
+
+ctypedef fused Bin:
+    uint8_t
+    uint16_t
+
+
+cdef void list_root_rows(
+    Shards* shards, int shard, uint32_t begin, Py_ssize_t n_rows, const uint8_t* selected
+) noexcept nogil:
+    """Give node 0 its two runs in a shard whose row numbers are stored from `begin`."""
+    cdef uint32_t* rows = shards.rows + begin
+    cdef uint32_t* others = shards.spare + begin
+    cdef Py_ssize_t start = shard * shards.block, size, i, n = 0, n_others = 0
+    cdef int flag
+    while start < n_rows:
+        size = block_size(shards, start, n_rows)
+        if selected == NULL:
+            for i in range(size):
+                rows[n + i] = <uint32_t>(start + i)
+            n += size
+        else:
+            for i in range(start, start + size):
+                flag = selected[i]
+                rows[n] = others[n_others] = <uint32_t>i
+                n += flag
+                n_others += 1 - flag
+        start += shards.count * shards.block
+    memcpy(rows + n, others, n_others * sizeof(uint32_t))
+    run_of(shards, 0, shard, False)[0] = Run(begin, begin + n, True)
+    run_of(shards, 0, shard, True)[0] = Run(begin + n, begin + n + n_others, True)
+
+
+cdef inline Py_ssize_t divide_rows(
+    const Bin* column, Route route, uint32_t* rows, uint32_t* spare, Py_ssize_t n
+) noexcept nogil:
+    """Put the left child's rows first, keeping both sides ascending, and count them."""
+    cdef Py_ssize_t i, n_left = 0
+    cdef uint32_t row
+    for i in range(n):
+        row = rows[i]
+        rows[n_left] = spare[i - n_left] = row
+        n_left += bin_goes_left(column[row], route.bin, route.also_left)
+    memcpy(rows + n_left, spare, (n - n_left) * sizeof(uint32_t))
+    return n_left
+
+
+cdef void divide_run(
+    const Bins* bins, Shards* shards, const Route* route, int shard, bint left_out
+) noexcept nogil:
+    cdef Run run = run_of(shards, route.node, shard, left_out)[0]
+    cdef uint32_t* rows = shards.rows + run.begin
+    cdef uint32_t* spare = shards.spare + run_of(shards, 0, shard, False).begin
+    cdef Py_ssize_t at = route.feature * bins.n_rows, n = run.end - run.begin
+    cdef uint32_t middle = run.begin
+    if bins.two_bytes:
+        middle += divide_rows(<const uint16_t*>bins.columns + at, route[0], rows, spare, n)
+    else:
+        middle += divide_rows(bins.columns + at, route[0], rows, spare, n)
+    run_of(shards, route.left, shard, left_out)[0] = Run(run.begin, middle, True)
+    run_of(shards, route.left + 1, shard, left_out)[0] = Run(middle, run.end, True)
+
+
+cdef inline int bin_at(const Bins* bins, int feature, uint32_t row) noexcept nogil:
+    cdef Py_ssize_t at = feature * bins.n_rows + row
+    return (<const uint16_t*>bins.columns)[at] if bins.two_bytes else bins.columns[at]
+
+
+cdef void locate_shard(
+    Bins bins,
+    Shards* shards,
+    const Route* tree,
+    int n_nodes,
+    int shard,
+    bint left_out,
+    int32_t* leaf_of,
+) noexcept nogil:
+    """Take a shard's rows the rest of the way down the tree, and record their leaves."""
+    cdef int node
+    cdef Py_ssize_t i
+    cdef int32_t[2] leaves
+    cdef const uint32_t* rows = shards.rows
+    cdef Route route
+    cdef Run run
+    for node in range(n_nodes):
+        route, run = tree[node], run_of(shards, node, shard, left_out)[0]
+        if not run.known:
+            continue
+        if route.leaf >= 0:
+            for i in range(run.begin, run.end):
+                leaf_of[rows[i]] = route.leaf
+        elif route.left >= 0 and not run_of(shards, route.left, shard, left_out).known:
+            leaves[0], leaves[1] = tree[route.left + 1].leaf, tree[route.left].leaf
+            if leaves[0] < 0 or leaves[1] < 0:
+                divide_run(&bins, shards, &route, shard, left_out)
+                continue
+            for i in range(run.begin, run.end):
+                leaf_of[rows[i]] = leaves[
+                    bin_goes_left(bin_at(&bins, route.feature, rows[i]), route.bin, route.also_left)
+                ]
+
+
+cdef void measure_from_rows(
+    const Bins* bins, const Shards* shards, const int64_t* cells, Packing packing, Search* node
+) noexcept nogil:
+    """Set the left sums and the missing count of `node.best` without a histogram."""
+    cdef Split* split = &node.best
+    cdef int shard, value, missing = bins.count[split.feature] - 1
+    cdef Py_ssize_t i, row
+    cdef const Run* run
+    split.left, split.n_missing = Sums(0, 0, 0), 0
+    for shard in range(shards.count):
+        run = run_of(shards, node.node, shard, False)
+        for i in range(run.begin, run.end):
+            row = shards.rows[i]
+            value = bin_at(bins, split.feature, row)
+            split.n_missing += value == missing
+            if bin_goes_left(value, split.bin, missing if split.missing_left else -1):
+                split.left = add_sums(
+                    split.left, unpack_cell(cells + row * packing.words, packing, packing.words)
+                )

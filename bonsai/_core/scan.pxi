@@ -1,0 +1,236 @@
+# Looking for splits in one feature's histogram.
+#
+# Histograms are cumulative: cell b sums bins 0 to b. The last cell is thus the node's total, and
+# the missing values are the difference of the last two. Candidate b sends bins 0 to b left.
+
+cdef enum:
+    SCAN_BLOCK = 256
+
+
+cdef struct Scanner:
+    Rules rules
+    Packing packing
+    const int8_t* monotone
+    bint exhaustive  # score every candidate with the plain formula
+
+
+cdef struct Side:
+    # The candidates of one feature that send missing values one way.
+    const int64_t* cells
+    Sums extra  # what joins the left child: the missing values, or nothing
+    Sums total
+    int begin, end  # the candidates whose children both hold the floors
+
+
+cdef inline Sums left_of(const Side* side, int b, Packing packing, int words) noexcept nogil:
+    return add_sums(unpack_cell(side.cells + b * words, packing, words), side.extra)
+
+
+cdef inline Sums missing_sums(
+    const int64_t* cells, int n_bins, Packing packing, int words
+) noexcept nogil:
+    return subtract_sums(
+        unpack_cell(cells + (n_bins - 1) * words, packing, words),
+        unpack_cell(cells + (n_bins - 2) * words, packing, words),
+    )
+
+
+cdef inline bint is_past(
+    const Side* side, int b, bint right, const Scanner* scanner, int words
+) noexcept nogil:
+    """Whether the left child has reached the floors by candidate b, or the right has lost them."""
+    cdef Sums left = left_of(side, b, scanner.packing, words)
+    if right:
+        return not holds_floors(subtract_sums(side.total, left), &scanner.rules)
+    return holds_floors(left, &scanner.rules)
+
+
+cdef inline int first_past(
+    const Side* side, int n, bint right, const Scanner* scanner, int words
+) noexcept nogil:
+    cdef int low = 0, half
+    while n > 1:
+        half = n >> 1
+        low += half & -<int>(not is_past(side, low + half - 1, right, scanner, words))
+        n -= half
+    return low + (not is_past(side, low, right, scanner, words))
+
+
+cdef inline Side make_side(
+    const int64_t* cells, int n_bins, Sums extra, Sums total, const Scanner* scanner, int words
+) noexcept nogil:
+    cdef Side side = Side(cells, extra, total, 0, 0)
+    side.begin = first_past(&side, n_bins - 1, False, scanner, words)
+    side.end = first_past(&side, n_bins - 1, True, scanner, words)
+    return side
+
+
+cdef inline Ratio ratio_at(
+    Side side, Py_ssize_t b, Packing packing, double l1, double l2, int words
+) noexcept nogil:
+    return children_ratio(
+        to_double(cell_gradient(side.cells + b * words, packing, words) + side.extra.g),
+        cell_hessian(side.cells + b * words, packing, words) + to_double(side.extra.h),
+        to_double(side.total.g),
+        to_double(side.total.h),
+        l1,
+        l2,
+    )
+
+
+cdef inline bint may_reach(
+    Side side, double score, Packing packing, double l1, double l2, int words
+) noexcept nogil:
+    """Screen without dividing. The margin is wider than the rounding of the exact quotient."""
+    cdef Py_ssize_t b
+    cdef int64_t all_short = -1
+    cdef double bound = score * (1 - 2.0 ** -50)
+    cdef Ratio ratio
+    for b in range(side.begin, side.end):
+        ratio = ratio_at(side, b, packing, l1, l2, words)
+        all_short &= bits_of(ratio.above - bound * ratio.below)
+    return all_short >= 0
+
+
+cdef inline int first_largest(const double* values, int n) noexcept nogil:
+    """Return where the largest positive value first stands, or -1. Positives order as integers."""
+    cdef int i
+    cdef int64_t top = 0
+    for i in range(n):
+        top = max(top, bits_of(values[i]))
+    if top > 0:
+        for i in range(n):
+            if bits_of(values[i]) == top:
+                return i
+    return -1
+
+
+cdef inline void offer(
+    Split* best, double score, int feature, int b, bint missing_left
+) noexcept nogil:
+    if beats(score, feature, b, missing_left, best):
+        best.score, best.feature, best.bin, best.missing_left = score, feature, b, missing_left
+
+
+cdef inline void scan_side(
+    Side side, int feature, bint missing_left, const Scanner* scanner, Split* best, int words
+) noexcept nogil:
+    cdef double[SCAN_BLOCK] scores
+    cdef double l1 = scanner.rules.l1, l2 = scanner.rules.l2
+    cdef Packing packing = scanner.packing
+    cdef Py_ssize_t start, n, i
+    cdef Ratio ratio
+    if l1 == 0:
+        if not may_reach(side, best.score, packing, 0, l2, words):
+            return
+    elif not may_reach(side, best.score, packing, l1, l2, words):
+        return
+    for start from side.begin <= start < side.end by SCAN_BLOCK:
+        n = min(<Py_ssize_t>SCAN_BLOCK, side.end - start)
+        for i in range(n):
+            ratio = ratio_at(side, start + i, packing, l1, l2, words)
+            scores[i] = ratio.above / ratio.below
+        i = first_largest(scores, n)
+        if i >= 0:
+            offer(best, scores[i], feature, start + i, missing_left)
+
+
+cdef inline void measure(
+    const int64_t* cells, int n_bins, Packing packing, Split* split, int words
+) noexcept nogil:
+    """Set the left sums and the missing count of a split."""
+    cdef Sums missing = missing_sums(cells, n_bins, packing, words)
+    split.n_missing = missing.n
+    split.left = unpack_cell(cells + split.bin * words, packing, words)
+    if split.missing_left:
+        split.left = add_sums(split.left, missing)
+
+
+cdef inline void scan_feature(
+    const int64_t* cells,
+    int n_bins,
+    int feature,
+    const Search* node,
+    const Scanner* scanner,
+    Split* best,
+    int words,
+) noexcept nogil:
+    """Replace `best` with the feature's best split of a dense node, if that is better."""
+    cdef int b, missing_right
+    cdef double score
+    cdef Side side
+    if not node.scan or (node.allowed != NULL and not node.allowed[feature]):
+        return
+    cdef Sums extra, missing = missing_sums(cells, n_bins, scanner.packing, words)
+    for missing_right in range(1 + (missing.n > 0)):
+        extra = Sums(0, 0, 0) if missing_right else missing
+        if scanner.exhaustive:
+            side = Side(cells, extra, node.total, 0, 0)
+            for b in range(n_bins - 1):
+                score = candidate_score(
+                    left_of(&side, b, scanner.packing, words),
+                    node,
+                    scanner.monotone[feature],
+                    &scanner.rules,
+                )
+                if score > 0:
+                    offer(best, score, feature, b, not missing_right)
+        else:
+            side = make_side(cells, n_bins, extra, node.total, scanner, words)
+            scan_side(side, feature, not missing_right, scanner, best, words)
+    if best.feature == feature:
+        measure(cells, n_bins, scanner.packing, best, words)
+
+
+cdef inline void add_level_gains(
+    const int64_t* cells,
+    int n_bins,
+    int n_sides,
+    Sums total,
+    const Scanner* scanner,
+    double* gains,
+    int words,
+) noexcept nogil:
+    """Add a node's gains to a feature's table: missing-left candidates, then missing-right."""
+    cdef Packing packing = scanner.packing
+    cdef double l1 = scanner.rules.l1, l2 = scanner.rules.l2
+    cdef double parent = node_score(total, &scanner.rules)
+    cdef Sums extra = missing_sums(cells, n_bins, packing, words)
+    cdef Py_ssize_t b
+    cdef Side side
+    cdef Ratio ratio
+    for _ in range(n_sides):
+        side = make_side(cells, n_bins, extra, total, scanner, words)
+        for b in range(side.begin, side.end):
+            ratio = ratio_at(side, b, packing, l1, l2, words)
+            gains[b] += level_gain(ratio.above / ratio.below, parent)
+        extra = Sums(0, 0, 0)
+        gains += n_bins
+
+
+cdef void score_feature(
+    const Bins* bins,
+    int feature,
+    int n_sides,
+    const Search* nodes,
+    int n_nodes,
+    const Buffer* slots,
+    const Scanner* scanner,
+    double* gains,
+    Split* best,
+) noexcept nogil:
+    """Add a batch of an oblivious level to a feature's table, and note its best candidate."""
+    cdef int i, b, n_bins = bins.count[feature], words = scanner.packing.words
+    cdef const int64_t* cells
+    for i in range(n_nodes):
+        cells = <const int64_t*>slots[nodes[i].slot].data + bins.first[feature] * words
+        if words == 1:
+            add_level_gains(cells, n_bins, n_sides, nodes[i].total, scanner, gains, 1)
+        elif words == 2:
+            add_level_gains(cells, n_bins, n_sides, nodes[i].total, scanner, gains, 2)
+        else:
+            add_level_gains(cells, n_bins, n_sides, nodes[i].total, scanner, gains, 4)
+    for i in range(n_sides):
+        b = first_largest(gains + i * n_bins, n_bins - 1)
+        if b >= 0:
+            offer(best, gains[i * n_bins + b], feature, b, i == 0)

@@ -1,0 +1,134 @@
+"""Checks of the arrays that users pass. Each error names the argument."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Names = tuple[str, ...] | None
+
+# A product of two such numbers, summed over all rows and squared, need not be finite, but
+# everything that training computes from them is.
+LARGEST = 1e100
+MOST_ROWS = 2**31 - 1
+
+
+def as_features(X: Any, name: str = "X") -> NDArray[np.floating]:
+    """Return X as a float32 or float64 matrix, without a copy if it is one."""
+    if not (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.size
+        and X.dtype.char in "fd"
+        and X.dtype.isnative
+    ):
+        X = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name=name)
+    return X if X.flags.aligned else X.copy()
+
+
+def column_names(X: Any) -> Names:
+    """Return a frame's column names, if they are all strings."""
+    names = getattr(X, "columns", None)
+    if names is None or not all(isinstance(name, str) for name in names):
+        return None
+    return tuple(map(str, names))
+
+
+def _bullets(names: list[str]) -> str:
+    return "".join(f"- {name}\n" for name in names[:5]) + ("- ...\n" if len(names) > 5 else "")
+
+
+def check_names(names: Names, expected: Names, owner: str) -> None:
+    """Raise if columns were renamed or reordered; the wording is what scikit-learn users know."""
+    if names == expected:
+        return
+    if names is None or expected is None:
+        warnings.warn(
+            f"X has feature names, but {owner} was fitted without feature names"
+            if expected is None
+            else f"X does not have valid feature names, but {owner} was fitted with feature names",
+            UserWarning,
+            stacklevel=4,
+        )
+        return
+    message = "The feature names should match those that were passed during fit.\n"
+    if unseen := sorted(set(names) - set(expected)):
+        message += "Feature names unseen at fit time:\n" + _bullets(unseen)
+    if absent := sorted(set(expected) - set(names)):
+        message += "Feature names seen at fit time, yet now missing:\n" + _bullets(absent)
+    if not unseen and not absent:
+        moved = [
+            f"{found} stands where {wanted} was"
+            for found, wanted in zip(names, expected, strict=False)
+            if found != wanted
+        ]
+        message += "Feature names must be in the same order as they were in fit.\n"
+        message += _bullets(moved)
+    raise ValueError(message)
+
+
+def check_width(n_features: int, expected: int, owner: str, name: str = "X") -> None:
+    if n_features != expected:
+        raise ValueError(
+            f"{name} has {n_features} features, but {owner} is expecting {expected} features "
+            "as input."
+        )
+
+
+def check_length(values: NDArray[Any], n_rows: int, name: str) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {name} has "
+            f"{len(values)} rows, and the features have {n_rows}."
+        )
+
+
+def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Floats:
+    """Return finite numbers, one or one row of them for each row of the features."""
+    try:
+        values = np.asarray(values)
+        if values.dtype.kind == "c":
+            raise ValueError("Complex data not supported")
+        array = values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}") from error
+    if not 1 <= array.ndim <= max_ndim or not array.size:
+        shapes = "(n_rows,)" if max_ndim == 1 else "(n_rows,) or (n_rows, n_columns)"
+        raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")
+    check_length(array, n_rows, name)
+    size = max(array.max(), -array.min())
+    if np.isnan(size):
+        raise ValueError(f"Input {name} contains NaN.")
+    if size > LARGEST:
+        raise ValueError(f"Input {name} contains infinity or a value beyond {LARGEST:g} in size.")
+    return array
+
+
+def as_weights(weights: Any, n_rows: int, name: str) -> Floats | None:
+    """Return weights that are finite, not negative and not all zero."""
+    if weights is None:
+        return None
+    if np.isscalar(weights):
+        weights = np.full(n_rows, weights)
+    array = as_row_values(weights, n_rows, name)
+    if array.min() < 0:
+        raise ValueError(f"{name} must not be negative, but holds {array.min()}.")
+    if not array.any():
+        raise ValueError(f"{name} is zero for every row: at least one weight must be above zero.")
+    return array
+
+
+def as_offsets(offset: Any, n_rows: int, n_outputs: int, name: str) -> Floats | None:
+    """Return offsets of shape (n_rows, n_outputs); one column serves every output."""
+    if offset is None:
+        return None
+    array = as_row_values(offset, n_rows, name, max_ndim=2).reshape(n_rows, -1)
+    if array.shape[1] not in (1, n_outputs):
+        raise ValueError(
+            f"{name} has {array.shape[1]} columns, but the model has {n_outputs} output(s)."
+        )
+    return np.broadcast_to(array, (n_rows, n_outputs))

@@ -1,0 +1,135 @@
+"""Where each feature's values are cut into bins."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core import binning, draws
+from bonsai._core.matrix import Table
+from bonsai._data.checks import Floats, Indices
+
+SAMPLE_ROWS = 200_000
+MOST_BINS = 65_536
+_SAMPLE_KEY = 0  # not the seed: a Dataset has none, and must give the cuts that a fit would
+_FEATURES_AT_ONCE = 8
+
+Bins = NDArray[np.uint8] | NDArray[np.uint16]
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """The bins of every feature.
+
+    Attributes
+    ----------
+    edges : array
+        One value a bin, feature after feature: the cuts, then infinity, then NaN for the missing
+        bin. A bin holds the values above the previous edge and up to its own. Every threshold is
+        an edge, so a row of edges goes where its raw row goes.
+    first_edge : array of shape (n_features + 1,)
+    max_bin, missing
+        The parameters that made them.
+    """
+
+    edges: Floats
+    first_edge: Indices
+    max_bin: int
+    missing: float
+
+    def __post_init__(self) -> None:
+        self.edges.flags.writeable = self.first_edge.flags.writeable = False
+
+    @classmethod
+    def from_lists(cls, cuts: Sequence[Floats], max_bin: int, missing: float) -> Self:
+        ending = np.array([math.inf, math.nan])
+        edges = np.concatenate([part for own in cuts for part in (own, ending)])
+        first_edge = np.cumsum([0, *(len(own) + 2 for own in cuts)], dtype=np.int64)
+        return cls(edges, first_edge, max_bin, missing)
+
+    @classmethod
+    def find(
+        cls, table: Table, weights: Indices | None, max_bin: int, missing: float, n_threads: int
+    ) -> Self:
+        """Cut each feature at its weighted quantiles, taken from a sample of the rows."""
+        n_rows, n_features = table.shape
+        if n_rows > SAMPLE_ROWS:
+            rows = _sample(n_rows)
+            table, weights = table.take(rows), None if weights is None else weights[rows]
+
+        def cut_from(first: int) -> list[Floats]:
+            shape = (min(_FEATURES_AT_ONCE, n_features - first), table.shape[0])
+            columns = np.empty(shape, np.float32 if table.is_float32 else np.float64)
+            binning.read_columns(table, first, columns)
+            ordered_weights = None if weights is None else weights[columns.argsort(axis=1)]
+            columns.sort(axis=1)
+            return binning.find_cuts(columns, ordered_weights, max_bin - 1)
+
+        firsts = range(0, n_features, _FEATURES_AT_ONCE)
+        if n_threads == 1:
+            groups = list(map(cut_from, firsts))
+        else:
+            with ThreadPoolExecutor(n_threads) as pool:
+                groups = list(pool.map(cut_from, firsts))
+        return cls.from_lists([own for group in groups for own in group], max_bin, missing)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.first_edge) - 1
+
+    @property
+    def n_bins(self) -> NDArray[np.int32]:
+        return np.diff(self.first_edge).astype(np.int32)
+
+    def of_feature(self, feature: int) -> Floats:
+        return self.edges[self.first_edge[feature] : self.first_edge[feature + 1] - 2]
+
+    def assign(self, table: Table, n_threads: int) -> Bins:
+        """Return the bin of every value, of shape (n_features, n_rows)."""
+        shape = table.shape[::-1]
+        bins = np.empty(shape, np.uint8) if self.n_bins.max() <= 256 else np.empty(shape, np.uint16)
+        binning.assign_bins(table, self.edges, self.first_edge, bins, n_threads)
+        return bins
+
+    def thresholds(self, features: NDArray[np.int32], bins: NDArray[np.int32]) -> Floats:
+        """Return the raw thresholds that send `bins` and the bins below them left."""
+        return self.edges[self.first_edge[features] + bins]
+
+    def same_as(self, other: "Cuts") -> bool:
+        return self is other or (
+            same_value(self.missing, other.missing)
+            and self.edges.tobytes() == other.edges.tobytes()
+        )
+
+    def check(self) -> None:
+        """Raise ValueError unless these are cuts that `find` could have made."""
+        ends = self.first_edge[1:]
+        if not (
+            len(ends)
+            and self.first_edge[0] == 0
+            and ends[-1] == len(self.edges)
+            and (self.first_edge >= 0).all()
+            and np.diff(self.first_edge).min() >= 2
+            and np.diff(self.first_edge).max() <= self.max_bin <= MOST_BINS
+        ):
+            raise ValueError("its bin counts are impossible")
+        rises = np.append(self.edges[:-1] < self.edges[1:], True)
+        rises[ends - 2] = self.edges[ends - 2] == math.inf
+        rises[ends - 1] = np.isnan(self.edges[ends - 1])
+        if not rises.all():
+            raise ValueError("its cuts do not rise")
+
+
+def same_value(a: float, b: float) -> bool:
+    return bool(a == b or (a != a and b != b))
+
+
+def _sample(n_rows: int) -> Indices:
+    """Draw one row from each of SAMPLE_ROWS equal stretches."""
+    starts = np.arange(SAMPLE_ROWS + 1, dtype=np.int64) * n_rows // SAMPLE_ROWS
+    within = draws.uniform(_SAMPLE_KEY, SAMPLE_ROWS) * np.diff(starts)
+    return starts[:-1] + within.astype(np.int64)

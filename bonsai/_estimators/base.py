@@ -1,0 +1,245 @@
+"""What the regressor and the classifier share."""
+
+import copy
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer
+from sklearn.utils.validation import check_is_fitted
+
+from bonsai._core.matrix import Table
+from bonsai._data.checks import Floats, as_offsets
+from bonsai._data.dataset import as_values
+from bonsai._data.rules import Rule
+from bonsai._estimators import storage
+from bonsai._estimators.parameters import RULES, Parameters, resolve
+from bonsai._estimators.preparation import Arguments, Prepared, prepare
+from bonsai._estimators.tasks import Task
+from bonsai._model.container import write_atomically
+from bonsai._model.model import Model
+from bonsai._training.loop import PARTS, History, Measure, train
+from bonsai._training.objectives import Objective
+from bonsai._training.settings import Paths
+
+
+class BaseBonsai(BaseEstimator):
+    """Fitting, inspection and saving. A subclass says what y is and what predictions mean."""
+
+    _kind: ClassVar[str]
+    _objectives: ClassVar[Rule]
+    _paths = Paths()
+    _known_scores: tuple[Any, Floats] | None = None  # rows whose raw scores a scorer need not redo
+
+    n_jobs: int | None
+    warm_start: bool
+    model_: Model
+    params_: Parameters
+    history_: History
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _make_task(
+        self, params: Parameters, y: Any, n_rows: int, sample_weight: Floats | None, warm: bool
+    ) -> Task:
+        raise NotImplementedError
+
+    def _objective(self) -> Objective:
+        """Return the objective that the model was fitted with."""
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+        callbacks: Any = None,
+    ) -> Self:
+        """Grow the trees. If this raises, or is interrupted, the estimator is as it was before.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features), or Dataset
+            NaN is missing. float32 and float64 arrays are read in place, in any memory order.
+        y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
+        sample_weight : array-like of shape (n_rows,), optional
+            Rows of weight zero are left out.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
+            Where each row's raw score starts, such as a log exposure.
+        X_val, y_val, sample_weight_val, offset_val : optional
+            A validation set, for `history_` and early stopping.
+        callbacks : callable or list of callables, optional
+            Each gets an object with `round`, `losses` and `model` after every round, and returns
+            True to stop.
+
+        Returns
+        -------
+        self
+        """
+        RULES["warm_start"].check("warm_start", self.warm_start)
+        warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
+        params = resolve(
+            self.get_params(deep=False), self._objectives, self.params_ if warm else None
+        )
+        prepared = prepare(
+            Arguments(
+                X, y, sample_weight, offset, X_val, y_val, sample_weight_val, offset_val, callbacks
+            ),
+            params,
+            lambda y, n_rows, weights: self._make_task(params, y, n_rows, weights, warm),
+            self.model_ if warm else None,
+            type(self).__name__,
+            self._paths,
+        )
+        fitted: dict[str, Any] = {"params_": params}
+        if prepared.task.classes is not None:
+            fitted["classes_"] = prepared.task.classes
+        job = prepared.job
+        if params["scoring"] is not None and job.validation is not None:
+            job = replace(job, measure=self._scorer_as_measure(prepared, fitted))
+        model, history = train(job)
+        if warm:
+            history = _continued(self.history_, self.model_.n_rounds, history)
+        self._adopt(fitted | {"model_": model, "history_": history})
+        return self
+
+    def _adopt(self, fitted: dict[str, Any]) -> None:
+        """Become fitted in one step, so that an interrupt cannot leave a mixture."""
+        model = fitted["model_"]
+        state = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
+        state |= fitted | {"n_features_in_": model.n_features, "n_iter_": model.n_rounds}
+        if model._names is not None:
+            state["feature_names_in_"] = np.array(model._names, object)
+        self.__dict__ = state
+
+    def _scorer_as_measure(self, prepared: Prepared, fitted: dict[str, Any]) -> Measure:
+        scorer = get_scorer(fitted["params_"]["scoring"])
+        calls = {name: part.for_scorer() for name, part in prepared.parts.items()}
+
+        def measure(part: str, scores: Floats, make_model: Callable[[], Model]) -> float:
+            X, y, keywords = calls[part]
+            snapshot = copy.copy(self)
+            snapshot._adopt(fitted | {"model_": make_model()})
+            if scores.shape[1] == snapshot.model_.n_outputs:
+                snapshot._known_scores = (X, scores)
+            return -float(scorer(snapshot, X, y, **keywords))
+
+        return measure
+
+    def _read(self, X: Any, offset: Any) -> tuple[Table, Floats | None]:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        RULES["n_jobs"].check("n_jobs", self.n_jobs)
+        table = self.model_._read(X, type(self).__name__)
+        return table, as_offsets(offset, table.shape[0], self.model_.n_outputs, "offset")
+
+    def _raw(self, X: Any, offset: Any) -> Floats:
+        """Return fresh raw scores of shape (n_rows, n_outputs)."""
+        if self._known_scores is not None and X is self._known_scores[0]:
+            return self._known_scores[1].copy()
+        table, offsets = self._read(X, offset)
+        return self.model_._scores(table, offsets, self.n_jobs)
+
+    def _staged_raw(self, X: Any, offset: Any) -> Iterator[Floats]:
+        table, offsets = self._read(X, offset)
+        return self.model_._stages(table, offsets, self.n_jobs)
+
+    def apply(self, X: Any) -> NDArray[np.int32]:
+        """Return the leaf that each row reaches in each of `model_.trees`.
+
+        Returns
+        -------
+        array of shape (n_rows, n_trees)
+        """
+        table, _ = self._read(X, None)
+        return self.model_._leaves(table, self.n_jobs, 0, len(self.model_._forest))
+
+    def predict_contributions(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return exact SHAP values on the raw scale, with the base value last.
+
+        They add up to the raw score. An offset is part of the base value.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features + 1)
+            With several outputs, (n_rows, n_outputs, n_features + 1).
+        """
+        table, offsets = self._read(X, offset)
+        values = self.model_._contributions(table, offsets, self.n_jobs)
+        return values[:, 0] if self.model_.n_outputs == 1 else values
+
+    def explain(self, X: Any, *, offset: Any = None) -> Any:
+        """Return `predict_contributions` as a `shap.Explanation`, which shap's plots take.
+
+        With several outputs its values have shape (n_rows, n_features, n_outputs), as shap
+        expects. The values that it shows of a Dataset are the upper edges of their bins.
+        """
+        try:
+            import shap
+        except ImportError as error:
+            raise ImportError("explain needs shap: pip install 'bonsai-boost[shap]'") from error
+        values = self.predict_contributions(X, offset=offset)
+        labels = getattr(self, "classes_", None) if values.ndim == 3 else None
+        return shap.Explanation(
+            np.moveaxis(values[..., :-1], -1, 1),
+            base_values=values[..., -1],
+            data=as_values(self._read(X, None)[0]),
+            feature_names=self.model_._column_labels(),
+            output_names=None if labels is None else [str(label) for label in labels],
+        )
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each feature's share of the total gain; all zero if the model has no split."""
+        check_is_fitted(self)
+        gains = self.model_.importance("gain")
+        return gains / gains.sum() if gains.any() else gains
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted estimator to a file that `bonsai.load` reads, without pickle.
+
+        An existing file is replaced in one step, or not at all.
+        """
+        check_is_fitted(self)
+        known = self._default_parameters()
+        params = {
+            name: value for name, value in self.get_params(deep=False).items() if name in known
+        }
+        write_atomically(path, storage.to_bytes(self._kind, params, vars(self)))
+
+    @classmethod
+    def _default_parameters(cls) -> Parameters:
+        """Return those of bonsai's own class, even for a subclass."""
+        own = next(base for base in cls.__mro__ if "_kind" in vars(base))
+        return {name: p.default for name, p in inspect.signature(own).parameters.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(self._default_parameters() | state)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _continued(earlier: History, n_rounds: int, added: History) -> History:
+    """Join two histories so that entry i is round i + 1; a round that was not watched is NaN."""
+    if not len(added["train"]):
+        return {part: earlier[part][:n_rounds] for part in PARTS}
+    padded = {part: np.append(earlier[part], np.full(n_rounds, np.nan)) for part in PARTS}
+    return {part: np.append(padded[part][:n_rounds], added[part]) for part in PARTS}

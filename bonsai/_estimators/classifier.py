@@ -1,0 +1,121 @@
+"""The classifier."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+
+from bonsai._data import rules
+from bonsai._data.checks import Floats
+from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.docstrings import with_shared_docs
+from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.tasks import Classification
+from bonsai._training.objectives import Objective, classification_objective
+
+
+@with_shared_docs
+class BonsaiClassifier(ClassifierMixin, BaseBonsai):
+    """Gradient-boosted trees for classification.
+
+    Parameters
+    ----------
+    objective : "log_loss"
+        Logistic for two classes; softmax, with a tree a class in each round, for more.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the weights of each class's rows, in the validation set too.
+    {parameters}
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        The sorted labels, in their own type.
+    {attributes}
+    """
+
+    __module__ = "bonsai"
+    _kind = "classifier"
+    _objectives = rules.one_of("log_loss")
+    classes_: NDArray[Any]
+
+    def __init__(
+        self,
+        *,
+        objective: str = "log_loss",
+        n_estimators: int = 100,
+        learning_rate: float = 0.1,
+        grower: str = "leafwise",
+        max_depth: int | str | None = "auto",
+        max_leaves: int | None = 31,
+        min_data_in_leaf: int = 20,
+        min_child_hess: float = 1e-3,
+        lambda_l2: float = 1.0,
+        lambda_l1: float = 0.0,
+        min_gain_to_split: float = 0.0,
+        feature_fraction: float = 1.0,
+        feature_fraction_bynode: float = 1.0,
+        sampler: str = "bernoulli",
+        subsample: float = 1.0,
+        goss_top_rate: float = 0.2,
+        goss_other_rate: float = 0.1,
+        dart_drop_rate: float = 0.0,
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        max_bin: int = 255,
+        missing: float = np.nan,
+        early_stopping_rounds: int | None = None,
+        validation_fraction: float = 0.1,
+        scoring: Any = None,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: int = 0,
+    ) -> None:
+        self._store(locals())
+
+    def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
+        """Return each row's likeliest label; `offset` is added to the raw scores, as in `fit`."""
+        return self._labels(self._raw(X, offset))
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
+        scores = self._raw(X, offset)
+        return self._objective().link(scores)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return raw scores: the log odds of the second of two classes, or a column a class."""
+        return _squeezed(self._raw(X, offset))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
+        """Yield what `predict` would return after each round."""
+        return map(self._labels, self._staged_raw(X, offset))
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
+        """Yield what `predict_proba` would return after each round."""
+        stages = self._staged_raw(X, offset)
+        return map(self._objective().link, stages)
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
+        """Yield what `decision_function` would return after each round."""
+        return map(_squeezed, self._staged_raw(X, offset))
+
+    def _labels(self, scores: Floats) -> NDArray[Any]:
+        if len(self.classes_) == 2:
+            return self.classes_[(scores[:, 0] > 0).astype(np.intp)]
+        return self.classes_[scores.argmax(axis=1)]
+
+    def _objective(self) -> Objective:
+        return classification_objective(len(self.classes_))
+
+    def _make_task(
+        self, params: Parameters, y: Any, n_rows: int, sample_weight: Floats | None, warm: bool
+    ) -> Classification:
+        return Classification(params, y, n_rows, sample_weight, self.classes_ if warm else None)
+
+
+def _squeezed(scores: Floats) -> Floats:
+    return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -1,0 +1,83 @@
+"""The parts of the estimators' docstrings that are the same in both."""
+
+import inspect
+from typing import TypeVar
+
+_PARAMETERS = """\
+n_estimators : int, default=100
+    Boosting rounds.
+learning_rate : float, default=0.1
+    What every leaf is multiplied by.
+grower : {"depthwise", "leafwise", "oblivious"}, default="leafwise"
+    Split every node of a level, the best leaf, or a whole level by one split.
+max_depth : int, "auto" or None, default="auto"
+    "auto" is 6, but unlimited when leafwise. None is unlimited. Oblivious trees take 1 to 16.
+max_leaves : int or None, default=31
+    Leafwise only. None is unlimited.
+min_data_in_leaf : int, default=20
+    The fewest rows in a leaf, whatever their weights. The oblivious grower ignores it.
+min_child_hess : float, default=1e-3
+    The least sum of weighted hessians in a leaf.
+lambda_l2, lambda_l1 : float, default=1.0 and 0.0
+    Penalties on leaf values.
+min_gain_to_split : float, default=0.0
+    The least gain of a split, or of an oblivious level.
+feature_fraction, feature_fraction_bynode : float, default=1.0
+    The share of columns that a tree draws, and of those a node, or an oblivious level.
+sampler : {"bernoulli", "goss"}, default="bernoulli"
+    How each round draws its rows.
+subsample : float, default=1.0
+    For "bernoulli": the chance of each row.
+goss_top_rate, goss_other_rate : float, default=0.2 and 0.1
+    For "goss": the share of rows kept for their large gradients, and drawn from the rest.
+dart_drop_rate : float, default=0.0
+    Above 0 turns DART on: the chance that a round ignores each earlier one.
+monotone_constraints : sequence, dict or None, default=None
+    -1, 0 or 1 for each column, or a dict of them by column name or index.
+interaction_constraints : list of groups or None, default=None
+    Columns, by name or index, share a path only within a group. The rest form one more group.
+max_bin : int, default=255
+    The most bins of a feature, the missing bin included; up to 65,536.
+missing : float, default=nan
+    A further value that means missing, in `fit` and in the predict methods.
+early_stopping_rounds : int or None, default=None
+    Stop after this many rounds without a better validation loss, and keep the best round.
+validation_fraction : float, default=0.1
+    The share of rows that early stopping holds out when `fit` gets no `X_val`.
+scoring : str, callable or None, default=None
+    A scikit-learn scorer to watch in place of the objective's loss.
+warm_start : bool, default=False
+    Add rounds to the fitted model, until it has `n_estimators`.
+device : str, default="cpu"
+    "cpu", "cuda" or "cuda:N". The model is the same on each.
+n_jobs : int or None, default=None
+    Threads. None is automatic, up to 16; -1 is every usable core.
+random_state : int, RandomState or None, default=0
+    Seeds the sampling of rows and columns, DART and the hold-out.
+verbose : int, default=0
+    1 shows a progress bar."""
+
+_ATTRIBUTES = """\
+model_ : Model
+    The trees.
+n_iter_ : int
+    The rounds kept.
+params_ : dict
+    The parameters as resolved.
+history_ : dict
+    The "train" and "validation" loss of each round that ran; empty arrays without a validation
+    set. With `scoring`, the negated score.
+feature_importances_ : array of shape (n_features,)
+    Each feature's share of the total gain.
+n_features_in_ : int
+feature_names_in_ : array of shape (n_features,)
+    Only if X had string column names."""
+
+Estimator = TypeVar("Estimator", bound=type)
+
+
+def with_shared_docs(estimator: Estimator) -> Estimator:
+    if estimator.__doc__:  # python -OO drops docstrings
+        text = inspect.cleandoc(estimator.__doc__)
+        estimator.__doc__ = text.format(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
+    return estimator

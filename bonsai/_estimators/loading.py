@@ -1,0 +1,43 @@
+"""Reading a model file."""
+
+import os
+
+from bonsai._estimators import storage
+from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.parameters import RULES, Unsaved
+from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._model import container
+
+_ESTIMATORS: dict[str, type[BonsaiRegressor] | type[BonsaiClassifier]] = {
+    "regressor": BonsaiRegressor,
+    "classifier": BonsaiClassifier,
+}
+
+
+def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
+    """Return the fitted estimator that `save` wrote. No code from the file is run.
+
+    `device`, `n_jobs`, `verbose` and `warm_start` are not saved, and have their defaults.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is no model, or comes from a later release's format.
+    """
+    with open(os.fspath(path), "rb") as file:
+        data = file.read(len(container.MAGIC))
+        if data == container.MAGIC:
+            data += file.read()
+    with container.reading(repr(os.fspath(path))):
+        kind, params, fitted = storage.from_bytes(data)
+        estimator = _ESTIMATORS[kind](**params)
+        fitted["params_"] = estimator._default_parameters() | fitted["params_"]
+        for name, value in fitted["params_"].items():
+            if not (isinstance(value, Unsaved) and name in ("objective", "scoring")):
+                (estimator._objectives if name == "objective" else RULES[name]).check(name, value)
+        estimator._adopt(fitted)
+        if ("classes_" in fitted) != (kind == "classifier") or (
+            estimator._objective().n_outputs != estimator.model_.n_outputs
+        ):
+            raise ValueError("its outputs do not match its classes or its objective")
+    return estimator

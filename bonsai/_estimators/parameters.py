@@ -1,0 +1,209 @@
+"""Checking an estimator's parameters, and resolving them into training settings."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import get_scorer_names
+from sklearn.utils import check_random_state
+
+from bonsai._data import rules
+from bonsai._data.checks import Names
+from bonsai._data.rules import CALLABLE, NONE, Rule, instance, integer, number, one_of
+from bonsai._model.forest import MOST_LEVELS
+from bonsai._training.engines import GROWERS
+from bonsai._training.settings import Paths, Settings
+
+Parameters = dict[str, Any]
+
+# How a fit is run. They cannot change the model, so files do not hold them.
+RUN_PARAMETERS = ("device", "n_jobs", "verbose", "warm_start")
+AUTO_DEPTH = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Unsaved:
+    """Stands for a parameter that was a Python object, which a model file cannot hold."""
+
+
+_SHARE, _PENALTY, _LEVEL = number("(0, 1]"), number("[0, inf)"), number("(0, 1)")
+_FLAG = instance(bool | np.bool_, "True or False")
+_SEQUENCE = Rule(rules.is_sequence, "a sequence")
+
+RULES: dict[str, Rule] = {
+    "quantile": _LEVEL
+    | Rule(
+        lambda value: rules.is_sequence(value) and len(value) and all(map(_LEVEL.accepts, value)),
+        "a list of such numbers",
+    ),
+    "huber_delta": number("(0, inf)"),
+    "tweedie_power": number("[1, 2]"),
+    "n_estimators": integer(1),
+    "learning_rate": number("(0, inf)"),
+    "grower": one_of(*GROWERS),
+    "max_depth": integer(1) | one_of("auto") | NONE,
+    "max_leaves": integer(2) | NONE,
+    "min_data_in_leaf": integer(1),
+    "min_child_hess": _PENALTY,
+    "lambda_l2": _PENALTY,
+    "lambda_l1": _PENALTY,
+    "min_gain_to_split": _PENALTY,
+    "feature_fraction": _SHARE,
+    "feature_fraction_bynode": _SHARE,
+    "sampler": one_of("bernoulli", "goss"),
+    "subsample": _SHARE,
+    "goss_top_rate": _LEVEL,
+    "goss_other_rate": _LEVEL,
+    "dart_drop_rate": number("[0, 1]"),
+    "monotone_constraints": _SEQUENCE | instance(Mapping, "a dict") | NONE,
+    "interaction_constraints": Rule(
+        lambda value: (
+            rules.is_sequence(value)
+            and all(rules.is_sequence(g) or isinstance(g, set | frozenset) for g in value)
+        ),
+        "a list of groups of columns",
+    )
+    | NONE,
+    "max_bin": rules.MAX_BIN,
+    "missing": rules.MISSING,
+    "early_stopping_rounds": integer(1) | NONE,
+    "validation_fraction": _LEVEL,
+    "scoring": NONE
+    | CALLABLE
+    | Rule(
+        lambda value: isinstance(value, str) and value in get_scorer_names(),
+        "a name from sklearn.metrics.get_scorer_names()",
+    ),
+    "class_weight": NONE
+    | one_of("balanced")
+    | Rule(
+        lambda value: (
+            isinstance(value, Mapping) and all(map(number("[0, 1e100]").accepts, value.values()))
+        ),
+        "a dict from labels to weights of zero or more",
+    ),
+    "warm_start": _FLAG,
+    "device": Rule(
+        lambda value: isinstance(value, str) and re.fullmatch("cpu|cuda(:[0-9]+)?", value),
+        "'cpu', 'cuda' or 'cuda:N'",
+    ),
+    "n_jobs": Rule(lambda value: rules.is_integer(value) and value != 0, "an integer other than 0")
+    | NONE,
+    "random_state": integer(0, 2**32 - 1) | instance(np.random.RandomState, "a RandomState") | NONE,
+    "verbose": integer(0) | _FLAG,
+}
+
+
+def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> Parameters:
+    """Check the parameters, and settle the automatic ones.
+
+    `earlier` holds the resolved parameters of the fit that a warm start continues.
+    """
+    for name, value in given.items():
+        if isinstance(value, Unsaved):
+            raise ValueError(
+                f"The {name!r} parameter was a Python object, which a model file cannot hold. "
+                f"Give it again with set_params({name}=...) before fitting."
+            )
+        if rule := objectives if name == "objective" else RULES.get(name):
+            rule.check(name, value)
+    params = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in given.items()
+    }
+    if params["max_depth"] == "auto":
+        params["max_depth"] = None if params["grower"] == "leafwise" else AUTO_DEPTH
+    if not rules.is_integer(params["random_state"]):
+        params["random_state"] = (
+            int(check_random_state(params["random_state"]).randint(2**32, dtype=np.int64))
+            if earlier is None
+            else earlier["random_state"]
+        )
+    _check_combinations(params)
+    return params
+
+
+def _check_combinations(params: Parameters) -> None:
+    if params["grower"] == "oblivious":
+        if params["max_depth"] is None or params["max_depth"] > MOST_LEVELS:
+            raise ValueError(
+                f"The 'max_depth' parameter must be from 1 to {MOST_LEVELS} with "
+                f"grower='oblivious', whose trees are complete; got {params['max_depth']!r}."
+            )
+        groups = params["interaction_constraints"]
+        if groups is not None and len(groups):
+            raise ValueError(
+                "grower='oblivious' cannot honour interaction_constraints, because all paths of "
+                "its trees share their features. Use 'depthwise' or 'leafwise'."
+            )
+    if params["dart_drop_rate"] and params["early_stopping_rounds"]:
+        raise ValueError(
+            "dart_drop_rate cannot be used with early_stopping_rounds: later rounds rescale "
+            "earlier trees, so the best round cannot be kept."
+        )
+    if params["sampler"] == "goss" and params["goss_top_rate"] + params["goss_other_rate"] > 1:
+        raise ValueError(
+            "goss_top_rate and goss_other_rate must add up to at most 1; got "
+            f"{params['goss_top_rate']!r} and {params['goss_other_rate']!r}."
+        )
+
+
+def make_settings(
+    params: Parameters, n_features: int, names: Names, n_threads: int, paths: Paths
+) -> Settings:
+    shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
+    return Settings(
+        **{name: params[name] for name in shared},
+        monotone=_monotone(params["monotone_constraints"], n_features, names),
+        interaction_groups=_groups(params["interaction_constraints"], n_features, names),
+        n_threads=n_threads,
+        paths=paths,
+    )
+
+
+def _column(key: Any, n_features: int, names: Names, parameter: str) -> int:
+    if rules.is_integer(key) and 0 <= key < n_features:
+        return int(key)
+    if isinstance(key, str) and names and key in names:
+        return names.index(key)
+    allowed = f"an index from 0 to {n_features - 1}"
+    allowed += " or a column's name" if names else ", as X has no column names"
+    raise ValueError(f"A column in the {parameter!r} parameter must be {allowed}; got {key!r}.")
+
+
+def _monotone(constraints: Any, n_features: int, names: Names) -> NDArray[np.int8]:
+    monotone = np.zeros(n_features, np.int8)
+    if constraints is None:
+        return monotone
+    if not isinstance(constraints, Mapping):
+        if len(constraints) != n_features:
+            raise ValueError(
+                f"The 'monotone_constraints' parameter must have an entry for each of the "
+                f"{n_features} features; got {len(constraints)}."
+            )
+        constraints = dict(enumerate(constraints))
+    seen: dict[int, int] = {}
+    for key, direction in constraints.items():
+        if not rules.is_number(direction) or direction not in (-1, 0, 1):
+            raise ValueError(
+                f"An entry of the 'monotone_constraints' parameter must be -1, 0 or 1; "
+                f"got {direction!r} for column {key!r}."
+            )
+        column = _column(key, n_features, names, "monotone_constraints")
+        if seen.setdefault(column, direction) != direction:
+            raise ValueError(f"'monotone_constraints' gives column {key!r} two directions.")
+        monotone[column] = direction
+    return monotone
+
+
+def _groups(constraints: Any, n_features: int, names: Names) -> NDArray[np.uint8]:
+    if constraints is None or not len(constraints):
+        return np.zeros((0, n_features), np.uint8)
+    groups = np.zeros((len(constraints) + 1, n_features), np.uint8)
+    for flags, group in zip(groups, constraints, strict=False):
+        flags[[_column(key, n_features, names, "interaction_constraints") for key in group]] = 1
+    groups[-1] = ~groups.any(axis=0)
+    return groups

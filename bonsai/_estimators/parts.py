@@ -1,0 +1,75 @@
+"""The training and validation parts of what `fit` is given."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import _safe_indexing
+
+from bonsai._core import draws
+from bonsai._core.matrix import Table
+from bonsai._data.checks import Floats, Indices
+from bonsai._data.weights import Weights
+from bonsai._training.rows import Rows
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of one set of arguments. Every field but `rows` covers all of their rows."""
+
+    X: Any
+    y: Any
+    sample_weight: Floats | None
+    table: Table
+    targets: Floats
+    weights: Floats | None  # with the class weights
+    offsets: Floats | None
+    rows: Indices | None = None  # None is all
+
+    def __len__(self) -> int:
+        return self.table.shape[0] if self.rows is None else len(self.rows)
+
+    def where(self, mask: Any) -> Self:
+        chosen = np.flatnonzero(mask)
+        return replace(self, rows=chosen if self.rows is None else self.rows[chosen])
+
+    def without_weightless_rows(self) -> Self:
+        return self if self.weights is None or self.weights.all() else self.where(self.weights)
+
+    def own_targets(self) -> Floats:
+        return self.targets if self.rows is None else self.targets.take(self.rows, axis=1)
+
+    def to_rows(self) -> Rows:
+        return Rows(
+            self.table if self.rows is None else self.table.take(self.rows),
+            self.own_targets(),
+            Weights.of(self._own(self.weights), len(self)),
+            self._own(self.offsets),
+        )
+
+    def for_scorer(self) -> tuple[Any, Any, dict[str, Floats]]:
+        """Return X, y and the keyword arguments of a scorer's call."""
+        weights = {} if self.sample_weight is None else {"sample_weight": self.sample_weight}
+        return self._own(self.X), self._own(self.y), {k: self._own(v) for k, v in weights.items()}
+
+    def _own(self, values: Any) -> Any:
+        return values if values is None or self.rows is None else _safe_indexing(values, self.rows)
+
+
+def hold_out(part: Part, fraction: float, key: int, stratify: bool) -> tuple[Part, Part]:
+    """Split into training and validation rows. Every class keeps a row for training."""
+    strata = part.own_targets()[0].astype(np.intp) if stratify else np.zeros(len(part), np.intp)
+    sizes = np.bincount(strata)
+    quotas = np.minimum(np.floor(fraction * sizes + 0.5), np.maximum(sizes - 1, 0))
+    if not quotas.any():
+        if sizes.max() < 2:
+            raise ValueError(
+                f"early_stopping_rounds needs rows to hold out, and {len(part)} sample(s) leave "
+                "none for validation_fraction. Pass X_val and y_val, or more rows."
+            )
+        quotas[sizes.argmax()] = 1
+    order = np.lexsort((draws.uniform(key, len(part)), strata))
+    ranks = np.arange(len(part)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    held = np.empty(len(part), bool)
+    held[order] = ranks < np.repeat(quotas, sizes)
+    return part.where(~held), part.where(held)

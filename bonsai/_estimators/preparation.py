@@ -1,0 +1,221 @@
+"""From the arguments of `fit` to a training job. Everything is checked before any tree grows."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bonsai._core.matrix import Table
+from bonsai._data import checks
+from bonsai._data.checks import Floats, Names
+from bonsai._data.cuts import Cuts
+from bonsai._data.dataset import Dataset, check_binning, read_features
+from bonsai._data.weights import Weights
+from bonsai._estimators.parameters import Parameters, make_settings
+from bonsai._estimators.parts import Part, hold_out
+from bonsai._estimators.tasks import PresentClasses, Task
+from bonsai._model.forest import Forest
+from bonsai._model.model import Model
+from bonsai._runtime.devices import gpu_index
+from bonsai._runtime.threads import resolve_threads
+from bonsai._training.loop import Callback, Job
+from bonsai._training.rows import TrainingRows
+from bonsai._training.settings import Paths, Purpose, Settings
+
+
+@dataclass(frozen=True)
+class Arguments:
+    X: Any
+    y: Any
+    sample_weight: Any
+    offset: Any
+    X_val: Any
+    y_val: Any
+    sample_weight_val: Any
+    offset_val: Any
+    callbacks: Any
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    task: Task
+    parts: dict[str, Part]
+
+
+def prepare(
+    given: Arguments,
+    params: Parameters,
+    make_task: Callable[[Any, int, Floats | None], Task],
+    earlier: Model | None,
+    owner: str,
+    paths: Paths,
+) -> Prepared:
+    """`earlier` is the model that a warm start continues, and `owner` the estimator's name."""
+    _check_presence(given, params, owner)
+    callbacks = _as_callbacks(given.callbacks)
+    table, cuts, names = _read_training_features(given.X, params, earlier, owner)
+    n_rows, n_features = table.shape
+    sample_weight = checks.as_weights(given.sample_weight, n_rows, "sample_weight")
+    task = make_task(given.y, n_rows, sample_weight)
+    n_threads = resolve_threads(params["n_jobs"], n_rows * n_features)
+    settings = make_settings(params, n_features, names, n_threads, paths)
+    _check_fit(task, settings, earlier)
+
+    part = Part(
+        given.X,
+        given.y,
+        sample_weight,
+        table,
+        task.targets,
+        task.weigh(task.targets, sample_weight),
+        checks.as_offsets(given.offset, n_rows, task.objective.n_outputs, "offset"),
+    )
+    parts = {"train": part.without_weightless_rows()}
+    if given.X_val is None and settings.early_stopping_rounds:
+        parts["train"], parts["validation"] = hold_out(
+            parts["train"],
+            params["validation_fraction"],
+            settings.key(Purpose.HOLD_OUT),
+            stratify=task.classes is not None,
+        )
+    train = _bin_rows(parts["train"], cuts, params, n_threads)
+    _warn_of_small_weights(train.weights, settings)
+    if given.X_val is not None:
+        parts["validation"] = _read_validation(given, task, train.cuts, names, owner)
+    validation = parts["validation"].to_rows() if "validation" in parts else None
+
+    blank = Model(np.zeros(1), Forest.join([]), train.cuts, names)
+    job = Job(earlier or blank, task.objective, settings, train, validation, callbacks)
+    job = _without_absent_classes(job, task)
+    if earlier is None:
+        base_scores = job.objective.base_scores(job.train, n_threads)
+        if not np.isfinite(base_scores).all():
+            raise ValueError("offset is too large for this objective: it is on the raw scale.")
+        job = replace(job, start=Model(base_scores, blank._forest, train.cuts, names))
+    return Prepared(job, task, parts)
+
+
+def _check_presence(given: Arguments, params: Parameters, owner: str) -> None:
+    if given.y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    if given.X_val is None:
+        for name in ("y_val", "sample_weight_val", "offset_val"):
+            if getattr(given, name) is not None:
+                raise ValueError(f"{name} was given without X_val.")
+    elif given.y_val is None:
+        raise ValueError("X_val was given without y_val.")
+    elif (given.offset is None) != (given.offset_val is None):
+        raise ValueError("With X_val, give both offset and offset_val, or neither.")
+    watches = given.X_val is not None or params["early_stopping_rounds"]
+    if watches and callable(params["objective"]) and params["scoring"] is None:
+        raise ValueError(
+            "A callable objective has no loss to watch on validation rows: set scoring, such as "
+            "scoring='neg_mean_squared_error'."
+        )
+
+
+def _as_callbacks(callbacks: Any) -> list[Callback]:
+    if callbacks is None:
+        return []
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    if not all(map(callable, listed)):
+        raise ValueError(f"callbacks must be a callable or a list of them; got {callbacks!r}.")
+    return listed
+
+
+def _read_training_features(
+    X: Any, params: Parameters, earlier: Model | None, owner: str
+) -> tuple[Table, Cuts | None, Names]:
+    """Return the rows, their cuts if those are settled already, and their column names."""
+    if earlier is not None:
+        check_binning(earlier._cuts, params["max_bin"], params["missing"], "the warm-start model")
+        return earlier._read(X, owner), earlier._cuts, earlier._names
+    if isinstance(X, Dataset):
+        check_binning(X._cuts, params["max_bin"], params["missing"], "the Dataset")
+        return read_features(X, X._cuts, X._names, owner), X._cuts, X._names
+    return Table(checks.as_features(X), None, params["missing"]), None, checks.column_names(X)
+
+
+def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
+    if task.targets.shape[1] > checks.MOST_ROWS:
+        raise ValueError(f"X has more than {checks.MOST_ROWS:,} rows, the most that a fit takes.")
+    if settings.device != "cpu":
+        gpu_index(settings.device)
+    if task.classes is not None and len(task.classes) > 2 and settings.monotone.any():
+        raise ValueError(
+            f"monotone_constraints cannot be used with {len(task.classes)} classes: no one score "
+            "decides a class's probability."
+        )
+    if earlier is None:
+        return
+    if earlier.n_outputs != task.objective.n_outputs:
+        raise ValueError(
+            f"warm_start cannot change the number of outputs: the model has {earlier.n_outputs}, "
+            f"and y and the objective call for {task.objective.n_outputs}."
+        )
+    if settings.n_estimators < earlier.n_rounds:
+        raise ValueError(
+            f"With warm_start, n_estimators is the new total, so it must be at least the "
+            f"{earlier.n_rounds} rounds fitted; got {settings.n_estimators}."
+        )
+
+
+def _bin_rows(part: Part, cuts: Cuts | None, params: Parameters, n_threads: int) -> TrainingRows:
+    rows = part.to_rows()
+    if cuts is None:
+        missing = float(params["missing"])
+        cuts = Cuts.find(rows.table, rows.weights.integers, params["max_bin"], missing, n_threads)
+    if isinstance(part.X, Dataset):
+        bins = part.X._training_bins(part.rows)
+    else:
+        bins = cuts.assign(rows.table, n_threads)
+    return TrainingRows(rows.table, rows.targets, rows.weights, rows.offsets, bins, cuts)
+
+
+def _read_validation(given: Arguments, task: Task, cuts: Cuts, names: Names, owner: str) -> Part:
+    table = read_features(given.X_val, cuts, names, owner, "X_val")
+    n_rows = table.shape[0]
+    targets = task.encode(given.y_val, n_rows, "y_val")
+    sample_weight = checks.as_weights(given.sample_weight_val, n_rows, "sample_weight_val")
+    offsets = checks.as_offsets(given.offset_val, n_rows, task.objective.n_outputs, "offset_val")
+    weights = task.weigh(targets, sample_weight)
+    part = Part(given.X_val, given.y_val, sample_weight, table, targets, weights, offsets)
+    return part.without_weightless_rows()
+
+
+def _without_absent_classes(job: Job, task: Task) -> Job:
+    if task.classes is None or len(task.classes) < 3 or job.train.offsets is not None:
+        return job
+    present = np.zeros(len(task.classes), bool)
+    for rows in filter(None, (job.train, job.validation)):
+        present[rows.targets[0].astype(np.intp)] = True
+    if present.all() or present.sum() < 2:
+        return job
+    classes = PresentClasses(present)
+    start = classes.withdraw(job.start) if job.start.n_rounds else job.start
+    if start is None:
+        return job
+    train, validation = job.train, job.validation
+    return replace(
+        job,
+        start=start,
+        objective=classes.objective,
+        train=replace(train, targets=classes.encode(train.targets)),
+        validation=validation and replace(validation, targets=classes.encode(validation.targets)),
+        publish=classes.publish,
+    )
+
+
+def _warn_of_small_weights(weights: Weights, settings: Settings) -> None:
+    mean = float(weights.total / weights.n_rows)
+    if mean < 0.1 and weights.total <= 20 * max(settings.lambda_l2, settings.min_child_hess):
+        warnings.warn(
+            f"The weights add up to only {float(weights.total):.3g}, so lambda_l2 and "
+            "min_child_hess will keep the trees from learning. Rescale them to a mean of 1: "
+            "sample_weight / sample_weight.mean().",
+            UserWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,137 @@
+"""The regressor."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score
+
+from bonsai._data import rules
+from bonsai._data.checks import Floats
+from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.docstrings import with_shared_docs
+from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.tasks import Regression
+from bonsai._training.objectives import REGRESSION, Objective, regression_objective
+
+
+@with_shared_docs
+class BonsaiRegressor(RegressorMixin, BaseBonsai):
+    """Gradient-boosted trees for regression.
+
+    Parameters
+    ----------
+    objective : str or callable, default="squared_error"
+        Also "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". A callable
+        maps ``(y, raw)`` to an unweighted ``(gradient, hessian)``; its scores start at 0.
+    quantile : float or list of floats, default=0.5
+        For "quantile". A list gives one column each, and the columns never cross.
+    huber_delta : float, default=1.0
+        For "huber": the error at which the loss turns linear.
+    tweedie_power : float, default=1.5
+        For "tweedie": from 1 (Poisson) to 2 (gamma).
+    {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+    """
+
+    __module__ = "bonsai"
+    _kind = "regressor"
+    _objectives = rules.one_of(*REGRESSION) | rules.CALLABLE
+
+    objective: Any
+
+    def __init__(
+        self,
+        *,
+        objective: Any = "squared_error",
+        quantile: Any = 0.5,
+        huber_delta: float = 1.0,
+        tweedie_power: float = 1.5,
+        n_estimators: int = 100,
+        learning_rate: float = 0.1,
+        grower: str = "leafwise",
+        max_depth: int | str | None = "auto",
+        max_leaves: int | None = 31,
+        min_data_in_leaf: int = 20,
+        min_child_hess: float = 1e-3,
+        lambda_l2: float = 1.0,
+        lambda_l1: float = 0.0,
+        min_gain_to_split: float = 0.0,
+        feature_fraction: float = 1.0,
+        feature_fraction_bynode: float = 1.0,
+        sampler: str = "bernoulli",
+        subsample: float = 1.0,
+        goss_top_rate: float = 0.2,
+        goss_other_rate: float = 0.1,
+        dart_drop_rate: float = 0.0,
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        max_bin: int = 255,
+        missing: float = np.nan,
+        early_stopping_rounds: int | None = None,
+        validation_fraction: float = 0.1,
+        scoring: Any = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: int = 0,
+    ) -> None:
+        self._store(locals())
+
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+        """Predict the target; `offset` is added to the raw scores, as in `fit`.
+
+        Returns
+        -------
+        array of shape (n_rows,), or (n_rows, n_outputs) for several targets or a list of quantiles
+        """
+        return self._predictions(self._raw(X, offset))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
+        """Yield what `predict` would return after each round."""
+        return map(self._predictions, self._staged_raw(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
+        if not (self.__sklearn_is_fitted__() and self._lists_quantiles()):
+            return float(super().score(X, y, sample_weight))
+        scores = [
+            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=quantile)
+            for column, quantile in zip(self.predict(X).T, self.params_["quantile"], strict=False)
+        ]
+        return float(np.mean(scores))
+
+    def _lists_quantiles(self) -> bool:
+        params = self.params_
+        return params["objective"] == "quantile" and rules.is_sequence(params["quantile"])
+
+    def _predictions(self, scores: Floats) -> Floats:
+        predictions = self._objective().link(scores)
+        return predictions if scores.shape[1] > 1 or self._lists_quantiles() else predictions[:, 0]
+
+    def _objective(self) -> Objective:
+        return regression_objective(
+            self.params_, 1 if self._lists_quantiles() else self.model_.n_outputs
+        )
+
+    def _make_task(
+        self, params: Parameters, y: Any, n_rows: int, sample_weight: Floats | None, warm: bool
+    ) -> Regression:
+        task = Regression(params, y, n_rows)
+        if warm and (task.objective.loss == "tweedie") != (self._objective().loss == "tweedie"):
+            raise ValueError(
+                f"warm_start cannot go from objective={self.params_['objective']!r} to "
+                f"{params['objective']!r}: only one of them has scores on the log scale."
+            )
+        return task
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.objective in ("poisson", "gamma", "tweedie")
+        return tags

@@ -1,0 +1,98 @@
+"""A fitted estimator as the header and arrays of a model file. See doc/file-format.md."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._data import rules
+from bonsai._estimators.parameters import RUN_PARAMETERS, Parameters, Unsaved
+from bonsai._model import container
+from bonsai._model.model import Model
+from bonsai._training.loop import PARTS
+
+_LONGEST_PADDING = 1 << 10  # of a fixed-width string type beyond its longest label
+
+
+def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
+    header, arrays = fitted["model_"]._to_parts()
+    header |= {
+        "estimator": kind,
+        "parameters": _encode_parameters(params),
+        "resolved": _encode_parameters(fitted["params_"]),
+    }
+    if "classes_" in fitted:
+        header["classes"] = _encode_classes(fitted["classes_"])
+    history = {f"history_{part}": fitted["history_"][part] for part in PARTS}
+    return container.pack(header, arrays | history)
+
+
+def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
+    """Return what `to_bytes` was given. Call it inside `container.reading`."""
+    header, arrays = container.unpack(data)
+    fitted = {
+        "model_": Model._from_parts(header, arrays),
+        "params_": {name: _decode(value) for name, value in header["resolved"].items()},
+        "history_": {part: container.typed(arrays, f"history_{part}", "f8") for part in PARTS},
+    }
+    if "classes" in header:
+        fitted["classes_"] = _decode_classes(header["classes"])
+    params = {name: _decode(value) for name, value in header["parameters"].items()}
+    return header["estimator"], params, fitted
+
+
+def _encode_parameters(params: Parameters) -> dict[str, Any]:
+    return {name: _encode(value) for name, value in params.items() if name not in RUN_PARAMETERS}
+
+
+def _encode(value: Any) -> Any:
+    """Write as JSON; what JSON lacks becomes an object with one key that names its type."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if rules.is_number(value):
+        return float(value) if math.isfinite(value) else {"float": repr(float(value))}
+    if isinstance(value, list | range):
+        return [_encode(item) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": [_encode(item) for item in value]}
+    if isinstance(value, set | frozenset):
+        return {"set": sorted(map(_encode, value), key=repr)}
+    if isinstance(value, Mapping):
+        return {"dict": sorted(([_encode(k), _encode(v)] for k, v in value.items()), key=repr)}
+    return {"object": None}
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    builders: dict[str, Any] = {"float": float, "tuple": tuple, "set": set, "dict": dict}
+    return Unsaved() if tag == "object" else builders[tag](_decode(content))
+
+
+def _encode_classes(classes: NDArray[Any]) -> dict[str, Any]:
+    kind = classes.dtype.kind
+    dtype = kind if kind in "OT" else classes.dtype.str[1:]
+    if kind == "U" and classes.itemsize // 4 > max(map(len, classes)) + _LONGEST_PADDING:
+        dtype = "U"
+    return {"dtype": dtype, "labels": [_encode(label) for label in classes.tolist()]}
+
+
+def _decode_classes(stored: dict[str, Any]) -> NDArray[Any]:
+    dtype, labels = stored["dtype"], stored["labels"]
+    if dtype[0] not in "biufUTO" or not (dtype[1:] or "0").isdecimal() or not labels:
+        raise ValueError("its classes have an impossible type")
+    if not all(isinstance(label, str | int | float) for label in labels):
+        raise ValueError("its classes are not strings or numbers")
+    if int(dtype[1:] or 0) > max(len(str(label)) for label in labels) + _LONGEST_PADDING:
+        raise ValueError("its classes have an impossible width")
+    classes = np.array(labels, dtype)
+    if classes.tolist() != labels or not (classes[:-1] < classes[1:]).all():
+        raise ValueError("its classes are not distinct, sorted values of their type")
+    return classes

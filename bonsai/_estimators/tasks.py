@@ -1,0 +1,202 @@
+"""What differs between regression and classification in reading y and weights."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import column_or_1d
+
+from bonsai._data.checks import Floats, as_row_values, check_length
+from bonsai._data.weights import Weights
+from bonsai._estimators.parameters import Parameters
+from bonsai._model.forest import Forest
+from bonsai._model.model import Model
+from bonsai._training.objectives import (
+    ABSENT_CLASS_SCORE,
+    Objective,
+    classification_objective,
+    regression_objective,
+)
+
+
+class Task:
+    """The targets of one fit.
+
+    Attributes
+    ----------
+    targets : array of shape (n_targets, n_rows)
+    objective : Objective
+    classes : array or None
+    """
+
+    targets: Floats
+    objective: Objective
+    classes: NDArray[Any] | None = None
+
+    def encode(self, y: Any, n_rows: int, name: str) -> Floats:
+        """Check more targets of the same kind, and return them like `targets`."""
+        raise NotImplementedError
+
+    def weigh(self, targets: Floats, sample_weight: Floats | None) -> Floats | None:
+        """Return the rows' whole weights."""
+        return sample_weight
+
+
+class Regression(Task):
+    def __init__(self, params: Parameters, y: Any, n_rows: int) -> None:
+        self.targets = self._read(y, n_rows, "y")
+        self.objective = regression_objective(params, len(self.targets))
+        self.objective.check_targets(self.targets, "y")
+
+    def encode(self, y: Any, n_rows: int, name: str) -> Floats:
+        targets = self._read(y, n_rows, name)
+        if len(targets) != len(self.targets):
+            raise ValueError(f"{name} has {len(targets)} columns, but y has {len(self.targets)}.")
+        self.objective.check_targets(targets, name)
+        return targets
+
+    @staticmethod
+    def _read(y: Any, n_rows: int, name: str) -> Floats:
+        columns = as_row_values(y, n_rows, name, max_ndim=2).reshape(n_rows, -1)
+        return np.require(columns.T, requirements="CA")
+
+
+class Classification(Task):
+    classes: NDArray[Any]
+
+    def __init__(
+        self,
+        params: Parameters,
+        y: Any,
+        n_rows: int,
+        sample_weight: Floats | None,
+        known: NDArray[Any] | None,
+    ) -> None:
+        labels = _read_labels(y, n_rows, "y")
+        self.classes = _distinct(labels, "y") if known is None else known
+        self.targets = self._indices(labels, "y")
+        self.objective = classification_objective(len(self.classes))
+        self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
+
+    def encode(self, y: Any, n_rows: int, name: str) -> Floats:
+        return self._indices(_read_labels(y, n_rows, name), name)
+
+    def weigh(self, targets: Floats, sample_weight: Floats | None) -> Floats | None:
+        if self._class_weights is None:
+            return sample_weight
+        weights = self._class_weights[targets[0].astype(np.intp)]
+        weights = weights if sample_weight is None else weights * sample_weight
+        if not weights.any():
+            raise ValueError("class_weight leaves every row with a weight of zero.")
+        return weights
+
+    def _indices(self, labels: NDArray[Any], name: str) -> Floats:
+        """Match by value in Python, where 1 is not "1" and large integers stay exact."""
+        distinct = _distinct(labels, name)
+        index_of = {label: index for index, label in enumerate(self.classes.tolist())}
+        if new := [label for label in distinct.tolist() if label not in index_of]:
+            raise ValueError(
+                f"{name} has new classes, {new[:5]}; the model's classes are "
+                f"{self.classes.tolist()[:10]}."
+            )
+        indices = np.array([index_of[label] for label in distinct.tolist()], np.float64)
+        return indices[np.searchsorted(distinct, labels)][np.newaxis]
+
+    def _weigh_classes(self, class_weight: Any, sample_weight: Floats | None) -> Floats | None:
+        if class_weight is None:
+            return None
+        if isinstance(class_weight, str):
+            rows = slice(None) if sample_weight is None else sample_weight > 0
+            labels = self.targets[0][rows]
+            weights = Weights.of(
+                None if sample_weight is None else sample_weight[rows], len(labels)
+            )
+            totals = weights.by_class(labels, len(self.classes))
+            return totals.sum() / (np.count_nonzero(totals) * np.maximum(totals, 1))
+        classes = self.classes.tolist()
+        # A fold may lack a class, so spare keys are an error only where they look like misspellings.
+        spare = [label for label in class_weight if label not in classes]
+        if spare and not all(label in class_weight for label in classes):
+            raise ValueError(
+                f"The 'class_weight' parameter has the keys {spare}, which are not among the "
+                f"classes, {classes[:10]}."
+            )
+        return np.array([class_weight.get(label, 1) for label in classes], np.float64)
+
+
+def _read_labels(y: Any, n_rows: int, name: str) -> NDArray[Any]:
+    labels = np.asarray(y)
+    if isinstance(y, Sequence) and labels.dtype.kind in "Uf":
+        # numpy writes a NaN among strings as "nan", and rounds large integers of both signs.
+        as_given = np.array(y, object)
+        labels = labels if (as_given == labels.astype(object)).all() else as_given
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = column_or_1d(labels, warn=True)
+    if labels.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {labels.shape}.")
+    check_length(labels, n_rows, name)
+    return labels
+
+
+def _distinct(labels: NDArray[Any], name: str) -> NDArray[Any]:
+    """Return the sorted labels, which must be strings or whole numbers."""
+    if labels.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if labels.dtype.kind not in "biufUTO":
+        raise ValueError(f"Unknown label type in {name}: {labels.dtype}.")
+    try:
+        distinct = np.unique(labels)
+    except TypeError as error:
+        raise ValueError(
+            f"{name} holds a missing label, or labels of several types: {error}."
+        ) from error
+    for label in distinct.tolist():
+        if isinstance(label, str):
+            continue
+        if not isinstance(label, Real | np.bool_):
+            raise ValueError(f"Unknown label type in {name}: {label!r} is no string or number.")
+        if label != label:
+            raise ValueError(f"Input {name} contains NaN.")
+        if label in (np.inf, -np.inf):
+            raise ValueError(f"Input {name} contains infinity.")
+        if label % 1:
+            raise ValueError(
+                f"Unknown label type: {name} is continuous, with values such as {label}. "
+                "A classifier needs discrete classes; BonsaiRegressor predicts numbers."
+            )
+    return distinct
+
+
+class PresentClasses:
+    """Lets a fit leave out the classes that have no weight, as if their rows had not been given.
+
+    The published model has every class; the absent ones have trees that add nothing.
+    """
+
+    def __init__(self, present: NDArray[np.bool_]) -> None:
+        self.present = present
+        self.objective = classification_objective(int(present.sum()))
+        self._trained = np.flatnonzero(present)[-self.objective.n_outputs :]
+
+    def encode(self, targets: Floats) -> Floats:
+        return (np.cumsum(self.present) - 1.0)[targets.astype(np.intp)]
+
+    def publish(self, model: Model) -> Model:
+        base_scores = np.where(self.present, 0, ABSENT_CLASS_SCORE)
+        base_scores[self._trained] = model.base_scores
+        trees = np.full((model.n_rounds, len(self.present)), -1)
+        trees[:, self._trained] = np.arange(len(model._forest)).reshape(-1, model.n_outputs)
+        return _rearranged(model, base_scores, trees)
+
+    def withdraw(self, model: Model) -> Model | None:
+        """Undo `publish`, or return None if it did not make this model."""
+        trees = np.arange(len(model._forest)).reshape(-1, model.n_outputs)
+        inner = _rearranged(model, model.base_scores[self._trained], trees[:, self._trained])
+        return inner if self.publish(inner).__getstate__() == model.__getstate__() else None
+
+
+def _rearranged(model: Model, base_scores: Floats, trees: NDArray[np.integer]) -> Model:
+    parts = [model._forest[tree : tree + 1] if tree >= 0 else Forest.stump() for tree in trees.flat]
+    return Model(base_scores, Forest.join(parts), model._cuts, model._names)

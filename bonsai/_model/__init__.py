@@ -1,0 +1,1 @@
+"""A fitted model: its trees, what it predicts and its bytes."""

@@ -1,0 +1,88 @@
+"""A whole fit: rounds, the validation set, early stopping and callbacks."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bonsai._data.checks import Floats
+from bonsai._model.forest import Forest
+from bonsai._model.model import Model
+from bonsai._training.booster import Booster
+from bonsai._training.objectives import Objective
+from bonsai._training.progress import Progress, ProgressBar
+from bonsai._training.rows import Rows, TrainingRows
+from bonsai._training.settings import Settings
+
+PARTS = ("train", "validation")
+History = dict[str, Floats]
+Callback = Callable[[Progress], Any]
+
+# From the part's name, its raw scores and a way to the model so far, to a number to minimise.
+Measure = Callable[[str, Floats, Callable[[], Model]], float]
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that a fit needs. `start` has no rounds unless this is a warm start."""
+
+    start: Model
+    objective: Objective
+    settings: Settings
+    train: TrainingRows
+    validation: Rows | None
+    callbacks: Sequence[Callback] = ()
+    measure: Measure | None = None  # by default the objective's loss
+    publish: Callable[[Model], Model] = lambda model: model  # from trained outputs to public ones
+
+    def loss(self, part: str, scores: Floats, make_model: Callable[[], Model]) -> float:
+        if self.measure is not None:
+            return self.measure(part, scores, make_model)
+        return self.objective.mean_loss(getattr(self, part), scores, self.settings.n_threads)
+
+    def model_of(self, trees: Sequence[Forest]) -> Model:
+        start = self.start
+        return self.publish(Model(start.base_scores, Forest.join(trees), start._cuts, start._names))
+
+
+def train(job: Job) -> tuple[Model, History]:
+    """Return the model, and the losses of each round that this fit ran."""
+    settings, validation = job.settings, job.validation
+    booster = Booster(job.start, job.train, job.objective, settings)
+    history: dict[str, list[float]] = {part: [] for part in PARTS}
+    best_rounds, best_loss = job.start.n_rounds or 1, math.inf
+    if validation is not None:
+        scores = job.start._scores(validation.table, validation.offsets, settings.n_threads)
+        if job.start.n_rounds:
+            best_loss = job.loss("validation", scores, lambda: job.publish(job.start))
+
+    bar = ProgressBar(settings.n_estimators) if settings.verbose else None
+    listeners = [*job.callbacks, bar] if bar else job.callbacks
+    try:
+        while booster.n_rounds < settings.n_estimators:
+            change = booster.add_round()
+            if validation is None and not listeners:
+                continue
+            make_model = functools.cache(functools.partial(job.model_of, booster.trees()))
+            losses = {}
+            if validation is not None:
+                change.apply(validation.table, scores, settings.n_threads)
+                for part, own_scores in zip(PARTS, (booster.scores(), scores), strict=True):
+                    losses[part] = job.loss(part, own_scores, make_model)
+                    history[part].append(losses[part])
+                if losses["validation"] < best_loss:
+                    best_rounds, best_loss = booster.n_rounds, losses["validation"]
+            progress = Progress(booster.n_rounds, losses, make_model)
+            answers = [listener(progress) for listener in listeners]
+            patience = settings.early_stopping_rounds or math.inf
+            if any(answers) or booster.n_rounds - best_rounds >= patience:
+                break
+    finally:
+        if bar:
+            bar.close()
+
+    kept = best_rounds if settings.early_stopping_rounds else None
+    return job.model_of(booster.trees(kept)), {part: np.array(history[part]) for part in PARTS}

@@ -1,0 +1,67 @@
+"""What the boosting loop is told."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core.draws import derive_key
+
+
+class Purpose(IntEnum):
+    """What a random draw is for. The numbers are part of every sampled model."""
+
+    ROWS = 0
+    TREE_FEATURES = 1
+    NODE_FEATURES = 2
+    GOSS_TIES = 3
+    DROPOUT = 4
+    HOLD_OUT = 5
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Other ways to the same model, for tests. None leaves the choice to the engine."""
+
+    instruction_set: str | None = None
+    host_gradients: bool = False
+    exhaustive: bool = False  # score every candidate with the plain formula
+    wide_sums: bool = False  # sum as if the narrow cells could overflow
+    n_slots: int | None = None
+    batch: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The checked and resolved parameters that training reads, under the estimators' names."""
+
+    n_estimators: int
+    learning_rate: float
+    grower: str
+    max_depth: int | None
+    max_leaves: int | None
+    min_data_in_leaf: int
+    min_child_hess: float
+    lambda_l2: float
+    lambda_l1: float
+    min_gain_to_split: float
+    feature_fraction: float
+    feature_fraction_bynode: float
+    sampler: str
+    subsample: float
+    goss_top_rate: float
+    goss_other_rate: float
+    dart_drop_rate: float
+    early_stopping_rounds: int | None
+    device: str
+    verbose: int
+    random_state: int
+
+    monotone: NDArray[np.int8]
+    interaction_groups: NDArray[np.uint8]  # (n_groups, n_features); no groups is no constraint
+    n_threads: int
+    paths: Paths
+
+    def key(self, purpose: Purpose, *indices: int) -> int:
+        return derive_key(self.random_state, purpose, *indices)

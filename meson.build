@@ -1,0 +1,28 @@
+project(
+  'bonsai-boost',
+  ['c', 'cython'],
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'c_std=gnu11'],
+)
+
+python = import('python').find_installation(pure: false)
+compiler = meson.get_compiler('c')
+libm = compiler.find_library('m', required: false)
+openmp = dependency('openmp', language: 'c', required: false)
+if not openmp.found()
+  error('bonsai needs a C compiler with OpenMP: use gcc, or install libomp beside clang.')
+endif
+
+# A fused multiply-add rounds once where others round twice, which would change models.
+# The other two flags let loops vectorise, and change no result.
+add_project_arguments('-ffp-contract=off', '-fno-trapping-math', '-fno-math-errno', language: 'c')
+
+core_headers = include_directories('bonsai/_core')
+cython_arguments = [
+  '--include-dir', meson.project_source_root(),
+  '-X', 'language_level=3,boundscheck=False,wraparound=False,initializedcheck=False',
+  '-X', 'cdivision=True,cpow=True,auto_pickle=False',
+]
+
+subdir('bonsai')

@@ -1,0 +1,46 @@
+"""Data and shortcuts that many tests share."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from bonsai._training.settings import Paths
+
+
+def make_table(n_rows=600, n_features=6, *, missing=0.0, seed=0):
+    """Return uniform columns and a noisy target of the first five.
+
+    Only exactly rounded arithmetic is used, so the data are the same on every machine.
+    """
+    rng = np.random.RandomState(seed)
+    X = rng.random_sample((n_rows, n_features))
+    a, b, c, d, e = (X[:, i % n_features] for i in range(5))
+    y = 20 * a * b * (1 - a * b) + 20 * (c - 0.5) * (c - 0.5) + 10 * d + 5 * e
+    y += 2 * rng.random_sample(n_rows)
+    X[rng.random_sample(X.shape) < missing] = np.nan
+    return X, y
+
+
+def as_classes(y, n_classes):
+    """Return equally common labels, 0 to n_classes - 1, that rise with y."""
+    return np.argsort(np.argsort(y, kind="stable")) * n_classes // len(y)
+
+
+def through(estimator, **paths):
+    """Make an estimator take other paths to the same model; see `Paths`."""
+    estimator._paths = Paths(**paths)
+    return estimator
+
+
+def file_bytes(estimator):
+    with tempfile.TemporaryDirectory() as folder:
+        estimator.save(Path(folder) / "model")
+        return (Path(folder) / "model").read_bytes()
+
+
+def assert_identical(actual, expected):
+    """Compare shapes, types and every bit."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    assert actual.tobytes() == expected.tobytes()
