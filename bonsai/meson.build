@@ -10,3 +10,4 @@ endforeach
 python.install_sources('_core/__init__.py', subdir: 'bonsai/_core')
 
 subdir('_core')
+subdir('_cuda')

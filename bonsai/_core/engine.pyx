@@ -30,7 +30,7 @@ cdef class Engine:
     """
 
     def __init__(self, rows, int n_outputs, settings):
-        self.n_features, self.n_rows = rows.bins.shape
+        self.n_rows, self.n_features = rows.table.shape
         self.n_outputs = n_outputs
         self.n_bins = rows.n_bins
         self.first_bin = np.concatenate([[0], np.cumsum(rows.n_bins, dtype=np.int64)])

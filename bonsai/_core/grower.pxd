@@ -53,4 +53,6 @@ cdef class Grower:
     cdef void choose_features(self, int node, uint8_t* allowed) noexcept nogil
     cdef int order_nodes(self) except -1 nogil
     cdef int settle(self, const int32_t* order, int n) except -1 nogil
-    cdef object export_arrays(self, const int32_t* splits, int n_splits, const int32_t* order, int n)
+    cdef object export_arrays(
+        self, const int32_t* splits, int n_splits, const int32_t* order, int n
+    )

@@ -62,9 +62,10 @@ cdef int plan_jobs(
             panel = &panels[p]
             n_pieces = min(<int64_t>n_shards, (work_of(&tasks[t], panel) + target - 1) // target)
             if n_pieces > 1 and tasks[t].filled.total.n >= MIN_PART_ROWS * n_pieces:
+                size = panel.n_features
                 for i in range(n_pieces):
                     job = add_job(
-                        &plan.fill_buffer, &plan.n_fills, &tasks[t], panel.features, panel.n_features
+                        &plan.fill_buffer, &plan.n_fills, &tasks[t], panel.features, size
                     )
                     job.first_shard = i * n_shards // n_pieces
                     job.end_shard = (i + 1) * n_shards // n_pieces

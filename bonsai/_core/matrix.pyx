@@ -60,4 +60,5 @@ cdef class Table:
     def take(self, rows):
         """Return a view of some of these rows, given as an int64 array."""
         values, own_rows, cuts = self.owners
-        return Table(values, rows if own_rows is None else own_rows[rows], self.matrix.missing, cuts)
+        stored_rows = rows if own_rows is None else own_rows[rows]
+        return Table(values, stored_rows, self.matrix.missing, cuts)

@@ -168,7 +168,9 @@ def _bin_rows(part: Part, cuts: Cuts | None, params: Parameters, n_threads: int)
     if cuts is None:
         missing = float(params["missing"])
         cuts = Cuts.find(rows.table, rows.weights.integers, params["max_bin"], missing, n_threads)
-    if isinstance(part.X, Dataset):
+    if params["device"] != "cpu":
+        bins = None
+    elif isinstance(part.X, Dataset):
         bins = part.X._training_bins(part.rows)
     else:
         bins = cuts.assign(rows.table, n_threads)

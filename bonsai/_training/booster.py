@@ -130,7 +130,7 @@ class Booster:
     def _grow_tree(self, output: int, selected: NDArray[np.uint8] | None) -> Forest:
         settings, rows = self._settings, self._rows
         features = draws.random_subset(
-            len(rows.bins),
+            rows.cuts.n_features,
             settings.feature_fraction,
             settings.key(Purpose.TREE_FEATURES, self.n_rounds, output),
         )

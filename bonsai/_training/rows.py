@@ -36,9 +36,9 @@ class Rows:
 
 @dataclass(frozen=True)
 class TrainingRows(Rows):
-    """Rows with their bins, of shape (n_features, n_rows)."""
+    """Rows with their cuts. `bins`, of shape (n_features, n_rows), is for the CPU engine."""
 
-    bins: Bins
+    bins: Bins | None
     cuts: Cuts
 
     @property

@@ -1,0 +1,1 @@
+"""The CUDA engine. It is built only where nvcc is found."""

@@ -1,0 +1,105 @@
+/* What the threads of a block work out together. Every thread of the block must make the call. */
+#ifndef BONSAI_BLOCK_CUH
+#define BONSAI_BLOCK_CUH
+
+#include "fit.cuh"
+
+namespace bonsai {
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+constexpr int THREADS = 256, WARPS = THREADS / 32;
+
+/* Kernels that reorder rows take them a tile at a time, each warp a consecutive stretch. */
+constexpr int TILE_ROUNDS = 8, TILE = THREADS * TILE_ROUNDS;
+
+__device__ inline int lane_index() { return threadIdx.x % 32; }
+__device__ inline int warp_index() { return threadIdx.x / 32; }
+__device__ inline int64_t thread_index() { return blockIdx.x * (int64_t)blockDim.x + threadIdx.x; }
+__device__ inline int lanes_before(unsigned mask) { return __popc(mask & ((1u << lane_index()) - 1)); }
+__device__ inline int tile_offset(int round) {
+    return (warp_index() * TILE_ROUNDS + round) * 32 + lane_index();
+}
+
+__device__ inline void add_atomically(int64_t *sum, int64_t value) {
+    atomicAdd((unsigned long long *)sum, (unsigned long long)value);
+}
+
+/* Advance a cursor by every warp's `count`, and return where this warp's share starts. */
+__device__ inline uint64_t claim(uint64_t *cursor, uint64_t count) {
+    __shared__ uint64_t starts[WARPS];
+    __syncthreads();
+    if (lane_index() == 0) starts[warp_index()] = count;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        uint64_t total = 0;
+        for (int warp = 0; warp < WARPS; warp++) total += starts[warp];
+        uint64_t next = atomicAdd((unsigned long long *)cursor, (unsigned long long)total);
+        for (int warp = 0; warp < WARPS; warp++) {
+            uint64_t own = starts[warp];
+            starts[warp] = next, next += own;
+        }
+    }
+    __syncthreads();
+    return starts[warp_index()];
+}
+
+/* Add every thread's value to a sum in global memory. */
+__device__ inline void add_from_block(int64_t *sum, int64_t value) {
+    __shared__ int64_t parts[WARPS];
+    for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    __syncthreads();
+    if (lane_index() == 0) parts[warp_index()] = value;
+    __syncthreads();
+    if (threadIdx.x) return;
+    for (int warp = 1; warp < WARPS; warp++) value += parts[warp];
+    add_atomically(sum, value);
+}
+
+__device__ inline void add_from_block(Sums *sum, Sums value) {
+    add_from_block(&sum->g, value.g);
+    add_from_block(&sum->h, value.h);
+    add_from_block(&sum->n, value.n);
+}
+
+__device__ inline Split no_split(double score_to_beat) {
+    return {score_to_beat, {0, 0, 0}, 0, -1, 0, 0};
+}
+
+__device__ inline bool is_best_of_warp(const Split &own) {
+    Split best = own;
+    for (int step = 16; step; step /= 2) {
+        Split other = best;
+        other.score = __shfl_xor_sync(ALL_LANES, best.score, step);
+        other.feature = __shfl_xor_sync(ALL_LANES, best.feature, step);
+        other.bin = __shfl_xor_sync(ALL_LANES, best.bin, step);
+        other.missing_left = __shfl_xor_sync(ALL_LANES, best.missing_left, step);
+        keep_better(&best, &other);
+    }
+    bool same = best.feature == own.feature && best.bin == own.bin &&
+                best.missing_left == own.missing_left;
+    return lane_index() == __ffs(__ballot_sync(ALL_LANES, same)) - 1;
+}
+
+/* Write the best of the threads' splits. One without a feature must have no higher a score. */
+__device__ inline void write_best(const Split &own, Split *result) {
+    __shared__ Split leaders[16];
+    __syncthreads();
+    if (is_best_of_warp(own)) leaders[warp_index()] = own;
+    __syncthreads();
+    if (warp_index()) return;
+    Split leader = leaders[lane_index() % (blockDim.x / 32)];
+    if (is_best_of_warp(leader)) *result = leader;
+}
+
+/* Block i writes the best of its n consecutive candidates to results[i]. */
+static __global__ void pick_best(const Split *candidates, int n, Split *results) {
+    Split best = no_split(0.0);
+    for (int i = threadIdx.x; i < n; i += blockDim.x) {
+        keep_better(&best, &candidates[blockIdx.x * (int64_t)n + i]);
+    }
+    write_best(best, &results[blockIdx.x]);
+}
+
+}  // namespace bonsai
+
+#endif

@@ -1,0 +1,237 @@
+"""The CUDA engine: a binding of `Engine` to the steps in device.h."""
+
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
+from libcpp.string cimport string
+
+from bonsai._core.engine cimport Engine
+from bonsai._core.formulas cimport Loss, Route, Rules, Scale, Search, Split, Sums, Task
+from bonsai._core.matrix cimport Table
+from bonsai._core.memory cimport address_of
+
+import numpy as np
+
+
+cdef extern from "device.h" namespace "bonsai" nogil:
+    cdef cppclass Fit:
+        pass
+
+    cdef struct Problem:
+        int device
+        int64_t n_rows
+        int n_features, n_outputs, n_targets
+        const int32_t* n_bins
+        const int8_t* monotone
+        const double* factors
+        const int64_t* copies
+        const int64_t* integers
+        int wanted_slots
+        bint wide_sums, one_table
+        int64_t memory_limit
+
+    cdef struct Source:
+        const char* data
+        int64_t row_stride, feature_stride
+        int item_size
+        const int64_t* rows
+        double missing, rounded_missing
+        const double* edges
+        const int64_t* first_edge
+
+    cdef struct Traffic:
+        int64_t bytes_up, bytes_down, waits
+
+    cdef enum Plane:
+        TARGETS, SCORES, GRADIENTS, HESSIANS, SELECTION, COLUMNS
+
+    int count_gpus "bonsai::count_devices"(string* reason) except +
+    Fit* open_fit(const Problem& problem) except +
+    void close_fit(Fit* fit)
+    int slot_count(const Fit* fit)
+    Traffic traffic(const Fit* fit)
+    void upload(Fit* fit, Plane plane, const void* host) except +
+    void download(Fit* fit, Plane plane, void* host) except +
+    void ingest(Fit* fit, const Source& source, int n_threads, int64_t chunk_bytes) except +
+    void fill_scores(Fit* fit, const double* by_output) except +
+    void compute_gradients(Fit* fit, Loss loss, const double* parameters) except +
+    void sample_rows(Fit* fit, uint64_t key, double rate) except +
+    void take_census(Fit* fit, int output, int64_t* g, int64_t* h) except +
+    Sums begin_tree(Fit* fit, int output, Scale g, Scale h, const uint8_t* features) except +
+    void search(Fit* fit, Task* tasks, int n, const Rules* rules) except +
+    void score_level(Fit* fit, const Search* nodes, int n, const Rules* rules, bint first) except +
+    void choose_level(Fit* fit, Search* nodes, int n, Split* best) except +
+    void partition(Fit* fit, const Route* routes, int n) except +
+    void set_tree(Fit* fit, const Route* tree, int n_nodes) except +
+    void weigh_leaves(Fit* fit, int n_leaves, int64_t* weights) except +
+    void find_leaves(Fit* fit, int32_t* leaves) except +
+    void add_to_scores(Fit* fit, int output, const double* leaf_values, int n_leaves) except +
+
+
+cdef int MOST_SLOTS = 1 << 14
+cdef int LEAVES_AT_ONCE = 64
+
+
+def count_devices():
+    """Return the number of GPUs and, if there is none, the reason."""
+    cdef string reason
+    cdef int count
+    with nogil:
+        count = count_gpus(&reason)
+    return count, reason.decode()
+
+
+cdef int wanted_slots(settings, Py_ssize_t n_rows) except -1:
+    """Return enough histograms for a tree to keep all of its own, with the grower's margin."""
+    kept = min(n_rows, MOST_SLOTS, 2 ** min((settings.max_depth or 31) - 1, 30))
+    if settings.grower == "leafwise" and settings.max_leaves:
+        kept = min(kept, 2 * settings.max_leaves)
+    return kept + kept // 2 + 4
+
+
+cdef class CudaEngine(Engine):
+    """Trains on GPU number `index`, and bins the rows there. See `Engine` and `CpuEngine`."""
+
+    cdef Fit* fit
+    cdef Loss loss
+    cdef const double[::1] parameters
+
+    def __init__(self, rows, int n_outputs, settings, int index):
+        super().__init__(rows, n_outputs, settings)
+        cdef Problem problem
+        problem.device, problem.n_rows, problem.n_features = index, self.n_rows, self.n_features
+        problem.n_outputs, problem.n_targets = n_outputs, len(rows.targets)
+        problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
+        problem.factors = <const double*>address_of(rows.weights.factors)
+        problem.copies = <const int64_t*>address_of(rows.weights.copies)
+        problem.integers = <const int64_t*>address_of(rows.weights.integers)
+        problem.wanted_slots = wanted_slots(settings, self.n_rows)
+        problem.wide_sums, problem.one_table = settings.paths.wide_sums, settings.paths.one_table
+        problem.memory_limit = settings.paths.device_bytes or 0
+        with nogil:
+            self.fit = open_fit(problem)
+        self.n_slots, self.batch = slot_count(self.fit), LEAVES_AT_ONCE
+        self.read(rows.table, rows.cuts, settings.n_threads, settings.paths.chunk_bytes or 0)
+
+    def __dealloc__(self):
+        with nogil:
+            close_fit(self.fit)
+
+    cdef int read(self, Table table, cuts, int n_threads, int64_t chunk_bytes) except -1:
+        cdef Source source
+        source.data, source.rows = table.matrix.data, table.matrix.rows
+        source.item_size = table.view.itemsize
+        source.row_stride = table.matrix.row_stride
+        source.feature_stride = table.matrix.feature_stride
+        source.missing = table.matrix.missing
+        source.rounded_missing = table.matrix.rounded_missing
+        source.edges = <const double*>address_of(cuts.edges)
+        source.first_edge = <const int64_t*>address_of(cuts.first_edge)
+        with nogil:
+            ingest(self.fit, source, n_threads, chunk_bytes)
+        return 0
+
+    cdef int put(self, Plane plane, values, shape, dtype) except -1:
+        values = np.ascontiguousarray(np.broadcast_to(values, shape), dtype)
+        cdef const void* host = address_of(values)
+        with nogil:
+            upload(self.fit, plane, host)
+        return 0
+
+    cdef object get(self, Plane plane, int n_columns, dtype):
+        values = np.empty((n_columns, self.n_rows), dtype)
+        cdef void* host = <void*>address_of(values)
+        with nogil:
+            download(self.fit, plane, host)
+        return values
+
+    def bins(self):
+        """Return the bins that the device made, as `Cuts.assign` would."""
+        return self.get(COLUMNS, self.n_features, np.uint16 if max(self.n_bins) > 256 else np.uint8)
+
+    def traffic(self):
+        """Return the bytes sent each way so far, and how often the host has waited."""
+        return traffic(self.fit)
+
+    def set_loss(self, Loss loss, const double[::1] parameters, targets):
+        self.loss, self.parameters = loss, parameters
+        self.put(TARGETS, targets, targets.shape, np.float64)
+
+    def set_scores(self, scores):
+        cdef const double[::1] by_output
+        scores = np.broadcast_to(scores, (self.n_outputs, self.n_rows))
+        if scores.strides[1]:
+            self.put(SCORES, scores, scores.shape, np.float64)
+        else:
+            by_output = scores[:, 0].astype(np.float64)
+            fill_scores(self.fit, &by_output[0])
+
+    def scores(self):
+        return self.get(SCORES, self.n_outputs, np.float64)
+
+    def leaves(self):
+        leaves = np.empty(self.n_rows, np.int32)
+        cdef int32_t[::1] view = leaves
+        with nogil:
+            find_leaves(self.fit, &view[0])
+        return leaves
+
+    def set_gradients(self, gradients, hessians):
+        self.put(GRADIENTS, gradients, (self.n_outputs, self.n_rows), np.float64)
+        self.put(HESSIANS, hessians, (self.n_outputs, self.n_rows), np.float64)
+
+    def derivatives(self):
+        return (
+            self.get(GRADIENTS, self.n_outputs, np.float64),
+            self.get(HESSIANS, self.n_outputs, np.float64),
+        )
+
+    def compute_gradients(self):
+        compute_gradients(self.fit, self.loss, &self.parameters[0])
+
+    def sample_rows(self, uint64_t key, double rate):
+        sample_rows(self.fit, key, rate)
+
+    def select_rows(self, flags):
+        self.put(SELECTION, flags, self.n_rows, np.uint8)
+
+    def add_to_scores(self, int output, const double[::1] leaf_values):
+        add_to_scores(self.fit, output, &leaf_values[0], leaf_values.shape[0])
+
+    cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil:
+        take_census(self.fit, output, g, h)
+        return 0
+
+    cdef int begin_tree(
+        self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
+    ) except -1 nogil:
+        total[0] = begin_tree(self.fit, output, g, h, features)
+        return 0
+
+    cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:
+        search(self.fit, tasks, n, rules)
+        return 0
+
+    cdef int score_level(
+        self, const Search* nodes, int n, const Rules* rules, bint first
+    ) except -1 nogil:
+        score_level(self.fit, nodes, n, rules, first)
+        return 0
+
+    cdef int choose_level(self, Search* nodes, int n, Split* best) except -1 nogil:
+        choose_level(self.fit, nodes, n, best)
+        return 0
+
+    cdef int partition(self, const Route* routes, int n) except -1 nogil:
+        partition(self.fit, routes, n)
+        return 0
+
+    cdef int weigh_leaves(
+        self, const Route* tree, int n_nodes, int n_leaves, int64_t* weights
+    ) except -1 nogil:
+        set_tree(self.fit, tree, n_nodes)
+        weigh_leaves(self.fit, n_leaves, weights)
+        return 0
+
+    cdef int locate_rows(self, const Route* tree, int n_nodes) except -1 nogil:
+        # Rows walk the tree when their leaves are needed, which saves storing those.
+        set_tree(self.fit, tree, n_nodes)
+        return 0

@@ -1,0 +1,151 @@
+/* A fit's one allocation, and whole arrays to and from it. */
+#include "fit.cuh"
+
+namespace bonsai {
+namespace {
+
+constexpr int64_t ACCUMULATOR_BYTES = 512 << 20;
+constexpr int64_t RESERVE_BYTES = 256 << 20; /* for staging, messages and the kernels' code */
+constexpr int LEAST_SLOTS = 4, MOST_ACCUMULATORS = 256;
+
+/* Hands out consecutive arrays. From a null start it only measures them. */
+struct Arena {
+    uintptr_t end;
+
+    template <class T> void place(T *&array, int64_t n) {
+        array = n ? (T *)end : nullptr;
+        end += divide_up(n * sizeof(T), 256) * 256;
+    }
+};
+
+int64_t lay_out(Fit *fit, char *start) {
+    const Problem &problem = fit->problem;
+    Bins &bins = fit->bins;
+    Arena arena = {(uintptr_t)start};
+    int64_t n = problem.n_rows, width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
+    arena.place(bins.columns, n * bins.n_features * (1 + bins.two_bytes));
+    arena.place(bins.rows, bins.two_bytes ? 0 : n * width);
+    arena.place(bins.count, width);
+    arena.place(bins.first_line, bins.n_panels + 1);
+    arena.place(fit->monotone, width);
+    arena.place(fit->targets, n * problem.n_targets);
+    for (double **plane : {&fit->scores, &fit->gradients, &fit->hessians}) {
+        arena.place(*plane, n * problem.n_outputs);
+    }
+    arena.place(fit->factors, problem.factors ? n : 0);
+    arena.place(fit->integers, problem.integers ? n : 0);
+    fit->copies = problem.copies ? fit->integers : nullptr;
+    arena.place(fit->selection, n);
+    for (Entries &entries : fit->storage) {
+        arena.place(entries.row, n);
+        arena.place(entries.g, n);
+        arena.place(entries.h, n);
+    }
+    arena.place(fit->slots.data, fit->n_slots * cells * Histograms::CELL_BYTES);
+    arena.place(fit->accumulators.data, fit->n_accumulators * cells * Histograms::CELL_BYTES);
+    arena.place(fit->arrivals, fit->n_accumulators * (int64_t)bins.n_panels);
+    arena.place(fit->level_gains, 2 * cells);
+    int64_t per_panel = std::max(2 * fit->n_accumulators, fit->level_blocks());
+    arena.place(fit->candidates, per_panel * bins.n_panels);
+    return arena.end - (uintptr_t)start;
+}
+
+/* More histograms save time, so they take what they can use of half the spare memory. */
+void allocate(Fit *fit) {
+    size_t free_bytes, total_bytes;
+    CHECK(cudaMemGetInfo(&free_bytes, &total_bytes));
+    int64_t available = free_bytes, limit = fit->problem.memory_limit;
+    if (limit) available = std::min(available, limit);
+    fit->n_slots = LEAST_SLOTS, fit->n_accumulators = 1;
+    int64_t least = lay_out(fit, nullptr) + RESERVE_BYTES;
+    if (least > available) fail_for_memory(least, available);
+
+    int64_t size = fit->slots.n_cells * Histograms::CELL_BYTES;
+    int64_t spare = (available - least) / 2 / size;
+    fit->n_slots = std::clamp<int64_t>(fit->problem.wanted_slots, LEAST_SLOTS,
+                                       LEAST_SLOTS + spare - spare / 4);
+    fit->n_accumulators = std::clamp<int64_t>(
+        std::min({ACCUMULATOR_BYTES / size, spare / 4, (int64_t)fit->n_slots}), 1, MOST_ACCUMULATORS);
+    fit->memory = allocate_device(lay_out(fit, nullptr));
+    lay_out(fit, fit->memory.get());
+    fit->queue.clear(fit->accumulators.data, fit->n_accumulators * size);
+    fit->queue.clear(fit->arrivals, sizeof(int) * fit->n_accumulators * fit->bins.n_panels);
+}
+
+std::pair<void *, size_t> locate(const Fit *fit, Plane plane) {
+    const Problem &problem = fit->problem;
+    size_t column = problem.n_rows * sizeof(double);
+    switch (plane) {
+        case TARGETS: return {fit->targets, column * problem.n_targets};
+        case SCORES: return {fit->scores, column * problem.n_outputs};
+        case GRADIENTS: return {fit->gradients, column * problem.n_outputs};
+        case HESSIANS: return {fit->hessians, column * problem.n_outputs};
+        case SELECTION: return {fit->selection, problem.n_rows};
+        default:
+            return {fit->bins.columns,
+                    problem.n_rows * problem.n_features * (1 + fit->bins.two_bytes)};
+    }
+}
+
+}  // namespace
+
+Fit *open_fit(const Problem &problem) {
+    OnDevice current(problem.device);
+    auto fit = std::make_unique<Fit>();
+    fit->problem = problem;
+    CHECK(cudaDeviceGetAttribute(&fit->n_processors, cudaDevAttrMultiProcessorCount, problem.device));
+    CHECK(cudaDeviceGetAttribute(&fit->shared_limit, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                 problem.device));
+
+    Bins &bins = fit->bins;
+    bins.n_rows = problem.n_rows, bins.n_features = problem.n_features;
+    bins.n_panels = divide_up(problem.n_features, PANEL);
+    std::vector<int32_t> count(problem.n_bins, problem.n_bins + problem.n_features);
+    std::vector<int8_t> monotone(problem.monotone, problem.monotone + problem.n_features);
+    count.resize(bins.n_panels * PANEL, 2);
+    monotone.resize(count.size());
+    std::vector<int64_t> first_line = {0};
+    for (auto panel = count.begin(); panel != count.end(); panel += PANEL) {
+        first_line.push_back(first_line.back() + *std::max_element(panel, panel + PANEL));
+    }
+    fit->most_bins = *std::max_element(count.begin(), count.end());
+    bins.two_bytes = fit->most_bins > 256;
+    fit->slots.n_cells = fit->accumulators.n_cells = first_line.back() * PANEL;
+    allocate(fit.get());
+
+    Queue &queue = fit->queue;
+    queue.upload(bins.count, count.data(), count.size() * sizeof(int32_t));
+    queue.upload(bins.first_line, first_line.data(), first_line.size() * sizeof(int64_t));
+    queue.upload(fit->monotone, monotone.data(), monotone.size());
+    if (fit->factors) queue.upload(fit->factors, problem.factors, bins.n_rows * sizeof(double));
+    if (fit->integers) queue.upload(fit->integers, problem.integers, bins.n_rows * sizeof(int64_t));
+    queue.wait();
+    return fit.release();
+}
+
+void close_fit(Fit *fit) noexcept { delete fit; }
+
+int slot_count(const Fit *fit) noexcept { return fit->n_slots; }
+
+Traffic traffic(const Fit *fit) noexcept { return fit->queue.traffic; }
+
+void upload(Fit *fit, Plane plane, const void *host) {
+    OnDevice current(fit->problem.device);
+    auto [device, size] = locate(fit, plane);
+    fit->queue.upload(device, host, size);
+    fit->queue.wait(); /* the caller's array may be pinned */
+    if (plane == HESSIANS) fit->unit_hessians = false;
+    if (plane == SELECTION) fit->selects = true;
+}
+
+void download(Fit *fit, Plane plane, void *host) {
+    OnDevice current(fit->problem.device);
+    auto [device, size] = locate(fit, plane);
+    if (plane == HESSIANS && fit->unit_hessians) {
+        std::fill_n((double *)host, size / sizeof(double), 1.0);
+    } else {
+        fit->queue.download(host, device, size);
+    }
+}
+
+}  // namespace bonsai

@@ -1,0 +1,150 @@
+/* How a fit lies in device memory. */
+#ifndef BONSAI_FIT_CUH
+#define BONSAI_FIT_CUH
+
+#include "runtime.cuh"
+
+namespace bonsai {
+
+constexpr int PANEL = 32; /* features that a block sums together, one to a shared-memory bank */
+constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an oblivious level */
+
+struct Bins {
+    uint8_t *columns; /* (n_features, n_rows), one or two bytes each */
+    uint8_t *rows;    /* one-byte bins again, as (n_rows, n_panels * PANEL) */
+    int64_t n_rows;
+    int n_features, n_panels;
+    bool two_bytes;
+    int32_t *count;      /* bins of each feature; the columns that pad the last panel have 2 */
+    int64_t *first_line; /* a panel's histogram is one line of PANEL cells for each bin */
+
+    __device__ int at(int feature, int64_t row) const {
+        int64_t index = feature * n_rows + row;
+        return two_bytes ? ((const uint16_t *)columns)[index] : columns[index];
+    }
+    __device__ int height(int panel) const { return first_line[panel + 1] - first_line[panel]; }
+};
+
+/* One output's derivatives, and the rule that rounds them. `h` and the weights may be null. */
+struct Derived {
+    const double *g, *h, *factors;
+    const int64_t *copies;
+    double g_unit, h_unit;
+
+    __device__ double weighted(const double *values, int64_t row) const {
+        double value = values ? values[row] : 1.0;
+        return factors ? value * factors[row] : value;
+    }
+    __device__ Sums rounded(int64_t row) const {
+        int64_t times = copies ? copies[row] : 1;
+        return {times * round_gradient(weighted(g, row), g_unit),
+                times * round_hessian(weighted(h, row), h_unit), 1};
+    }
+};
+
+/* Rows in node order, each with its rounded derivatives, so that a fill reads those in sequence.
+ * A row whose derivatives do not fit has g == OVERSIZED, and is rounded again when needed. */
+struct Entries {
+    uint32_t *row;
+    int32_t *g, *h; /* h is null when every row has the same hessian */
+};
+constexpr int32_t OVERSIZED = INT32_MAX;
+
+/* Children divide their parent's stretch, in the other of two `Entries`. */
+struct Run {
+    uint32_t begin, end;
+    int side;
+};
+
+/* A block's share of a run. */
+struct Piece {
+    uint32_t begin, end;
+    int owner, table;
+};
+
+/* One panel of one histogram, as a thread sees it: the bins of its own lane's feature. */
+struct Column {
+    int64_t *g, *h;
+    int32_t *n;
+    int64_t row_hess; /* if not 0, the hessian of every row; `h` is then not used */
+
+    /* Reads bypass the first-level cache: another block of the same launch may have written. */
+    __device__ Sums get(int bin) const {
+        int64_t rows = __ldcg(n + bin * PANEL);
+        return {__ldcg(g + bin * PANEL), row_hess ? rows * row_hess : __ldcg(h + bin * PANEL), rows};
+    }
+    __device__ void set(int bin, Sums sums) const {
+        g[bin * PANEL] = sums.g, n[bin * PANEL] = (int32_t)sums.n;
+        if (!row_hess) h[bin * PANEL] = sums.h;
+    }
+    __device__ Sums take(int bin) const {
+        Sums sums = get(bin);
+        if (sums.n) set(bin, {0, 0, 0});
+        return sums;
+    }
+};
+
+struct Histograms {
+    static constexpr int CELL_BYTES = 20;
+    char *data;
+    int64_t n_cells, row_hess;
+
+    __device__ Column column(int slot, const Bins &bins, int panel, int lane) const {
+        int64_t *g = (int64_t *)(data + slot * n_cells * CELL_BYTES);
+        int64_t first = bins.first_line[panel] * PANEL + lane;
+        return {g + first, g + n_cells + first, (int32_t *)(g + 2 * n_cells) + first, row_hess};
+    }
+};
+
+/* A node of the finished tree; a leaf has left == -1 and its index in `bin`. */
+struct alignas(16) Step {
+    int32_t left, feature, bin, also_left;
+};
+
+struct Fit {
+    Problem problem; /* its pointers are not kept */
+    int n_processors, shared_limit;
+    DeviceMemory memory;
+    Queue queue;
+
+    /* For the whole fit. */
+    Bins bins;
+    int most_bins, n_slots, n_accumulators;
+    int8_t *monotone;
+    double *targets, *scores, *gradients, *hessians, *factors;
+    int64_t *copies, *integers;
+    uint8_t *selection;
+    Entries storage[2];
+    Histograms slots;        /* cumulative over bins */
+    Histograms accumulators; /* not cumulative, and zero between launches */
+    int *arrivals;           /* blocks done with each panel of an accumulator; zero likewise */
+    double *level_gains;
+    Split *candidates;
+
+    /* For a round. */
+    bool unit_hessians, selects;
+
+    /* For a tree. */
+    Derived derived;
+    Entries entries[2];
+    std::vector<uint8_t> features; /* a flag for each column of every panel */
+    std::vector<int32_t> panels;   /* those that hold a flagged feature */
+    std::vector<Run> runs;         /* by node */
+    std::vector<Step> tree;
+
+    int level_blocks() const { return divide_up(most_bins, LEVEL_LINES); }
+};
+
+/* Cut a run into equal pieces of at most `size` rows, and return their number. */
+inline int cut_run(Run run, int64_t size, int owner, int table, std::vector<Piece> *pieces) {
+    int64_t rows = run.end - run.begin, n = std::max<int64_t>(divide_up(rows, size), 1);
+    for (int64_t i = 0; i < n; i++) {
+        pieces->push_back({uint32_t(run.begin + i * rows / n),
+                           uint32_t(run.begin + (i + 1) * rows / n), owner, table});
+    }
+    return n;
+}
+
+}  // namespace bonsai
+
+#endif

@@ -1,0 +1,145 @@
+/* Moving a node's entries to its children, and taking every row down the finished tree. */
+#include "block.cuh"
+
+namespace bonsai {
+namespace {
+
+constexpr int PIECES_PER_PROCESSOR = 16;
+constexpr int WEIGHT_SUMS = 4096; /* copies of the leaves' sums keep atomic adds apart */
+
+struct Division {
+    uint64_t cursor; /* the next places: the left child's in the low half, the right's above */
+    int feature, bin, also_left, side;
+};
+
+/* The size of the left child is known from the histogram, so one pass is enough. Tiles land in
+ * any order, which no sum can tell. */
+__global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divisions,
+                            const Piece *pieces) {
+    Piece piece = pieces[blockIdx.x];
+    Division *shared = &divisions[piece.owner];
+    int feature = shared->feature, bin = shared->bin, also_left = shared->also_left;
+    Entries from = shared->side ? odd : even, to = shared->side ? even : odd;
+    for (uint32_t tile = piece.begin; tile < piece.end; tile += TILE) {
+        uint32_t rows[TILE_ROUNDS];
+        int32_t g[TILE_ROUNDS], h[TILE_ROUNDS], values[TILE_ROUNDS];
+#pragma unroll
+        for (int round = 0; round < TILE_ROUNDS; round++) {
+            uint32_t at = min(tile + tile_offset(round), piece.end - 1);
+            rows[round] = from.row[at], g[round] = from.g[at], h[round] = from.h ? from.h[at] : 0;
+        }
+#pragma unroll
+        for (int round = 0; round < TILE_ROUNDS; round++) values[round] = bins.at(feature, rows[round]);
+
+        unsigned left[TILE_ROUNDS];
+        uint32_t first = tile + tile_offset(0) - lane_index(), n_left = 0;
+        uint32_t n_rows = first < piece.end ? min(piece.end - first, 32 * TILE_ROUNDS) : 0;
+#pragma unroll
+        for (int round = 0; round < TILE_ROUNDS; round++) {
+            bool exists = tile + tile_offset(round) < piece.end;
+            left[round] = __ballot_sync(ALL_LANES, exists && bin_goes_left(values[round], bin, also_left));
+            n_left += __popc(left[round]);
+        }
+        uint64_t places = claim(&shared->cursor, n_left | uint64_t(n_rows - n_left) << 32);
+        uint32_t next_left = places, next_right = places >> 32;
+#pragma unroll
+        for (int round = 0; round < TILE_ROUNDS; round++) {
+            bool goes_left = left[round] >> lane_index() & 1;
+            uint32_t at = goes_left ? next_left + lanes_before(left[round])
+                                    : next_right + lanes_before(~left[round]);
+            if (tile + tile_offset(round) < piece.end) {
+                to.row[at] = rows[round], to.g[at] = g[round];
+                if (to.h) to.h[at] = h[round];
+            }
+            next_left += __popc(left[round]), next_right += __popc(~left[round]);
+        }
+    }
+}
+
+__device__ int leaf_of(const Bins &bins, const Step *tree, int64_t row) {
+    Step step = tree[0];
+    while (step.left >= 0) {
+        step = tree[step.left + !bin_goes_left(bins.at(step.feature, row), step.bin, step.also_left)];
+    }
+    return step.bin;
+}
+
+__global__ void add_leaf_values(Bins bins, const Step *tree, const double *values, double *scores) {
+    int64_t row = thread_index();
+    if (row >= bins.n_rows) return;
+    double score = scores[row];
+    scores[row] = score + values[leaf_of(bins, tree, row)];
+}
+
+__global__ void write_leaves(Bins bins, const Step *tree, int32_t *leaves) {
+    int64_t row = thread_index();
+    if (row < bins.n_rows) leaves[row] = leaf_of(bins, tree, row);
+}
+
+__global__ void add_weights(Bins bins, const Step *tree, const uint8_t *selection,
+                            const int64_t *weights, int n_copies, int64_t *sums) {
+    int64_t row = thread_index();
+    if (row >= bins.n_rows || (selection && !selection[row])) return;
+    add_atomically(&sums[leaf_of(bins, tree, row) * n_copies + row % n_copies], weights[row]);
+}
+
+}  // namespace
+
+void partition(Fit *fit, const Route *routes, int n) {
+    OnDevice current(fit->problem.device);
+    int64_t rows = 0;
+    for (int i = 0; i < n; i++) rows += fit->runs[routes[i].node].end - fit->runs[routes[i].node].begin;
+    int64_t size = TILE * (1 + rows / TILE / (PIECES_PER_PROCESSOR * fit->n_processors));
+    std::vector<Division> divisions;
+    std::vector<Piece> pieces;
+    for (int i = 0; i < n; i++) {
+        const Route &route = routes[i];
+        Run run = fit->runs[route.node];
+        uint32_t middle = run.begin + route.n_left;
+        fit->runs.resize(std::max<size_t>(fit->runs.size(), route.left + 2));
+        fit->runs[route.left] = {run.begin, middle, !run.side};
+        fit->runs[route.left + 1] = {middle, run.end, !run.side};
+        divisions.push_back({run.begin | uint64_t(middle) << 32, route.feature, route.bin,
+                             route.also_left, run.side});
+        cut_run(run, size, i, 0, &pieces);
+    }
+    fit->queue.launch(divide_rows, pieces.size(), THREADS, 0, fit->bins, fit->entries[0],
+                      fit->entries[1], fit->queue.send(divisions), fit->queue.send(pieces));
+}
+
+void set_tree(Fit *fit, const Route *tree, int n_nodes) {
+    fit->tree.clear();
+    for (const Route *node = tree; node < tree + n_nodes; node++) {
+        int32_t bin = node->left < 0 ? node->leaf : node->bin;
+        fit->tree.push_back({node->left, node->feature, bin, node->also_left});
+    }
+}
+
+void weigh_leaves(Fit *fit, int n_leaves, int64_t *weights) {
+    OnDevice current(fit->problem.device);
+    int n_copies = std::max(WEIGHT_SUMS / n_leaves, 1);
+    int64_t *sums = fit->queue.zeros<int64_t>(n_leaves * n_copies);
+    fit->queue.launch(add_weights, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
+                      fit->queue.send(fit->tree), fit->selects ? fit->selection : nullptr,
+                      fit->integers, n_copies, sums);
+    const int64_t *found = fit->queue.fetch(sums, n_leaves * n_copies);
+    std::fill_n(weights, n_leaves, 0);
+    for (int i = 0; i < n_leaves * n_copies; i++) weights[i / n_copies] += found[i];
+}
+
+void find_leaves(Fit *fit, int32_t *leaves) {
+    OnDevice current(fit->problem.device);
+    int32_t *idle = fit->storage[0].g; /* the tree is finished, so its entries are not needed */
+    fit->queue.launch(write_leaves, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
+                      fit->queue.send(fit->tree), idle);
+    fit->queue.download(leaves, idle, fit->bins.n_rows * sizeof(int32_t));
+}
+
+void add_to_scores(Fit *fit, int output, const double *leaf_values, int n_leaves) {
+    OnDevice current(fit->problem.device);
+    fit->queue.launch(add_leaf_values, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
+                      fit->queue.send(fit->tree), fit->queue.send(leaf_values, n_leaves),
+                      fit->scores + output * fit->bins.n_rows);
+}
+
+}  // namespace bonsai

@@ -1,0 +1,159 @@
+#include "runtime.cuh"
+
+#include <cstdio>
+#include <mutex>
+#include <stdexcept>
+
+namespace bonsai {
+namespace {
+
+const std::string REMEDY = " Use device=\"cpu\": it gives the same model.";
+constexpr size_t MOST_KEPT_BLOCKS = 40;
+
+std::mutex kept_lock;
+std::vector<char *> kept_blocks;
+
+struct OutOfMemory : std::bad_alloc {
+    std::string message;
+    explicit OutOfMemory(std::string text) : message(std::move(text)) {}
+    const char *what() const noexcept override { return message.c_str(); }
+};
+
+}  // namespace
+
+void check(cudaError_t status, const char *call) {
+    if (status == cudaSuccess) return;
+    cudaGetLastError();
+    std::string message = std::string("The GPU reported \"") + cudaGetErrorString(status) +
+                          "\" in " + call + "." + REMEDY;
+    if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+    throw std::runtime_error(message);
+}
+
+void fail_for_memory(size_t needed, size_t available) {
+    char text[120];
+    snprintf(text, sizeof text, "This fit needs %.1f MiB of GPU memory, and %.1f MiB are free.",
+             needed / 1048576.0, available / 1048576.0);
+    throw OutOfMemory(text + REMEDY);
+}
+
+int count_devices(std::string *reason) {
+    int count = 0, driver = 0;
+    cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess) return count;
+    cudaGetLastError();
+    forgive(cudaDriverGetVersion(&driver));
+    *reason = driver ? cudaGetErrorString(status) : "no NVIDIA driver is installed";
+    if (status == cudaErrorInitializationError) {
+        *reason += " (a process cannot use CUDA if it was forked from one that did)";
+    }
+    return 0;
+}
+
+OnDevice::OnDevice(int device) : device(device) {
+    CHECK(cudaGetDevice(&previous));
+    if (previous != device) CHECK(cudaSetDevice(device));
+}
+
+OnDevice::~OnDevice() {
+    if (previous != device) forgive(cudaSetDevice(previous));
+}
+
+DeviceMemory allocate_device(size_t size) {
+    char *data;
+    cudaError_t status = cudaMalloc(&data, size);
+    if (status == cudaErrorMemoryAllocation) {
+        size_t available, total;
+        cudaGetLastError();
+        CHECK(cudaMemGetInfo(&available, &total));
+        fail_for_memory(size, available);
+    }
+    check(status, "cudaMalloc");
+    return DeviceMemory(data);
+}
+
+PinnedMemory allocate_pinned(size_t size) {
+    char *data = nullptr;
+    size = std::max(size, PINNED_BLOCK);
+    if (size == PINNED_BLOCK) {
+        std::lock_guard<std::mutex> held(kept_lock);
+        if (!kept_blocks.empty()) {
+            data = kept_blocks.back();
+            kept_blocks.pop_back();
+        }
+    }
+    if (!data) CHECK(cudaHostAlloc(&data, size, cudaHostAllocPortable));
+    return PinnedMemory(data, FreePinned{size});
+}
+
+void FreePinned::operator()(char *data) const {
+    std::lock_guard<std::mutex> held(kept_lock);
+    if (size == PINNED_BLOCK && kept_blocks.size() < MOST_KEPT_BLOCKS) {
+        kept_blocks.push_back(data);
+    } else {
+        forgive(cudaFreeHost(data));
+    }
+}
+
+Stream::Stream() { CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)); }
+
+Stream::~Stream() {
+    forgive(cudaStreamSynchronize(stream));
+    forgive(cudaStreamDestroy(stream));
+}
+
+char *Queue::post(const void *host, size_t size) {
+    size_t padded = divide_up(size, 16) * 16;
+    auto page = std::find_if(pages.begin(), pages.end(),
+                             [&](const Page &page) { return page.used + padded <= page.size; });
+    if (page == pages.end()) {
+        size_t room = std::max(2 * padded, PINNED_BLOCK);
+        pages.push_back(Page{allocate_pinned(room), allocate_device(room), room, 0, 0});
+        page = pages.end() - 1;
+    }
+    char *copy = page->host.get() + page->used;
+    host ? memcpy(copy, host, size) : memset(copy, 0, size);
+    page->used += padded;
+    return page->device.get() + page->used - padded;
+}
+
+void Queue::flush() {
+    for (Page &page : pages) {
+        if (page.sent == page.used) continue;
+        upload(page.device.get() + page.sent, page.host.get() + page.sent, page.used - page.sent);
+        page.sent = page.used;
+    }
+}
+
+const char *Queue::collect(const char *message, size_t size) {
+    flush();
+    for (Page &page : pages) {
+        if (message < page.device.get() || message >= page.device.get() + page.size) continue;
+        char *copy = page.host.get() + (message - page.device.get());
+        download(copy, message, size);
+        return copy;
+    }
+    throw std::logic_error("Only a message can be fetched.");
+}
+
+/* Pageable memory may be reused as soon as this returns. */
+void Queue::upload(void *device, const void *host, size_t size) {
+    CHECK(cudaMemcpyAsync(device, host, size, cudaMemcpyHostToDevice, stream));
+    traffic.bytes_up += size;
+}
+
+void Queue::download(void *host, const void *device, size_t size) {
+    CHECK(cudaMemcpyAsync(host, device, size, cudaMemcpyDeviceToHost, stream));
+    traffic.bytes_down += size;
+    wait();
+}
+
+void Queue::clear(void *device, size_t size) { CHECK(cudaMemsetAsync(device, 0, size, stream)); }
+
+void Queue::wait() {
+    CHECK(cudaStreamSynchronize(stream));
+    traffic.waits++;
+    for (Page &page : pages) page.used = page.sent = 0;
+}
+
+}  // namespace bonsai

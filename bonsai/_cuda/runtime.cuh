@@ -1,0 +1,116 @@
+/* Checked CUDA calls, and owners of memory and streams. */
+#ifndef BONSAI_RUNTIME_CUH
+#define BONSAI_RUNTIME_CUH
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "device.h"
+
+namespace bonsai {
+
+void check(cudaError_t status, const char *call);
+#define CHECK(call) ::bonsai::check(call, #call)
+
+/* For destructors, which cannot report: the error must not be left for the next fit to find. */
+inline void forgive(cudaError_t status) {
+    if (status != cudaSuccess) cudaGetLastError();
+}
+
+[[noreturn]] void fail_for_memory(size_t needed, size_t available);
+
+__host__ __device__ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/* Makes a device current for a scope; the caller's thread may be using another with CuPy. */
+class OnDevice {
+  public:
+    explicit OnDevice(int device);
+    ~OnDevice();
+
+  private:
+    int device, previous;
+};
+
+struct FreeDevice {
+    void operator()(char *data) const { forgive(cudaFree(data)); }
+};
+using DeviceMemory = std::unique_ptr<char, FreeDevice>;
+DeviceMemory allocate_device(size_t size);
+
+/* Pinning costs more than copying, so some blocks of this size are kept for later fits. */
+constexpr size_t PINNED_BLOCK = 4 << 20;
+
+struct FreePinned {
+    size_t size;
+    void operator()(char *data) const;
+};
+using PinnedMemory = std::unique_ptr<char, FreePinned>;
+PinnedMemory allocate_pinned(size_t size);
+
+/* Its work ends before it is destroyed, so declare it after the memory that it uses. */
+class Stream {
+  public:
+    Stream();
+    Stream(const Stream &) = delete;
+    ~Stream();
+    operator cudaStream_t() const { return stream; }
+
+  private:
+    cudaStream_t stream;
+};
+
+/* A stream, with small messages to and from its kernels.
+ *
+ * A message has one copy in pinned memory and one on the device. Both last until the first
+ * message after the next wait. All the messages before a launch travel in one transfer. */
+class Queue {
+  public:
+    Traffic traffic = {};
+
+    template <class T> T *send(const T *host, size_t n) {
+        return (T *)post(host, n * sizeof(T));
+    }
+    template <class T> T *send(const std::vector<T> &host) {
+        return send(host.data(), host.size());
+    }
+    template <class T> T *zeros(size_t n) { return (T *)post(nullptr, n * sizeof(T)); }
+
+    /* Wait for the kernels, and return the host's copy of a message that they wrote to. */
+    template <class T> const T *fetch(const T *message, size_t n) {
+        return (const T *)collect((const char *)message, n * sizeof(T));
+    }
+
+    template <class... Parameters, class... Arguments>
+    void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared,
+                Arguments... arguments) {
+        if (blocks == 0) return;
+        flush();
+        kernel<<<(unsigned)blocks, threads, shared, stream>>>(arguments...);
+        CHECK(cudaGetLastError());
+    }
+
+    void upload(void *device, const void *host, size_t size);
+    void download(void *host, const void *device, size_t size);
+    void clear(void *device, size_t size);
+    void wait();
+
+  private:
+    struct Page {
+        PinnedMemory host;
+        DeviceMemory device;
+        size_t size, used, sent;
+    };
+    std::vector<Page> pages;
+    Stream stream;
+
+    char *post(const void *host, size_t size);
+    const char *collect(const char *message, size_t size);
+    void flush();
+};
+
+}  // namespace bonsai
+
+#endif
