@@ -22,29 +22,27 @@ constexpr int32_t FULL = 1 << 30, BUDGET = FULL / ROWS_AT_ONCE;
 constexpr int64_t LEAST_PIECE = 4096;
 constexpr int PIECES_PER_PROCESSOR = 8;
 
-struct SharedColumn {
+template <bool HESSIANS> struct SharedColumn {
     const int32_t *cells;
-    int64_t row_hess;
 
     __device__ Sums get(int bin) const {
         const int32_t *cell = cells + bin * PANEL;
-        int64_t n = cell[N_TABLE * TABLE_CELLS];
-        return {cell[0], row_hess ? n * row_hess : cell[H_TABLE * TABLE_CELLS], n};
+        return {cell[0], HESSIANS ? cell[H_TABLE * TABLE_CELLS] : 0, cell[N_TABLE * TABLE_CELLS]};
     }
-    __device__ Sums take(int bin) const { return get(bin); }
 };
 
-__device__ void add_to_column(const Column &column, int table, int bin, int64_t value) {
+template <bool HESSIANS>
+__device__ void add_to_column(const Column<HESSIANS> &column, int table, int bin, int64_t value) {
     if (table == N_TABLE) {
-        atomicAdd(column.n + bin * PANEL, (int32_t)value);
+        atomicAdd(column.n(bin), (int32_t)value);
     } else {
-        add_atomically((table == G_TABLE ? column.g : column.h) + bin * PANEL, value);
+        add_atomically(table == G_TABLE ? column.g(bin) : column.h(bin), value);
     }
 }
 
 /* N_TABLES is 2 or 3 for all the sums at once, 1 where shared memory holds only the piece's own
  * table, and 0 for two-byte bins, whose rows all go straight to the accumulator. */
-template <int N_TABLES> struct Filler {
+template <bool HESSIANS, int N_TABLES> struct Filler {
     const Batch &batch;
     Piece piece;
     int panel;
@@ -53,8 +51,8 @@ template <int N_TABLES> struct Filler {
 
     __device__ int kind_of(int table) const { return N_TABLES == 1 ? piece.table : table; }
 
-    __device__ Column accumulator(int lane) const {
-        return batch.accumulators.column(piece.owner, batch.bins, panel, lane);
+    __device__ Column<HESSIANS> accumulator(int lane) const {
+        return batch.accumulators.column<HESSIANS>(piece.owner, batch.bins, panel, lane);
     }
 
     __device__ void add_large_row(uint32_t row) {
@@ -65,10 +63,10 @@ template <int N_TABLES> struct Filler {
             int feature = panel * PANEL + lane;
             if (feature >= batch.bins.n_features) break;
             int bin = batch.bins.at(feature, row);
-            Column column = accumulator(lane);
+            auto column = accumulator(lane);
             add_to_column(column, G_TABLE, bin, sums.g);
             add_to_column(column, N_TABLE, bin, 1);
-            if (!column.row_hess) add_to_column(column, H_TABLE, bin, sums.h);
+            if (HESSIANS) add_to_column(column, H_TABLE, bin, sums.h);
         }
     }
 
@@ -76,8 +74,9 @@ template <int N_TABLES> struct Filler {
     __device__ void inspect() {
         int height = batch.bins.height(panel);
         __syncwarp();
+#pragma unroll 1
         for (int table = 0; table < N_TABLES; table += 2) {
-#pragma unroll 4
+#pragma unroll 1
             for (int bin = 0; bin < height; bin++) {
                 int32_t *cell = tables + table * TABLE_CELLS + bin * PANEL + lane_index();
                 if (abs(atomicOr(cell, 0)) < FULL) continue;
@@ -109,7 +108,6 @@ template <int N_TABLES> struct Filler {
     __device__ void add_rows(Entries entries) {
         const uint8_t *half = batch.bins.rows + panel * PANEL + threadIdx.x % 2 * HALF;
         int64_t stride = batch.bins.n_panels * PANEL;
-        bool has_h = N_TABLES == 3 || (N_TABLES == 1 && entries.h);
         int32_t spent = 0;
         for (uint32_t start = piece.begin; start < piece.end; start += ROWS_AT_ONCE * ROWS_IN_FLIGHT) {
             uint4 bytes[ROWS_IN_FLIGHT];
@@ -117,7 +115,7 @@ template <int N_TABLES> struct Filler {
 #pragma unroll
             for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
                 uint32_t at = min(start + i * ROWS_AT_ONCE + threadIdx.x / 2, piece.end - 1);
-                g[i] = __ldg(entries.g + at), h[i] = has_h ? __ldg(entries.h + at) : 0;
+                g[i] = __ldg(entries.g + at), h[i] = HESSIANS ? __ldg(entries.h + at) : 0;
                 bytes[i] = __ldg((const uint4 *)(half + __ldg(entries.row + at) * stride));
             }
 #pragma unroll
@@ -138,7 +136,7 @@ template <int N_TABLES> struct Filler {
     }
 
     __device__ void merge() const {
-        Column column = accumulator(lane_index());
+        auto column = accumulator(lane_index());
         int height = batch.bins.height(panel);
         for (int table = 0; table < N_TABLES; table++) {
             for (int bin = warp_index(); bin < height; bin += FILL_WARPS) {
@@ -149,7 +147,7 @@ template <int N_TABLES> struct Filler {
     }
 };
 
-template <int N_TABLES>
+template <bool HESSIANS, int N_TABLES>
 __global__ void __launch_bounds__(FILL_THREADS, 2) fill_panels(const __grid_constant__ Batch batch) {
     extern __shared__ uint4 shared[];
     __shared__ Stretches stretches;
@@ -163,7 +161,7 @@ __global__ void __launch_bounds__(FILL_THREADS, 2) fill_panels(const __grid_cons
     for (int i = threadIdx.x; i < N_TABLES * TABLE_CELLS / 4; i += FILL_THREADS) shared[i] = {};
     __syncthreads();
 
-    Filler<N_TABLES> filler = {batch, piece, panel, (int32_t *)shared, false};
+    Filler<HESSIANS, N_TABLES> filler = {batch, piece, panel, (int32_t *)shared, false};
     Entries entries = batch.entries[job.side];
     if (N_TABLES) {
         filler.add_rows(entries);
@@ -175,8 +173,8 @@ __global__ void __launch_bounds__(FILL_THREADS, 2) fill_panels(const __grid_cons
 
     Split *candidates = batch.candidates + 2 * piece.owner * batch.n_panels + position;
     if (!__syncthreads_or(filler.spilled) && N_TABLES > 1 && job.n_pieces == 1) {
-        SharedColumn column = {filler.tables + lane_index(), batch.slots.row_hess};
-        finish_panel(batch, job.task, panel, column, stretches, candidates);
+        SharedColumn<HESSIANS> column = {filler.tables + lane_index()};
+        finish_panel<HESSIANS>(batch, job.task, panel, column, stretches, candidates);
         return;
     }
     filler.merge();
@@ -189,12 +187,17 @@ __global__ void __launch_bounds__(FILL_THREADS, 2) fill_panels(const __grid_cons
     }
     __syncthreads();
     if (!is_last) return;
-    finish_panel(batch, job.task, panel, filler.accumulator(lane_index()), stretches, candidates);
+    auto column = filler.accumulator(lane_index());
+    finish_panel<HESSIANS>(batch, job.task, panel, column, stretches, candidates);
+    __syncthreads();
+    for (int bin = warp_index(), height = batch.bins.height(panel); bin < height; bin += FILL_WARPS) {
+        column.set(bin, {0, 0, 0});
+    }
 }
 
 int count_tables(const Fit *fit) {
     if (fit->bins.two_bytes) return 0;
-    int n_sums = fit->slots.row_hess ? 2 : 3;
+    int n_sums = fit->row_hess ? 2 : 3;
     size_t needed = n_sums * TABLE_CELLS * sizeof(int32_t) + sizeof(Stretches) + 2048;
     return fit->problem.one_table || needed > (size_t)fit->shared_limit ? 1 : n_sums;
 }
@@ -203,7 +206,7 @@ int count_tables(const Fit *fit) {
 void launch_batch(Fit *fit, const Task *tasks, int n, const Rules *rules, Split *results) {
     Queue &queue = fit->queue;
     int n_panels = fit->panels.size(), n_tables = count_tables(fit);
-    int n_passes = n_tables != 1 ? 1 : fit->slots.row_hess ? 2 : 3;
+    int n_passes = n_tables != 1 ? 1 : fit->row_hess ? 2 : 3;
     int64_t rows = 0;
     for (int i = 0; i < n; i++) rows += tasks[i].filled.total.n;
     int64_t size = rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors);
@@ -232,11 +235,14 @@ void launch_batch(Fit *fit, const Task *tasks, int n, const Rules *rules, Split 
     Batch batch = {queue.send(jobs), queue.send(pieces), queue.send(fit->panels), n_panels,
                    queue.send(fit->features), fit->monotone, *rules, fit->bins, fit->derived,
                    {fit->entries[0], fit->entries[1]}, fit->slots, fit->accumulators,
-                   fit->arrivals, fit->problem.wide_sums ? -1 : BUDGET, fit->candidates};
-    void (*kernels[])(Batch) = {fill_panels<0>, fill_panels<1>, fill_panels<2>, fill_panels<3>};
+                   fit->row_hess, fit->arrivals, fit->problem.wide_sums ? -1 : BUDGET, fit->candidates};
+    void (*kernels[2][3])(Batch) = {
+        {fill_panels<false, 0>, fill_panels<false, 1>, fill_panels<false, 2>},
+        {fill_panels<true, 0>, fill_panels<true, 1>, fill_panels<true, 3>}};
+    auto kernel = kernels[!fit->row_hess][std::min(n_tables, 2)];
     int shared = n_tables * TABLE_CELLS * sizeof(int32_t);
-    CHECK(cudaFuncSetAttribute(kernels[n_tables], cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
-    queue.launch(kernels[n_tables], pieces.size() * n_panels, FILL_THREADS, shared, batch);
+    CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
+    queue.launch(kernel, pieces.size() * n_panels, FILL_THREADS, shared, batch);
     if (results) queue.launch(pick_best, 2 * n, 32, 0, fit->candidates, n_panels, results);
 }
 

@@ -62,39 +62,45 @@ struct Piece {
     int owner, table;
 };
 
-/* One panel of one histogram, as a thread sees it: the bins of its own lane's feature. */
-struct Column {
-    int64_t *g, *h;
-    int32_t *n;
-    int64_t row_hess; /* if not 0, the hessian of every row; `h` is then not used */
+/* One panel of one histogram, as a thread sees it: the bins of its own lane's feature. A line
+ * holds the gradients of PANEL cells, then their counts, then their hessians.
+ *
+ * Without HESSIANS every row has the same one. None is then stored, and `get` leaves it 0. */
+template <bool HESSIANS> struct Column {
+    static constexpr int LINE_BYTES = PANEL * (HESSIANS ? 20 : 12);
+    char *lines;
+    int lane;
+
+    __device__ int64_t *g(int bin) const { return (int64_t *)(lines + bin * LINE_BYTES) + lane; }
+    __device__ int32_t *n(int bin) const { return (int32_t *)(g(bin) - lane + PANEL) + lane; }
+    __device__ int64_t *h(int bin) const { return g(bin) + PANEL + PANEL / 2; }
 
     /* Reads bypass the first-level cache: another block of the same launch may have written. */
     __device__ Sums get(int bin) const {
-        int64_t rows = __ldcg(n + bin * PANEL);
-        return {__ldcg(g + bin * PANEL), row_hess ? rows * row_hess : __ldcg(h + bin * PANEL), rows};
+        return {__ldcg(g(bin)), HESSIANS ? __ldcg(h(bin)) : 0, __ldcg(n(bin))};
     }
     __device__ void set(int bin, Sums sums) const {
-        g[bin * PANEL] = sums.g, n[bin * PANEL] = (int32_t)sums.n;
-        if (!row_hess) h[bin * PANEL] = sums.h;
-    }
-    __device__ Sums take(int bin) const {
-        Sums sums = get(bin);
-        if (sums.n) set(bin, {0, 0, 0});
-        return sums;
+        *g(bin) = sums.g, *n(bin) = (int32_t)sums.n;
+        if (HESSIANS) *h(bin) = sums.h;
     }
 };
 
 struct Histograms {
-    static constexpr int CELL_BYTES = 20;
+    static constexpr int CELL_BYTES = Column<true>::LINE_BYTES / PANEL;
     char *data;
-    int64_t n_cells, row_hess;
+    int64_t n_cells;
 
-    __device__ Column column(int slot, const Bins &bins, int panel, int lane) const {
-        int64_t *g = (int64_t *)(data + slot * n_cells * CELL_BYTES);
-        int64_t first = bins.first_line[panel] * PANEL + lane;
-        return {g + first, g + n_cells + first, (int32_t *)(g + 2 * n_cells) + first, row_hess};
+    template <bool HESSIANS>
+    __device__ Column<HESSIANS> column(int slot, const Bins &bins, int panel, int lane) const {
+        int64_t line = slot * (n_cells / PANEL) + bins.first_line[panel];
+        return {data + line * Column<HESSIANS>::LINE_BYTES, lane};
     }
 };
+
+/* Restore the hessian of sums that came from a `Column`. */
+template <bool HESSIANS> __device__ Sums with_hessian(Sums sums, int64_t row_hess) {
+    return {sums.g, HESSIANS ? sums.h : (int32_t)sums.n * row_hess, (int32_t)sums.n};
+}
 
 /* A node of the finished tree; a leaf has left == -1 and its index in `bin`. */
 struct alignas(16) Step {
@@ -126,6 +132,7 @@ struct Fit {
 
     /* For a tree. */
     Derived derived;
+    int64_t row_hess; /* of every row, or 0 if they differ */
     Entries entries[2];
     std::vector<uint8_t> features; /* a flag for each column of every panel */
     std::vector<int32_t> panels;   /* those that hold a flagged feature */

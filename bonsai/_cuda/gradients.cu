@@ -165,8 +165,7 @@ Sums begin_tree(Fit *fit, int output, Scale g, Scale h, const uint8_t *features)
     OnDevice current(fit->problem.device);
     fit->derived = derived_of(fit, output, power_of_two(g.shift), power_of_two(h.shift));
     bool same_hessian = fit->unit_hessians && !fit->integers;
-    fit->slots.row_hess = same_hessian ? round_hessian(1.0, fit->derived.h_unit) : 0;
-    fit->accumulators.row_hess = fit->slots.row_hess;
+    fit->row_hess = same_hessian ? round_hessian(1.0, fit->derived.h_unit) : 0;
     for (int side = 0; side < 2; side++) {
         fit->entries[side] = fit->storage[side];
         if (same_hessian) fit->entries[side].h = nullptr;

@@ -16,6 +16,13 @@ struct Level {
     int n_nodes;
     Bins bins;
     Histograms slots;
+    int64_t row_hess;
+
+    __device__ Sums below(const Member &node, int panel, int lane, int bin) const {
+        if (!row_hess) return slots.column<true>(node.slot, bins, panel, lane).get(bin);
+        Sums sums = slots.column<false>(node.slot, bins, panel, lane).get(bin);
+        return with_hessian<false>(sums, row_hess);
+    }
 };
 
 __device__ double gain_of(Sums left, const Member &node, const Rules &rules) {
@@ -38,11 +45,13 @@ __global__ void add_gains(Level level, const int32_t *panels, int blocks_per_pan
     if (allowed[feature] && bin < last) {
         double *own = gains + 2 * ((level.bins.first_line[panel] + bin) * PANEL + lane_index());
         double with_missing = first ? 0.0 : own[0], without = first ? 0.0 : own[1];
-#pragma unroll 4
+        Sums next = level.below(level.nodes[0], panel, lane_index(), bin);
+        Sums next_present = level.below(level.nodes[0], panel, lane_index(), last - 1);
         for (int i = 0; i < level.n_nodes; i++) {
-            const Member &node = level.nodes[i];
-            Column column = level.slots.column(node.slot, level.bins, panel, lane_index());
-            Sums below = column.get(bin), missing = subtract_sums(node.total, column.get(last - 1));
+            const Member &node = level.nodes[i], &following = level.nodes[min(i + 1, level.n_nodes - 1)];
+            Sums below = next, missing = subtract_sums(node.total, next_present);
+            next = level.below(following, panel, lane_index(), bin);
+            next_present = level.below(following, panel, lane_index(), last - 1);
             double gain = gain_of(below, node, rules);
             without += gain;
             with_missing += missing.n ? gain_of(add_sums(below, missing), node, rules) : gain;
@@ -64,9 +73,9 @@ __global__ void measure_nodes(Level level, Derived derived, const uint32_t *rows
     int last = level.bins.count[split.feature] - 1;
     if (node.slot >= 0) {
         if (threadIdx.x) return;
-        Column column =
-            level.slots.column(node.slot, level.bins, split.feature / PANEL, split.feature % PANEL);
-        Sums below = column.get(split.bin), missing = subtract_sums(node.total, column.get(last - 1));
+        int panel = split.feature / PANEL, lane = split.feature % PANEL;
+        Sums below = level.below(node, panel, lane, split.bin);
+        Sums missing = subtract_sums(node.total, level.below(node, panel, lane, last - 1));
         own->left = split.missing_left ? add_sums(below, missing) : below;
         own->n_missing = missing.n;
         return;
@@ -91,7 +100,7 @@ Level send_level(Fit *fit, const Search *nodes, int n, const Rules *rules) {
         double score = rules ? node_score(node->total, rules) : 0.0;
         members.push_back({node->total, score, node->slot, fit->runs[node->node]});
     }
-    return {fit->queue.send(members), n, fit->bins, fit->slots};
+    return {fit->queue.send(members), n, fit->bins, fit->slots, fit->row_hess};
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ struct Batch {
     Derived derived;
     Entries entries[2];
     Histograms slots, accumulators;
+    int64_t row_hess;
     int *arrivals;
     int32_t row_limit;  /* rows with a larger derivative bypass shared memory */
     Split *candidates; /* (jobs, 2, n_panels) */
@@ -40,80 +41,88 @@ struct Stretches {
     int32_t n[FILL_WARPS][PANEL];
 };
 
-/* One thread's search of one node. */
-struct Scanner {
-    const Search *node;
-    Sums missing;
-    Split best;
-    int n_candidates;
+__device__ inline int2 stretch_of(int height) {
+    int size = (height + FILL_WARPS - 1) / FILL_WARPS, begin = min(warp_index() * size, height);
+    return {begin, min(begin + size, height)};
+}
 
-    __device__ Scanner(const Batch &batch, const Search *node, int feature, Sums missing)
-        : node(node), missing(missing), best(no_split(node->best.score)) {
-        bool scans = node->node >= 0 && node->scan && batch.features[feature] &&
-                     (!node->allowed || node->allowed[feature]);
-        n_candidates = scans ? batch.bins.count[feature] - 1 : 0;
+/* Make one node's histogram, and write its best split. The sibling's is the parent's less the
+ * filled node's, whose sums by bin are in `source`. */
+template <bool HESSIANS, bool BOUNDED, class Source>
+__device__ void scan_node(const Batch &batch, const Task &task, bool is_sibling,
+                                       int panel, Source source, const Stretches &stretches,
+                                       Split *result) {
+    const Search &node = is_sibling ? task.derived : task.filled;
+    int lane = lane_index(), feature = panel * PANEL + lane, last = batch.bins.count[feature] - 1;
+    auto stored = batch.slots.column<HESSIANS>(node.slot, batch.bins, panel, lane);
+    bool scans = node.scan && batch.features[feature] && (!node.allowed || node.allowed[feature]);
+    int n_candidates = scans ? last : 0;
+    auto [begin, end] = stretch_of(batch.bins.height(panel));
+
+    Sums running = {0, 0, 0}, missing = source.get(last);
+#pragma unroll 1
+    for (int w = 0; w < warp_index(); w++) {
+        running.g += stretches.g[w][lane], running.n += stretches.n[w][lane];
+        if (HESSIANS) running.h += stretches.h[w][lane];
+    }
+    if (is_sibling) {
+        Sums total = add_sums(task.derived.total, task.filled.total);
+        missing = subtract_sums(subtract_sums(total, stored.get(last - 1)), missing);
+        __syncthreads(); /* the sibling now replaces the parent */
     }
 
-    __device__ void consider(int feature, int bin, Sums below, int monotone, const Rules &rules) {
-        if (bin >= n_candidates) return;
+    double top = fmax(node.best.score, 0.0);
+    Sums top_left = {0, 0, 0}, next_parent = {0, 0, 0};
+    int top_choice = -1;
+    if (is_sibling && begin < end) next_parent = stored.get(begin);
 #pragma unroll 1
-        for (int missing_left = 1; missing_left >= (missing.n == 0); missing_left--) {
-            Sums left = missing_left ? add_sums(below, missing) : below;
-            double score = candidate_score(left, node, monotone, &rules);
-            /* A thread meets its candidates in the order that breaks ties. */
-            if (score > 0.0 && score > best.score) {
-                best = {score, left, missing.n, feature, bin, missing_left};
-            }
+    for (int bin = begin; bin < end; bin++) {
+        running = add_sums(running, source.get(bin));
+        Sums left = is_sibling ? subtract_sums(next_parent, running) : running;
+        if (is_sibling && bin + 1 < end) next_parent = stored.get(bin + 1);
+        if (node.keep) stored.set(bin, left);
+        if (bin >= n_candidates) continue;
+        left = add_sums(left, missing);
+        /* A thread meets its candidates in the order that breaks ties. */
+#pragma unroll 1
+        for (int missing_left = 1; missing_left >= ((int32_t)missing.n == 0); missing_left--) {
+            asm volatile("" ::: "memory"); /* rereading shared memory is cheaper than spilling */
+            Rules rules = batch.rules;
+            rules.bounded = BOUNDED;
+            double score = candidate_score(with_hessian<HESSIANS>(left, batch.row_hess), &node,
+                                           BOUNDED ? batch.monotone[feature] : 0, &rules);
+            if (score > top) top = score, top_left = left, top_choice = 2 * bin + missing_left;
+            left = subtract_sums(left, missing);
         }
     }
-};
+    Split best = {top, with_hessian<HESSIANS>(top_left, batch.row_hess), (int32_t)missing.n,
+                  top_choice < 0 ? -1 : feature, top_choice >> 1, top_choice & 1};
+    if (node.scan) write_best(best, result);
+}
 
-/* `source` has the filled node's sums by bin, and is left empty. */
-template <class Source>
-__device__ void finish_panel(const Batch &batch, const Task &task, int panel, const Source &source,
+template <bool HESSIANS, class Source>
+__device__ void finish_panel(const Batch &batch, const Task &task, int panel, Source source,
                              Stretches &stretches, Split *candidates) {
-    int lane = lane_index(), warp = warp_index(), feature = panel * PANEL + lane;
-    int height = batch.bins.height(panel), size = divide_up(height, FILL_WARPS);
-    int begin = min(warp * size, height), end = min(begin + size, height);
-    int last = batch.bins.count[feature] - 1;
-    bool derives = task.derived.node >= 0;
-    Column own = batch.slots.column(task.filled.slot, batch.bins, panel, lane);
-    Column parent = batch.slots.column(derives ? task.derived.slot : 0, batch.bins, panel, lane);
-
-    Sums missing = source.get(last), sibling_missing = {0, 0, 0}, running = {0, 0, 0};
-    if (derives) {
-        Sums total = add_sums(task.derived.total, task.filled.total);
-        sibling_missing = subtract_sums(subtract_sums(total, parent.get(last - 1)), missing);
-    }
+    int lane = lane_index(), warp = warp_index();
+    auto [begin, end] = stretch_of(batch.bins.height(panel));
+    Sums own = {0, 0, 0};
 #pragma unroll 4
-    for (int bin = begin; bin < end; bin++) running = add_sums(running, source.get(bin));
-    stretches.g[warp][lane] = running.g, stretches.h[warp][lane] = running.h;
-    stretches.n[warp][lane] = running.n;
+    for (int bin = begin; bin < end; bin++) own = add_sums(own, source.get(bin));
+    stretches.g[warp][lane] = own.g, stretches.h[warp][lane] = own.h;
+    stretches.n[warp][lane] = own.n;
+    if (threadIdx.x < 2) candidates[threadIdx.x * batch.n_panels] = no_split(0.0);
     __syncthreads();
-    running = {0, 0, 0};
-    for (int w = 0; w < warp; w++) {
-        running = add_sums(running, {stretches.g[w][lane], stretches.h[w][lane], stretches.n[w][lane]});
+#pragma unroll 1
+    for (int is_sibling = 0; is_sibling < 2; is_sibling++) {
+        const Search &node = is_sibling ? task.derived : task.filled;
+        if (node.node < 0 || !(node.scan || node.keep)) continue;
+        Split *result = candidates + is_sibling * batch.n_panels;
+        if (batch.rules.bounded) {
+            scan_node<HESSIANS, true>(batch, task, is_sibling, panel, source, stretches, result);
+        } else {
+            scan_node<HESSIANS, false>(batch, task, is_sibling, panel, source, stretches, result);
+        }
     }
-
-    int monotone = batch.monotone[feature];
-    Scanner filled(batch, &task.filled, feature, missing);
-    Scanner derived(batch, &task.derived, feature, sibling_missing);
-    /* Each turn loads the next turn's cells, which hides their latency. */
-    Sums next = {0, 0, 0}, next_parent = {0, 0, 0};
-    if (begin < end) next = source.take(begin);
-    if (begin < end && derives) next_parent = parent.get(begin);
-    for (int bin = begin; bin < end; bin++) {
-        running = add_sums(running, next);
-        Sums sibling = subtract_sums(next_parent, running);
-        if (bin + 1 < end) next = source.take(bin + 1);
-        if (bin + 1 < end && derives) next_parent = parent.get(bin + 1);
-        if (task.filled.keep) own.set(bin, running);
-        if (derives && task.derived.keep) parent.set(bin, sibling);
-        filled.consider(feature, bin, running, monotone, batch.rules);
-        derived.consider(feature, bin, sibling, monotone, batch.rules);
-    }
-    write_best(filled.best, candidates);
-    write_best(derived.best, candidates + batch.n_panels);
 }
 
 }  // namespace bonsai
