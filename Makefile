@@ -1,0 +1,48 @@
+# Every target installs what it needs into .venv. See doc/development.md.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PEER := build/peers/bonsai-gbt
+
+.PHONY: setup demo test test-gpu lint bench clean
+.NOTPARALLEL:
+
+setup: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok
+
+demo: .venv/bonsai.ok
+	$(BIN)/python examples/demo.py
+
+test: .venv/bonsai.ok .venv/group-test.ok
+	$(BIN)/python -m pytest $(ARGS)
+
+test-gpu: .venv/bonsai.ok .venv/group-test.ok
+	$(BIN)/python -m pytest --gpu $(ARGS)
+
+lint: .venv/bonsai.ok .venv/group-lint.ok
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $$(find bonsai -name '*.pyx' -o -name '*.px[di]')
+	$(BIN)/mypy
+
+bench: .venv/bonsai.ok .venv/group-test.ok .venv/group-bench.ok
+	test -d $(PEER) || $(PIP) --no-deps --target $(PEER) bonsai-gbt || echo "Skipping bonsai-gbt."
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+clean:
+	rm -rf .venv build
+
+.venv/pip.ok:
+	$(PYTHON) -m venv .venv
+	$(PIP) 'pip>=25.1'
+	touch $@
+
+.venv/group-%.ok: pyproject.toml .venv/pip.ok
+	$(PIP) --group $*
+	touch $@
+
+# The install recompiles on import. It records where its tools are, so .venv need not be activated.
+.venv/bonsai.ok: .venv/group-build.ok
+	@echo "Compiling bonsai; the first time takes a few minutes."
+	PATH="$(CURDIR)/$(BIN):$$PATH" CYTHON="'$(CURDIR)/$(BIN)/cython'" \
+	  $(PIP) --no-build-isolation --editable . -Cbuild-dir=build/dev $(BUILD_ARGS)
+	touch $@
