@@ -22,6 +22,7 @@ foreach name : core_modules
     subdir: 'bonsai/_core',
     install: true,
   )
+  python.install_sources(name + '.pyi', subdir: 'bonsai/_core')
 endforeach
 
 # machine.pyx tests the processor for the same features.

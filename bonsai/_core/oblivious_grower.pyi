@@ -1,0 +1,3 @@
+from bonsai._core.grower import Grower
+
+class ObliviousGrower(Grower): ...
