@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PEER := build/peers/bonsai-gbt
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup demo test test-gpu lint bench clean
 .NOTPARALLEL:
@@ -40,9 +41,12 @@ clean:
 	$(PIP) --group $*
 	touch $@
 
-# The install recompiles on import. It records where its tools are, so .venv need not be activated.
+# The install recompiles on import, also when .venv is not activated. So it is given cython's full
+# path, and a .pth file tells meson which ninja to use when a meson.build changes.
 .venv/bonsai.ok: .venv/group-build.ok
 	@echo "Compiling bonsai; the first time takes a few minutes."
-	PATH="$(CURDIR)/$(BIN):$$PATH" CYTHON="'$(CURDIR)/$(BIN)/cython'" \
+	cd .venv/lib/python*/site-packages && \
+	  echo 'import os, sys; os.environ["NINJA"] = sys.prefix + "/bin/ninja"' > ninja-path.pth
+	CYTHON="'$(CURDIR)/$(BIN)/cython'" \
 	  $(PIP) --no-build-isolation --editable . -Cbuild-dir=build/dev $(BUILD_ARGS)
 	touch $@
