@@ -1,6 +1,8 @@
 """Checks of the arrays that users pass. Each error names the argument."""
 
+import inspect
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,18 @@ LARGEST = 1e100
 MOST_ROWS = 2**31 - 1
 
 
+def warn(message: str) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("bonsai."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
 def as_features(X: Any, name: str = "X") -> NDArray[np.floating]:
-    """Return X as a float32 or float64 matrix, without a copy if it is one."""
+    """Return X as a float32 or float64 matrix, without a copy if it is one. Masked is missing."""
+    if np.ma.is_masked(X):
+        return np.where(X.mask, np.nan, as_features(X.data, name))
     if not (
         type(X) is np.ndarray
         and X.ndim == 2
@@ -26,34 +38,46 @@ def as_features(X: Any, name: str = "X") -> NDArray[np.floating]:
         and X.dtype.char in "fd"
         and X.dtype.isnative
     ):
-        X = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name=name)
+        X = _converted(X, name)
     return X if X.flags.aligned else X.copy()
 
 
+def _converted(X: Any, name: str) -> NDArray[np.floating]:
+    if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
+        raise TypeError(f"{name} must hold numbers, not {X.dtype}.")
+    try:
+        return check_array(
+            X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name=name
+        )
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} is not a table of numbers: {error}") from error
+    except TypeError as error:
+        raise TypeError(f"{name} is not a table of numbers: {error}") from error
+
+
 def column_names(X: Any) -> Names:
-    """Return a frame's column names, if they are all strings."""
+    """Return a frame's column names as strings, unless none of them is one."""
     names = getattr(X, "columns", None)
-    if names is None or not all(isinstance(name, str) for name in names):
+    if names is None or not any(isinstance(name, str) for name in names):
         return None
-    return tuple(map(str, names))
+    names = tuple(map(str, names))
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError("Feature names must be unique, but these repeat:\n" + _bullets(repeated))
+    return names
 
 
 def _bullets(names: list[str]) -> str:
     return "".join(f"- {name}\n" for name in names[:5]) + ("- ...\n" if len(names) > 5 else "")
 
 
-def check_names(names: Names, expected: Names, owner: str) -> None:
+def check_names(names: Names, expected: Names, owner: str, name: str = "X") -> None:
     """Raise if columns were renamed or reordered; the wording is what scikit-learn users know."""
     if names == expected:
         return
     if names is None or expected is None:
-        warnings.warn(
-            f"X has feature names, but {owner} was fitted without feature names"
-            if expected is None
-            else f"X does not have valid feature names, but {owner} was fitted with feature names",
-            UserWarning,
-            stacklevel=4,
-        )
+        has, had = ("has", "without") if expected is None else ("does not have valid", "with")
+        warn(f"{name} {has} feature names, but {owner} was fitted {had} feature names")
         return
     message = "The feature names should match those that were passed during fit.\n"
     if unseen := sorted(set(names) - set(expected)):
@@ -87,14 +111,23 @@ def check_length(values: NDArray[Any], n_rows: int, name: str) -> None:
         )
 
 
+def check_unmasked(values: Any, name: str) -> None:
+    """numpy drops a mask silently, and what lies under it would be taken for data."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"Input {name} contains masked values.")
+
+
 def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Floats:
     """Return finite numbers, one or one row of them for each row of the features."""
+    check_unmasked(values, name)
     try:
         values = np.asarray(values)
+        if values.dtype.kind in "mM":
+            raise ValueError(f"got {values.dtype}")
         if values.dtype.kind == "c":
             raise ValueError("Complex data not supported")
         array = values.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}") from error
     if not 1 <= array.ndim <= max_ndim or not array.size:
         shapes = "(n_rows,)" if max_ndim == 1 else "(n_rows,) or (n_rows, n_columns)"

@@ -52,6 +52,7 @@ class Dataset:
 
     __module__ = "bonsai"
     ndim = 2
+    __iter__ = None  # or Python would iterate by index, and find no rows
 
     def __init__(
         self,
@@ -155,11 +156,11 @@ def check_binning(cuts: Cuts, max_bin: int, missing: float, owner: str) -> None:
 def read_features(X: Any, cuts: Cuts, names: Names, owner: str, name: str = "X") -> Table:
     """Check raw or binned rows against a model's columns and cuts, and return a view of them."""
     if not isinstance(X, Dataset):
-        check_names(column_names(X), names, owner)
+        check_names(column_names(X), names, owner, name)
         values = as_features(X, name)
         check_width(values.shape[1], cuts.n_features, owner, name)
         return Table(values, None, cuts.missing)
-    check_names(X._names, names, owner)
+    check_names(X._names, names, owner, name)
     check_width(X.shape[1], cuts.n_features, owner, name)
     if not X._cuts.same_as(cuts):
         raise ValueError(

@@ -1,6 +1,7 @@
 """What the regressor and the classifier share."""
 
 import copy
+import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
@@ -10,7 +11,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._core.matrix import Table
@@ -18,12 +18,13 @@ from bonsai._data.checks import Floats, as_offsets
 from bonsai._data.dataset import as_values
 from bonsai._data.rules import Rule
 from bonsai._estimators import storage
-from bonsai._estimators.parameters import RULES, Parameters, resolve
-from bonsai._estimators.preparation import Arguments, Prepared, prepare
+from bonsai._estimators.parameters import RULES, Parameters, check_constraints_held, resolve
+from bonsai._estimators.preparation import Arguments, prepare
+from bonsai._estimators.scoring import scorer_as_measure
 from bonsai._estimators.tasks import Task
 from bonsai._model.container import write_atomically
 from bonsai._model.model import Model
-from bonsai._training.loop import PARTS, History, Measure, train
+from bonsai._training.loop import PARTS, History, train
 from bonsai._training.objectives import Objective
 from bonsai._training.settings import Paths
 
@@ -41,9 +42,12 @@ class BaseBonsai(BaseEstimator):
     model_: Model
     params_: Parameters
     history_: History
+    n_features_in_: int
 
     def _store(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _make_task(
         self, params: Parameters, y: Any, n_rows: int, sample_weight: Floats | None, warm: bool
@@ -90,9 +94,7 @@ class BaseBonsai(BaseEstimator):
         """
         RULES["warm_start"].check("warm_start", self.warm_start)
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
-        params = resolve(
-            self.get_params(deep=False), self._objectives, self.params_ if warm else None
-        )
+        params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
         prepared = prepare(
             Arguments(
                 X, y, sample_weight, offset, X_val, y_val, sample_weight_val, offset_val, callbacks
@@ -107,8 +109,13 @@ class BaseBonsai(BaseEstimator):
         if prepared.task.classes is not None:
             fitted["classes_"] = prepared.task.classes
         job = prepared.job
+        if warm:
+            check_constraints_held(
+                job.settings, self.params_, self.n_features_in_, self.model_._names
+            )
         if params["scoring"] is not None and job.validation is not None:
-            job = replace(job, measure=self._scorer_as_measure(prepared, fitted))
+            snapshot = functools.partial(self._snapshot, fitted)
+            job = replace(job, measure=scorer_as_measure(params["scoring"], prepared, snapshot))
         model, history = train(job)
         if warm:
             history = _continued(self.history_, self.model_.n_rounds, history)
@@ -124,19 +131,11 @@ class BaseBonsai(BaseEstimator):
             state["feature_names_in_"] = np.array(model._names, object)
         self.__dict__ = state
 
-    def _scorer_as_measure(self, prepared: Prepared, fitted: dict[str, Any]) -> Measure:
-        scorer = get_scorer(fitted["params_"]["scoring"])
-        calls = {name: part.for_scorer() for name, part in prepared.parts.items()}
-
-        def measure(part: str, scores: Floats, make_model: Callable[[], Model]) -> float:
-            X, y, keywords = calls[part]
-            snapshot = copy.copy(self)
-            snapshot._adopt(fitted | {"model_": make_model()})
-            if scores.shape[1] == snapshot.model_.n_outputs:
-                snapshot._known_scores = (X, scores)
-            return -float(scorer(snapshot, X, y, **keywords))
-
-        return measure
+    def _snapshot(self, fitted: dict[str, Any], model: Model) -> Self:
+        """Return a fitted copy for a scorer, while this estimator stays as it is."""
+        snapshot = copy.copy(self)
+        snapshot._adopt(fitted | {"model_": model, "history_": {p: np.empty(0) for p in PARTS}})
+        return snapshot
 
     def _read(self, X: Any, offset: Any) -> tuple[Table, Floats | None]:
         if not self.__sklearn_is_fitted__():
@@ -152,9 +151,13 @@ class BaseBonsai(BaseEstimator):
         table, offsets = self._read(X, offset)
         return self.model_._scores(table, offsets, self.n_jobs)
 
-    def _staged_raw(self, X: Any, offset: Any) -> Iterator[Floats]:
+    def _staged(
+        self, X: Any, offset: Any, finish: Callable[[Self, Floats], Any]
+    ) -> Iterator[NDArray[Any]]:
+        """Check X now, then yield each round's finished scores, even if this is refitted."""
         table, offsets = self._read(X, offset)
-        return self.model_._stages(table, offsets, self.n_jobs)
+        stages = self.model_._stages(table, offsets, self.n_jobs)
+        return map(functools.partial(finish, copy.copy(self)), stages)
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Return the leaf that each row reaches in each of `model_.trees`.
@@ -213,11 +216,11 @@ class BaseBonsai(BaseEstimator):
         An existing file is replaced in one step, or not at all.
         """
         check_is_fitted(self)
-        known = self._default_parameters()
-        params = {
-            name: value for name, value in self.get_params(deep=False).items() if name in known
-        }
-        write_atomically(path, storage.to_bytes(self._kind, params, vars(self)))
+        write_atomically(path, storage.to_bytes(self._kind, self._own_parameters(), vars(self)))
+
+    def _own_parameters(self) -> Parameters:
+        """Return bonsai's parameters; a subclass's `get_params` may list fewer, or others."""
+        return {name: getattr(self, name) for name in self._default_parameters()}
 
     @classmethod
     def _default_parameters(cls) -> Parameters:
@@ -226,7 +229,11 @@ class BaseBonsai(BaseEstimator):
         return {name: p.default for name, p in inspect.signature(own).parameters.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(self._default_parameters() | state)
+        defaults = self._default_parameters()
+        state = defaults | state
+        if "params_" in state:
+            state["params_"] = defaults | state["params_"]
+        super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)

@@ -83,8 +83,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
-        scores = self._raw(X, offset)
-        return self._objective().link(scores)
+        return self._probabilities(self._raw(X, offset))
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """Return raw scores: the log odds of the second of two classes, or a column a class."""
@@ -92,16 +91,18 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
         """Yield what `predict` would return after each round."""
-        return map(self._labels, self._staged_raw(X, offset))
+        return self._staged(X, offset, type(self)._labels)
 
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """Yield what `predict_proba` would return after each round."""
-        stages = self._staged_raw(X, offset)
-        return map(self._objective().link, stages)
+        return self._staged(X, offset, type(self)._probabilities)
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """Yield what `decision_function` would return after each round."""
-        return map(_squeezed, self._staged_raw(X, offset))
+        return self._staged(X, offset, lambda _, scores: _squeezed(scores))
+
+    def _probabilities(self, scores: Floats) -> Floats:
+        return self._objective().link(scores)
 
     def _labels(self, scores: Floats) -> NDArray[Any]:
         if len(self.classes_) == 2:

@@ -47,7 +47,7 @@ validation_fraction : float, default=0.1
 scoring : str, callable or None, default=None
     A scikit-learn scorer to watch in place of the objective's loss.
 warm_start : bool, default=False
-    Add rounds to the fitted model, until it has `n_estimators`.
+    Add rounds to the fitted model, until it has `n_estimators`. Constraints cannot be tightened.
 device : str, default="cpu"
     "cpu", "cuda" or "cuda:N". The model is the same on each.
 n_jobs : int or None, default=None
@@ -71,7 +71,7 @@ feature_importances_ : array of shape (n_features,)
     Each feature's share of the total gain.
 n_features_in_ : int
 feature_names_in_ : array of shape (n_features,)
-    Only if X had string column names."""
+    Only if X had a string among its column names."""
 
 Estimator = TypeVar("Estimator", bound=type)
 

@@ -33,8 +33,10 @@ def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
         estimator = _ESTIMATORS[kind](**params)
         fitted["params_"] = estimator._default_parameters() | fitted["params_"]
         for name, value in fitted["params_"].items():
-            if not (isinstance(value, Unsaved) and name in ("objective", "scoring")):
-                (estimator._objectives if name == "objective" else RULES[name]).check(name, value)
+            rule = estimator._objectives if name == "objective" else RULES[name]
+            # Among resolved parameters, only a function can have become a marker.
+            if not (isinstance(value, Unsaved) and rule.accepts(lambda: None)):
+                rule.check(name, value)
         estimator._adopt(fitted)
         if ("classes_" in fitted) != (kind == "classifier") or (
             estimator._objective().n_outputs != estimator.model_.n_outputs

@@ -1,5 +1,6 @@
 """Checking an estimator's parameters, and resolving them into training settings."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Mapping
@@ -110,10 +111,7 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
             )
         if rule := objectives if name == "objective" else RULES.get(name):
             rule.check(name, value)
-    params = {
-        name: value.item() if isinstance(value, np.generic) else value
-        for name, value in given.items()
-    }
+    params = {name: _plain(value) for name, value in given.items()}
     if params["max_depth"] == "auto":
         params["max_depth"] = None if params["grower"] == "leafwise" else AUTO_DEPTH
     if not rules.is_integer(params["random_state"]):
@@ -124,6 +122,17 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
         )
     _check_combinations(params)
     return params
+
+
+def _plain(value: Any) -> Any:
+    """Return numbers as Python's own, and containers as copies that the caller cannot change."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if rules.is_number(value) and not rules.is_integer(value):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    return copy.deepcopy(value) if rules.is_sequence(value) else value
 
 
 def _check_combinations(params: Parameters) -> None:
@@ -162,6 +171,28 @@ def make_settings(
         n_threads=n_threads,
         paths=paths,
     )
+
+
+def check_constraints_held(
+    settings: Settings, earlier: Parameters, n_features: int, names: Names
+) -> None:
+    """Refuse a warm start under constraints that the trees it keeps were free to break."""
+    monotone = _monotone(earlier["monotone_constraints"], n_features, names)
+    groups = _groups(earlier["interaction_constraints"], n_features, names)
+    if not len(groups):
+        groups = np.ones((1, n_features), np.uint8)
+    allowed = settings.interaction_groups
+    held = {
+        "monotone_constraints": ((settings.monotone == 0) | (settings.monotone == monotone)).all(),
+        "interaction_constraints": not len(allowed)
+        or all((group <= allowed).all(axis=1).any() for group in groups),
+    }
+    for name, was_held in held.items():
+        if not was_held:
+            raise ValueError(
+                f"warm_start cannot tighten {name}: the trees it keeps were grown under "
+                f"{name}={earlier[name]!r}. Fit again with warm_start=False."
+            )
 
 
 def _column(key: Any, n_features: int, names: Names, parameter: str) -> int:

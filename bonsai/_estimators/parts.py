@@ -56,11 +56,18 @@ class Part:
         return values if values is None or self.rows is None else _safe_indexing(values, self.rows)
 
 
-def hold_out(part: Part, fraction: float, key: int, stratify: bool) -> tuple[Part, Part]:
-    """Split into training and validation rows. Every class keeps a row for training."""
+def hold_out(
+    part: Part, fraction: float, key: int, *, stratify: bool, every_class: bool
+) -> tuple[Part, Part]:
+    """Split into training and validation rows. Every class keeps a row for training.
+
+    Many scorers are undefined unless they meet `every_class`. Each then gives a row to validation
+    too, and a class of one row is in both parts.
+    """
     strata = part.own_targets()[0].astype(np.intp) if stratify else np.zeros(len(part), np.intp)
     sizes = np.bincount(strata)
-    quotas = np.minimum(np.floor(fraction * sizes + 0.5), np.maximum(sizes - 1, 0))
+    quotas = np.maximum(np.floor(fraction * sizes + 0.5), every_class)
+    quotas = np.minimum(quotas, np.maximum(sizes - 1, 0))
     if not quotas.any():
         if sizes.max() < 2:
             raise ValueError(
@@ -72,4 +79,4 @@ def hold_out(part: Part, fraction: float, key: int, stratify: bool) -> tuple[Par
     ranks = np.arange(len(part)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     held = np.empty(len(part), bool)
     held[order] = ranks < np.repeat(quotas, sizes)
-    return part.where(~held), part.where(held)
+    return part.where(~held), part.where(held | (every_class & (sizes[strata] == 1)))

@@ -1,6 +1,5 @@
 """From the arguments of `fit` to a training job. Everything is checked before any tree grows."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -71,7 +70,7 @@ def prepare(
         table,
         task.targets,
         task.weigh(task.targets, sample_weight),
-        checks.as_offsets(given.offset, n_rows, task.objective.n_outputs, "offset"),
+        _read_offsets(given.offset, n_rows, task, "offset"),
     )
     parts = {"train": part.without_weightless_rows()}
     if given.X_val is None and settings.early_stopping_rounds:
@@ -80,6 +79,7 @@ def prepare(
             params["validation_fraction"],
             settings.key(Purpose.HOLD_OUT),
             stratify=task.classes is not None,
+            every_class=task.classes is not None and params["scoring"] is not None,
         )
     train = _bin_rows(parts["train"], cuts, params, n_threads)
     _warn_of_small_weights(train.weights, settings)
@@ -136,7 +136,15 @@ def _read_training_features(
     if isinstance(X, Dataset):
         check_binning(X._cuts, params["max_bin"], params["missing"], "the Dataset")
         return read_features(X, X._cuts, X._names, owner), X._cuts, X._names
-    return Table(checks.as_features(X), None, params["missing"]), None, checks.column_names(X)
+    names = checks.column_names(X)
+    return Table(checks.as_features(X), None, params["missing"]), None, names
+
+
+def _read_offsets(offset: Any, n_rows: int, task: Task, name: str) -> Floats | None:
+    offsets = checks.as_offsets(offset, n_rows, task.objective.n_outputs, name)
+    if offsets is not None:
+        task.objective.check_offsets(offsets, name)
+    return offsets
 
 
 def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
@@ -180,7 +188,7 @@ def _read_validation(given: Arguments, task: Task, cuts: Cuts, names: Names, own
     n_rows = table.shape[0]
     targets = task.encode(given.y_val, n_rows, "y_val")
     sample_weight = checks.as_weights(given.sample_weight_val, n_rows, "sample_weight_val")
-    offsets = checks.as_offsets(given.offset_val, n_rows, task.objective.n_outputs, "offset_val")
+    offsets = _read_offsets(given.offset_val, n_rows, task, "offset_val")
     weights = task.weigh(targets, sample_weight)
     part = Part(given.X_val, given.y_val, sample_weight, table, targets, weights, offsets)
     return part.without_weightless_rows()
@@ -212,10 +220,8 @@ def _without_absent_classes(job: Job, task: Task) -> Job:
 def _warn_of_small_weights(weights: Weights, settings: Settings) -> None:
     mean = float(weights.total / weights.n_rows)
     if mean < 0.1 and weights.total <= 20 * max(settings.lambda_l2, settings.min_child_hess):
-        warnings.warn(
+        checks.warn(
             f"The weights add up to only {float(weights.total):.3g}, so lambda_l2 and "
             "min_child_hess will keep the trees from learning. Rescale them to a mean of 1: "
-            "sample_weight / sample_weight.mean().",
-            UserWarning,
-            stacklevel=4,
+            "sample_weight / sample_weight.mean()."
         )

@@ -94,7 +94,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """Yield what `predict` would return after each round."""
-        return map(self._predictions, self._staged_raw(X, offset))
+        return self._staged(X, offset, type(self)._predictions)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R²; for a list of quantiles, the mean of their D² pinball scores."""

@@ -14,6 +14,7 @@ from bonsai._model.model import Model
 from bonsai._training.loop import PARTS
 
 _LONGEST_PADDING = 1 << 10  # of a fixed-width string type beyond its longest label
+_MOST_CHARACTERS = 1 << 24  # of all labels at a fixed width; beyond it they load as objects
 
 
 def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
@@ -32,14 +33,20 @@ def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
 def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
     """Return what `to_bytes` was given. Call it inside `container.reading`."""
     header, arrays = container.unpack(data)
-    fitted = {
+    fitted: dict[str, Any] = {
         "model_": Model._from_parts(header, arrays),
         "params_": {name: _decode(value) for name, value in header["resolved"].items()},
         "history_": {part: container.typed(arrays, f"history_{part}", "f8") for part in PARTS},
     }
+    if len({len(losses) for losses in fitted["history_"].values()}) > 1:
+        raise ValueError("its histories differ in length")
     if "classes" in header:
         fitted["classes_"] = _decode_classes(header["classes"])
     params = {name: _decode(value) for name, value in header["parameters"].items()}
+    if held := [name for name in RUN_PARAMETERS if name in params or name in fitted["params_"]]:
+        raise ValueError(f"it sets {held[0]!r}, which no model file does")
+    if not rules.is_integer(fitted["params_"]["random_state"]):
+        raise ValueError("its seed is not an integer")
     return header["estimator"], params, fitted
 
 
@@ -90,9 +97,13 @@ def _decode_classes(stored: dict[str, Any]) -> NDArray[Any]:
         raise ValueError("its classes have an impossible type")
     if not all(isinstance(label, str | int | float) for label in labels):
         raise ValueError("its classes are not strings or numbers")
-    if int(dtype[1:] or 0) > max(len(str(label)) for label in labels) + _LONGEST_PADDING:
+    width = max(len(str(label)) for label in labels)
+    if int(dtype[1:] or 0) > width + _LONGEST_PADDING:
         raise ValueError("its classes have an impossible width")
-    classes = np.array(labels, dtype)
+    if dtype[0] == "U" and len(labels) * max(width, int(dtype[1:] or 0)) > _MOST_CHARACTERS:
+        dtype = "O"
+    with np.errstate(over="raise"):
+        classes = np.array(labels, dtype)
     if classes.tolist() != labels or not (classes[:-1] < classes[1:]).all():
         raise ValueError("its classes are not distinct, sorted values of their type")
     return classes

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
-from bonsai._data.checks import Floats, as_row_values, check_length
+from bonsai._data.checks import Floats, as_row_values, check_length, check_unmasked
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters
 from bonsai._model.forest import Forest
@@ -60,7 +60,7 @@ class Regression(Task):
     @staticmethod
     def _read(y: Any, n_rows: int, name: str) -> Floats:
         columns = as_row_values(y, n_rows, name, max_ndim=2).reshape(n_rows, -1)
-        return np.require(columns.T, requirements="CA")
+        return np.require(columns.T, requirements=["C", "A"])
 
 
 class Classification(Task):
@@ -102,6 +102,8 @@ class Classification(Task):
                 f"{self.classes.tolist()[:10]}."
             )
         indices = np.array([index_of[label] for label in distinct.tolist()], np.float64)
+        if labels.dtype.kind == "T":  # numpy's search misplaces long strings of this type
+            distinct, labels = distinct.astype(object), labels.astype(object)
         return indices[np.searchsorted(distinct, labels)][np.newaxis]
 
     def _weigh_classes(self, class_weight: Any, sample_weight: Floats | None) -> Floats | None:
@@ -116,7 +118,7 @@ class Classification(Task):
             totals = weights.by_class(labels, len(self.classes))
             return totals.sum() / (np.count_nonzero(totals) * np.maximum(totals, 1))
         classes = self.classes.tolist()
-        # A fold may lack a class, so spare keys are an error only where they look like misspellings.
+        # A fold may lack a class, so spare keys are an error only if they look like misspellings.
         spare = [label for label in class_weight if label not in classes]
         if spare and not all(label in class_weight for label in classes):
             raise ValueError(
@@ -127,7 +129,11 @@ class Classification(Task):
 
 
 def _read_labels(y: Any, n_rows: int, name: str) -> NDArray[Any]:
-    labels = np.asarray(y)
+    check_unmasked(y, name)
+    try:
+        labels = np.asarray(y)
+    except ValueError as error:
+        raise ValueError(f"{name} should be a 1d array: {error}") from error
     if isinstance(y, Sequence) and labels.dtype.kind in "Uf":
         # numpy writes a NaN among strings as "nan", and rounds large integers of both signs.
         as_given = np.array(y, object)
@@ -181,7 +187,7 @@ class PresentClasses:
         self._trained = np.flatnonzero(present)[-self.objective.n_outputs :]
 
     def encode(self, targets: Floats) -> Floats:
-        return (np.cumsum(self.present) - 1.0)[targets.astype(np.intp)]
+        return (np.cumsum(self.present, dtype=np.float64) - 1)[targets.astype(np.intp)]
 
     def publish(self, model: Model) -> Model:
         base_scores = np.where(self.present, 0, ABSENT_CLASS_SCORE)

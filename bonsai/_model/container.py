@@ -55,15 +55,17 @@ def unpack(data: bytes) -> tuple[Header, Arrays]:
         raise ValueError("it is not a bonsai model" if data else "it is empty")
     if len(data) < _PREFIX.size + _CHECKSUM_SIZE:
         raise ValueError("it is cut short")
+    _, version, header_size = _PREFIX.unpack_from(data)
+    if version > VERSION:  # before the checksum, which a later format may place elsewhere
+        raise ValueError(
+            f"it has format version {version}, and this release reads up to {VERSION}; "
+            "unless it is damaged, upgrade bonsai-boost"
+        )
     body = memoryview(data)[:-_CHECKSUM_SIZE]
     if hashlib.sha256(body).digest() != data[-_CHECKSUM_SIZE:]:
         raise ValueError("it is damaged or cut short, as its checksum does not match")
-    _, version, header_size = _PREFIX.unpack_from(body)
     if version != VERSION:
-        raise ValueError(
-            f"it has format version {version}, and this release reads up to {VERSION}; "
-            "upgrade bonsai-boost"
-        )
+        raise ValueError(f"there is no format version {version}")
     position = _PREFIX.size + header_size
     header = json.loads(bytes(body[_PREFIX.size : position]))
     arrays = {}

@@ -153,7 +153,7 @@ class Model:
     ) -> Floats:
         """Add up as training does: the base and the offset, then one tree after another."""
         scores = self._start(table, offsets)
-        end = len(self._forest) if n_rounds is None else n_rounds * self.n_outputs
+        end = len(self._forest) if n_rounds is None else int(n_rounds) * self.n_outputs
         self._predictor.walk(table, 0, end, self._threads(table, n_jobs, end), scores)
         return scores
 

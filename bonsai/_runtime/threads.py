@@ -37,9 +37,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
-def _read_words(path: Path) -> list[str]:
+def _read_words(path: Path, separator: str | None = None) -> list[str]:
     try:
-        return path.read_text().split()
+        return os.fsdecode(path.read_bytes()).split(separator)
     except OSError:
         return []
 
@@ -49,9 +49,10 @@ def cgroup_quota(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> float:
     """Return the least CPU quota, in cores, of this process's control groups and their parents."""
-    groups = {Path(line.split(":", 2)[-1].lstrip("/")) for line in _read_words(membership)}
+    groups = {Path(line.split(":", 2)[-1].lstrip("/")) for line in _read_words(membership, "\n")}
+    parents = {parent for group in groups for parent in group.parents}
     quota = math.inf
-    for group in {Path(), *groups, *(parent for group in groups for parent in group.parents)}:
+    for group in {Path()} | groups | parents:
         legacy = root / "cpu" / group
         words = _read_words(root / group / "cpu.max") or (
             _read_words(legacy / "cpu.cfs_quota_us") + _read_words(legacy / "cpu.cfs_period_us")

@@ -57,10 +57,11 @@ def train(job: Job) -> tuple[Model, History]:
     if validation is not None:
         scores = job.start._scores(validation.table, validation.offsets, settings.n_threads)
         if job.start.n_rounds:
-            best_loss = job.loss("validation", scores, lambda: job.publish(job.start))
+            loss = job.loss("validation", scores, lambda: job.publish(job.start))
+            best_loss = math.inf if math.isnan(loss) else loss
 
     bar = ProgressBar(settings.n_estimators) if settings.verbose else None
-    listeners = [*job.callbacks, bar] if bar else job.callbacks
+    listeners: Sequence[Callback] = [*job.callbacks, bar] if bar else job.callbacks
     try:
         while booster.n_rounds < settings.n_estimators:
             change = booster.add_round()
@@ -78,11 +79,21 @@ def train(job: Job) -> tuple[Model, History]:
             progress = Progress(booster.n_rounds, losses, make_model)
             answers = [listener(progress) for listener in listeners]
             patience = settings.early_stopping_rounds or math.inf
-            if any(answers) or booster.n_rounds - best_rounds >= patience:
+            if any(map(_is_true, answers)) or booster.n_rounds - best_rounds >= patience:
                 break
     finally:
         if bar:
             bar.close()
 
+    if settings.early_stopping_rounds and history["validation"] and best_loss == math.inf:
+        raise ValueError(
+            "early_stopping_rounds has no best round to keep: the validation loss was never "
+            "finite. Check that scoring is defined on the validation rows."
+        )
     kept = best_rounds if settings.early_stopping_rounds else None
     return job.model_of(booster.trees(kept)), {part: np.array(history[part]) for part in PARTS}
+
+
+def _is_true(answer: Any) -> bool:
+    """Only True stops a fit, not whatever a callback's last call returned, such as a count."""
+    return answer is True or answer is np.True_

@@ -3,6 +3,7 @@
 A new objective is a formula in `_core/losses.h` and a row in `REGRESSION`.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,11 +14,13 @@ from numpy.typing import NDArray
 from bonsai._core import exact
 from bonsai._core.renewal import leaf_statistics
 from bonsai._data.checks import Floats
+from bonsai._data.rules import is_sequence
 from bonsai._data.weights import Weights
 from bonsai._training.rows import Rows
 
 ABSENT_CLASS_SCORE = -100.0  # far enough down to leave the other probabilities' bits alone
-_OFFSET_STEPS = 12
+_LARGEST_EXPONENT = 700.0
+_MATCHING_STEPS, _MATCHING_TOLERANCE = 50, 1e-4
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,13 @@ class Objective:
             allowed = "above zero" if power == 2 else "zero or more"
             raise ValueError(f"{name} must be {allowed} under this objective, but holds {least}.")
 
+    def check_offsets(self, offsets: Floats, name: str) -> None:
+        if self.loss == "tweedie" and (size := np.abs(offsets).max()) > _LARGEST_EXPONENT:
+            raise ValueError(
+                f"{name} is too large for this objective, at {size:g} in size. It is on the raw "
+                "scale: pass the logarithm of an exposure."
+            )
+
     def base_scores(self, rows: Rows, n_threads: int) -> Floats:
         """Return the constant scores that fit best, given the offsets."""
         if self.function is not None:
@@ -76,11 +86,12 @@ class Objective:
         if self.loss == "tweedie":
             power, exposure = self.parameters[output], 1.0
             if offsets is not None:
-                y, exposure = (
-                    y * _exp((1 - power) * offsets),
-                    weights.mean(_exp((2 - power) * offsets)),
-                )
+                exposure = weights.mean(_exp((2 - power) * offsets))
+                with np.errstate(over="ignore"):
+                    y = y * _exp((1 - power) * offsets)
             mean = weights.mean(y, n_threads)
+            if math.isnan(mean + exposure):
+                return math.nan
             return (exact.log(mean) if mean > 0 else ABSENT_CLASS_SCORE) - exact.log(exposure)
         residuals = y if offsets is None else y - offsets
         if self.renews:
@@ -99,12 +110,13 @@ class Objective:
         def as_scores(logs: Floats) -> Floats:
             return logs[1:] - logs[0] if self.loss == "logistic" else logs[: self.n_outputs]
 
-        logs = log_shares.copy()
-        for _ in range(0 if rows.offsets is None else _OFFSET_STEPS):
+        def mean_shares(logs: Floats) -> Floats:
             shares = self.link(rows.start_scores(as_scores(logs)))
-            for k in np.flatnonzero(present):
-                logs[k] += log_shares[k] - exact.log(max(rows.weights.mean(shares[:, k]), 1e-300))
-        return as_scores(logs)
+            return np.array([rows.weights.mean(column) for column in shares.T])
+
+        if rows.offsets is None:
+            return as_scores(log_shares)
+        return as_scores(_match_shares(totals / totals.sum(), log_shares, mean_shares))
 
     def leaf_values(
         self,
@@ -174,6 +186,27 @@ class Objective:
         return self.scale * rows.weights.mean(losses, n_threads)
 
 
+def _match_shares(wanted: Floats, logs: Floats, shares_at: Callable[[Floats], Floats]) -> Floats:
+    """Scale the classes' odds until their mean probabilities are the wanted shares.
+
+    A plain step always lowers the loss, but crawls where offsets spread the rows widely. A longer
+    one is taken if the loss, which is convex, still falls at its end.
+    """
+    shares, stride = shares_at(logs), 1.0
+    for _ in range(_MATCHING_STEPS):
+        ratios = np.where(wanted > 0, wanted / np.maximum(shares, 1e-300), 1.0)
+        step = np.array([exact.log(ratio) for ratio in ratios])
+        if np.abs(step).max() < _MATCHING_TOLERANCE:
+            break
+        trial = logs + stride * step
+        reached = shares_at(trial)
+        falls = math.fsum(step * (wanted - reached)) > 0
+        if falls or stride == 1:
+            logs, shares = trial, reached
+        stride = 2 * stride if falls else max(stride / 2, 1.0)
+    return logs
+
+
 def _exp(fresh: Floats) -> Floats:
     exact.apply_exp(fresh)
     return fresh
@@ -201,7 +234,7 @@ def regression_objective(params: Mapping[str, Any], n_targets: int) -> Objective
     objective = REGRESSION[name](params) if known else Objective("squared", function=name)
     if n_targets == 1:
         return objective
-    if objective.n_outputs > 1:
+    if known and name == "quantile" and is_sequence(params["quantile"]):
         raise ValueError(
             f"A list of quantiles needs one target, but y has {n_targets} columns. "
             "Fit one model a target, or give one quantile."
