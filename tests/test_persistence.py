@@ -1,0 +1,328 @@
+"""Model files and pickles: round trips, damage, failing saves and earlier releases."""
+
+import copy
+import errno
+import hashlib
+import json
+import os
+import pickle
+import re
+import struct
+import tracemalloc
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import bonsai
+from bonsai import BonsaiClassifier, BonsaiRegressor
+from bonsai._model import container
+from tests.support import as_classes, assert_identical, file_bytes, make_table
+
+DATA = Path(__file__).parent / "data"
+X, y = make_table(300, missing=0.1)
+FRAME = pd.DataFrame(X, columns=["a", "é", "冬", "d", "e", "f"])
+NAMES = np.array(["low", "mid", "high"])[as_classes(y, 3)]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.bonsai"
+
+
+@pytest.fixture(scope="module")
+def good():
+    """The bytes of a small file with dense and oblivious trees, names, classes and a history."""
+    estimator = BonsaiClassifier(n_estimators=1, max_depth=2, max_bin=4, warm_start=True)
+    estimator.fit(FRAME, NAMES).set_params(n_estimators=2, grower="oblivious")
+    return file_bytes(estimator.fit(FRAME, NAMES, X_val=FRAME, y_val=NAMES))
+
+
+def through_file(estimator, path):
+    estimator.save(str(path))
+    return bonsai.load(path)
+
+
+def through_joblib(estimator, path):
+    joblib.dump(estimator, path)
+    return joblib.load(path, mmap_mode="r")
+
+
+def through_pickle(estimator, path):
+    return pickle.loads(pickle.dumps(estimator))
+
+
+@pytest.mark.parametrize("restore", [through_file, through_joblib, through_pickle])
+@pytest.mark.parametrize(
+    ("estimator", "target"),
+    [
+        (BonsaiRegressor(objective="quantile", quantile=(0.9, 0.1), missing=-np.inf), y),
+        (BonsaiRegressor(objective="gamma", monotone_constraints={"d": 1, 4: 1}), y),
+        (BonsaiRegressor(max_bin=1000, dart_drop_rate=0.5), np.column_stack([y, -y])),
+        (BonsaiClassifier(class_weight={"high": 2.5}, early_stopping_rounds=2), NAMES),
+        (BonsaiClassifier(scoring="roc_auc", random_state=None), y > 12),
+    ],
+)
+def test_a_round_trip_keeps_the_whole_estimator(estimator, target, restore, grower, path):
+    fitted = clone(estimator).set_params(grower=grower, n_estimators=4)
+    fitted.fit(FRAME, target, X_val=FRAME, y_val=target)
+    restored = restore(fitted, path)
+    assert type(restored) is type(fitted)
+    assert file_bytes(restored) == file_bytes(fitted)
+    np.testing.assert_equal(vars(restored) | {"model_": None}, vars(fitted) | {"model_": None})
+    assert_identical(restored.predict(FRAME), fitted.predict(FRAME))
+    assert_identical(restored.predict_contributions(FRAME), fitted.predict_contributions(FRAME))
+
+
+def test_an_unfitted_estimator_pickles_but_does_not_save(path):
+    assert pickle.loads(pickle.dumps(BonsaiRegressor(max_leaves=7))).max_leaves == 7
+    with pytest.raises(NotFittedError):
+        BonsaiRegressor().save(path)
+    assert not path.exists()
+
+
+def test_a_pickle_holds_the_model_as_versioned_bytes_under_public_names():
+    data = pickle.dumps(BonsaiRegressor(n_estimators=2).fit(X, y))
+    assert b"bonsai._" not in data
+    at = data.index(container.MAGIC) + 200
+    with pytest.raises(ValueError, match=r"pickled model.*checksum"):
+        pickle.loads(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+
+
+def test_a_parameter_that_a_pickle_or_file_lacks_loads_at_its_default(path):
+    fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
+    header, arrays = container.unpack(file_bytes(fitted))
+    del header["parameters"]["lambda_l2"], header["resolved"]["lambda_l2"]
+    path.write_bytes(container.pack(header, arrays))
+    del fitted.lambda_l2, fitted.params_["lambda_l2"]
+    for old in (bonsai.load(path), pickle.loads(pickle.dumps(fitted))):
+        assert old.get_params()["lambda_l2"] == old.params_["lambda_l2"] == 1.0
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("objective", lambda y, raw: (raw - y, 1.0)),
+        ("scoring", lambda estimator, X, y: estimator.score(X, y)),
+        ("random_state", np.random.RandomState(0)),
+    ],
+)
+def test_a_python_object_is_saved_as_a_marker_that_a_refit_asks_for(name, value, path):
+    fitted = BonsaiRegressor(n_estimators=3, **{name: value}).fit(X, y)
+    loaded = through_file(fitted, path)
+    assert_identical(loaded.predict(X), fitted.predict(X))
+    assert file_bytes(loaded) == file_bytes(fitted)
+    for estimator in (loaded, clone(loaded), through_pickle(loaded, path)):
+        with pytest.raises(ValueError, match=rf"set_params\({name}=\.\.\.\)"):
+            estimator.fit(X, y)
+    assert_identical(loaded.set_params(**{name: value}).fit(X, y).predict(X), fitted.predict(X))
+
+
+def assert_refused(data, path, message=""):
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match=f"Cannot load .*{re.escape(path.name)}.*{message}"):
+        bonsai.load(path)
+
+
+def test_a_file_cut_short_or_with_a_flipped_byte_is_refused(good, path):
+    assert_refused(b"", path, "empty")
+    assert_refused(good + b"\n", path, "checksum")
+    for at in [*range(60), *range(60, len(good), 13), len(good) - 1]:
+        assert_refused(good[:at], path)
+        assert_refused(good[:at] + bytes([good[at] ^ 1 << at % 8]) + good[at + 1 :], path)
+
+
+def test_another_kind_of_file_is_refused(path):
+    assert_refused(pickle.dumps(BonsaiRegressor()), path, "not a bonsai model")
+    with pytest.raises(FileNotFoundError):
+        bonsai.load(path.with_name("absent"))
+
+
+def sealed(body):
+    return body + hashlib.sha256(body).digest()
+
+
+def test_a_newer_format_says_to_upgrade_whatever_its_checksum(good, path):
+    newer = good[:8] + struct.pack("<I", container.VERSION + 1) + good[12:]
+    for data in (sealed(newer[:-32]), newer):
+        assert_refused(data, path, f"version {container.VERSION + 1}.*upgrade")
+
+
+def split_file(data):
+    end = 16 + struct.unpack_from("<I", data, 12)[0]
+    return json.loads(data[16:end]), data[end:-32]
+
+
+def joined_file(header, payload):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return sealed(container.MAGIC + struct.pack("<II", 1, len(text)) + text + payload)
+
+
+def with_entry(header, keys, value):
+    header = entry = copy.deepcopy(header)
+    for key in keys[:-1]:
+        entry = entry[key]
+    entry[keys[-1]] = value
+    return header
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("feature", value) for value in (-1, 6, 2**31 - 1)),
+        *(("n_splits", value) for value in (-1, 0, 2**31 - 1)),
+        *(("set_size", value) for value in (-1, 1, 2**31 - 1)),
+        *(("first_edge", value) for value in (-1, 1, 2**62)),
+        *(("is_split", value) for value in (0, 2)),
+        *(("oblivious", value) for value in (1, 2)),
+        *((name, np.nan) for name in ("threshold", "value", "base_scores", "edges", "gain")),
+        *((name, np.inf) for name in ("value", "base_scores", "edges", "cover")),
+        ("missing_left", 2),
+        ("cover", -1),
+    ],
+)
+def test_impossible_values_under_a_valid_checksum_are_refused(name, value, good, path):
+    header, arrays = container.unpack(good)
+    arrays[name][0] = value
+    assert_refused(container.pack(header, arrays), path)
+
+
+def test_absent_resized_or_retyped_arrays_under_a_valid_checksum_are_refused(good, path):
+    header, arrays = container.unpack(good)
+    for name, array in arrays.items():
+        assert_refused(container.pack(header, {k: arrays[k] for k in arrays if k != name}), path)
+        longer = np.append(array, np.ones(1, array.dtype))
+        retyped = np.zeros(len(array), "u1" if array.dtype != "u1" else "i8")
+        for changed in (longer, retyped, *([array[:-1], array[:0]] if len(array) else [])):
+            assert_refused(container.pack(header, arrays | {name: changed}), path)
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        (["estimator"], "regressor"),
+        (["estimator"], "os.system"),
+        (["arrays", 0, 1], "O"),
+        (["arrays", 0, 2], 2**40),
+        (["arrays", 0, 2], -1),
+        (["model", "max_bin"], 2),
+        (["model", "feature_names"], ["a"]),
+        (["classes", "labels"], ["a", "b"]),
+        (["classes", "labels"], ["b", "a", "c"]),
+        (["classes", "labels"], [["a"], ["b"], ["c"]]),
+        (["classes", "dtype"], "U500000000"),
+        (["classes", "dtype"], "V8"),
+        (["classes"], {"dtype": "f2", "labels": [1, 2, 1e10]}),
+        (["parameters", "no_such_parameter"], 1),
+        (["parameters", "device"], "cuda"),
+        (["parameters", "max_depth"], {"eval": "1"}),
+        (["resolved", "objective"], "poisson"),
+        (["resolved", "objective"], {"object": None}),
+        (["resolved", "random_state"], None),
+    ],
+)
+def test_an_impossible_header_under_a_valid_checksum_is_refused(keys, value, good, path):
+    header, payload = split_file(good)
+    assert_refused(joined_file(with_entry(header, keys, value), payload), path)
+
+
+@pytest.mark.parametrize("text", [b"", b"[]", b"{}", b"\xff", b"[" * 100_000], ids=len)
+def test_a_header_that_is_not_one_is_refused(text, path):
+    assert_refused(joined_file(text, b""), path)
+
+
+def test_any_change_under_a_valid_checksum_is_refused_or_gives_a_working_model(good, path):
+    header, payload = split_file(good)
+    files = [
+        joined_file(with_entry(header, keys, junk), payload)
+        for section, entries in header.items()
+        for keys in [[section], *([section, key] for key in entries if isinstance(entries, dict))]
+        if keys[0] != "parameters" or len(keys) == 1
+        for junk in (None, -1, "x", [], {})
+    ]
+    files += [
+        joined_file(header, payload[:at] + bytes([payload[at] ^ bit]) + payload[at + 1 :])
+        for at in range(len(payload))
+        for bit in ([1] if at % 2 == 0 else [128])
+    ]
+    rows, n_loaded = FRAME[:5], 0
+    for data in files:
+        path.write_bytes(data)
+        try:
+            loaded = bonsai.load(path)
+        except ValueError:
+            continue
+        n_loaded += 1
+        model = loaded.model_
+        table = bonsai.Dataset(rows, reference=loaded) if model._names else rows.to_numpy()
+        assert set(loaded.predict(table)) <= set(NAMES)
+        assert (loaded.apply(table) < [tree.n_leaves for tree in model.trees]).all()
+        assert loaded.predict_contributions(table).shape == (5, 3, 7)
+    assert 0 < n_loaded < len(files)
+
+
+def test_one_long_label_among_many_causes_no_huge_allocation(good, path):
+    header, payload = split_file(good)
+    labels = [f"{i:05}" for i in range(5_000)] + ["z" * 50_000]
+    data = joined_file(header | {"classes": {"dtype": "U", "labels": labels}}, payload)
+    tracemalloc.start()
+    try:
+        assert_refused(data, path, "outputs")
+        assert tracemalloc.get_traced_memory()[1] < 100 * len(data)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+@pytest.mark.parametrize("step", [(os, "fsync"), (Path, "replace")])
+def test_a_save_that_fails_leaves_the_old_file_and_no_other(step, error, good, path, monkeypatch):
+    def fail(*_):
+        raise error
+
+    path.write_bytes(good)
+    fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
+    with monkeypatch.context() as patch:
+        patch.setattr(*step, fail)
+        with pytest.raises(type(error)):
+            fitted.save(path)
+    assert path.read_bytes() == good
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_save_that_cannot_start_names_the_users_path(tmp_path):
+    fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
+    with pytest.raises(FileNotFoundError, match="absent/model"):
+        fitted.save(tmp_path / "absent" / "model")
+    with pytest.raises(IsADirectoryError):
+        fitted.save(tmp_path)
+
+
+def test_a_save_follows_a_link_and_keeps_the_files_permissions(path):
+    path.touch(0o600)
+    link = path.with_name("link")
+    link.symlink_to(path)
+    fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
+    fitted.save(link)
+    assert link.is_symlink()
+    assert path.read_bytes() == file_bytes(fitted)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+# What users saved with format 1. Never write these files again: add new ones for a new format.
+@pytest.mark.parametrize("suffix", ["bonsai", "pickle"])
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_version_1_files_and_pickles_keep_loading_predicting_and_resuming(name, suffix):
+    stored = DATA / f"v1-{name}.{suffix}"
+    loaded = bonsai.load(stored) if suffix == "bonsai" else pickle.loads(stored.read_bytes())
+    expected = json.loads((DATA / "v1-predictions.json").read_text())
+    rows = pd.DataFrame(np.array(expected["rows"], float), columns=FRAME.columns)
+    assert loaded.model_.predict_raw(rows).tolist() == expected[name]["raw"]
+    assert loaded.predict(rows).tolist() == expected[name]["predict"]
+    assert {type(tree).__name__ for tree in loaded.model_.trees} == {"DenseTree", "ObliviousTree"}
+    loaded.set_params(warm_start=True, n_estimators=5)
+    loaded.fit(FRAME, NAMES if name == "classifier" else y)
+    assert loaded.model_.predict_raw(rows, n_rounds=4).tolist() == expected[name]["raw"]
