@@ -41,8 +41,10 @@ cdef void derive(
         derive_block(HUBER, parameter, y, scores, g, h, n)
     elif loss == LOGISTIC:
         derive_block(LOGISTIC, parameter, y, scores, g, h, n)
-    else:
+    elif loss == TWEEDIE:
         derive_block(TWEEDIE, parameter, y, scores, g, h, n)
+    else:
+        derive_block(loss, parameter, y, scores, g, h, n)  # right for any loss, but not vectorised
 
 
 cdef void derive_softmax(
