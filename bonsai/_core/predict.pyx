@@ -120,7 +120,7 @@ cdef class Predictor:
                         &shared, sets, block[shared.column * n + i]
                     )
             return
-        for level in range(tree.depth):
+        for _ in range(tree.depth):
             moved = 0
             for i in range(n):
                 step = &steps[leaves[i]]
