@@ -173,8 +173,7 @@ cdef inline void scan_feature(
                     scanner.monotone[feature],
                     &scanner.rules,
                 )
-                if score > 0:
-                    offer(best, score, feature, b, not missing_right)
+                offer(best, score, feature, b, not missing_right)
         else:
             side = make_side(cells, n_bins, extra, node.total, scanner, words)
             scan_side(side, feature, not missing_right, scanner, best, words)

@@ -97,10 +97,11 @@ FORMULA Ratio children_ratio(double g, double h, double total_g, double total_h,
     return ratio;
 }
 
-/* The score of a candidate, or -1 if it is not allowed. `monotone` is its feature's -1, 0 or 1. */
+/* The score of a candidate, which bounds can make negative, or -INFINITY if it is not allowed.
+ * `monotone` is its feature's -1, 0 or 1. */
 FORMULA double candidate_score(Sums left, const Search *node, int monotone, const Rules *rules) {
     Sums right = subtract_sums(node->total, left);
-    if (!holds_floors(left, rules) || !holds_floors(right, rules)) return -1.0;
+    if (!holds_floors(left, rules) || !holds_floors(right, rules)) return -INFINITY;
     if (!rules->bounded) {
         Ratio ratio = children_ratio(to_double(left.g), to_double(left.h), to_double(node->total.g),
                                      to_double(node->total.h), rules->l1, rules->l2);
@@ -108,7 +109,8 @@ FORMULA double candidate_score(Sums left, const Search *node, int monotone, cons
     }
     double a = clamp(newton_step(left, rules), node->lower, node->upper);
     double b = clamp(newton_step(right, rules), node->lower, node->upper);
-    if (monotone * (b - a) < 0.0) return -1.0;
+    /* Equal children gain nothing, but rounding can say otherwise when their scores cancel. */
+    if (a == b || monotone * (b - a) < 0.0) return -INFINITY;
     return score_at(left, a, rules) + score_at(right, b, rules);
 }
 

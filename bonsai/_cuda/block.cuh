@@ -93,7 +93,7 @@ __device__ inline void write_best(const Split &own, Split *result) {
 
 /* Block i writes the best of its n consecutive candidates to results[i]. */
 static __global__ void pick_best(const Split *candidates, int n, Split *results) {
-    Split best = no_split(0.0);
+    Split best = no_split(-INFINITY);
     for (int i = threadIdx.x; i < n; i += blockDim.x) {
         keep_better(&best, &candidates[blockIdx.x * (int64_t)n + i]);
     }

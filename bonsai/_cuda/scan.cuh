@@ -71,7 +71,7 @@ __device__ void scan_node(const Batch &batch, const Task &task, bool is_sibling,
         __syncthreads(); /* the sibling now replaces the parent */
     }
 
-    double top = fmax(node.best.score, 0.0);
+    double top = node.best.score;
     Sums top_left = {0, 0, 0}, next_parent = {0, 0, 0};
     int top_choice = -1;
     if (is_sibling && begin < end) next_parent = stored.get(begin);
@@ -110,7 +110,7 @@ __device__ void finish_panel(const Batch &batch, const Task &task, int panel, So
     for (int bin = begin; bin < end; bin++) own = add_sums(own, source.get(bin));
     stretches.g[warp][lane] = own.g, stretches.h[warp][lane] = own.h;
     stretches.n[warp][lane] = own.n;
-    if (threadIdx.x < 2) candidates[threadIdx.x * batch.n_panels] = no_split(0.0);
+    if (threadIdx.x < 2) candidates[threadIdx.x * batch.n_panels] = no_split(-INFINITY);
     __syncthreads();
 #pragma unroll 1
     for (int is_sibling = 0; is_sibling < 2; is_sibling++) {
