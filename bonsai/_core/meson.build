@@ -1,4 +1,5 @@
 core_modules = [
+  'arrow',
   'binning',
   'dense_grower',
   'draws',
