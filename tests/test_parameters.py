@@ -42,6 +42,7 @@ BAD_VALUES = {
     "interaction_constraints": ("list of groups", [[0, 1], "pairwise", ["ab"], {0: 1}]),
     "max_bin": ("from 2 to 65536", [1, 65_537, 255.0, None]),
     "missing": ("number or NaN", [None, "?", [0], True]),
+    "categorical_features": ("'from_dtype'.*names or indices.*None", ["auto", 0, True, {0: 1}]),
     "early_stopping_rounds": ("at least 1.*None", [0, True, 2.0]),
     "validation_fraction": (r"\(0, 1\)", [0, 1, 100]),
     "scoring": ("callable.*get_scorer_names", ["rmse", ["r2"], 1]),

@@ -26,6 +26,8 @@ from tests.support import as_classes, assert_identical, file_bytes, make_table
 DATA = Path(__file__).parent / "data"
 X, y = make_table(300, missing=0.1)
 FRAME = pd.DataFrame(X, columns=["a", "é", "冬", "d", "e", "f"])
+# Nine levels, of which a small max_bin pools some.
+WITH_TEXT = FRAME.assign(e=[None if v != v else f"é{int(9 * v)}" for v in X[:, 4]])
 NAMES = np.array(["low", "mid", "high"])[as_classes(y, 3)]
 
 
@@ -36,10 +38,10 @@ def path(tmp_path):
 
 @pytest.fixture(scope="module")
 def good():
-    """The bytes of a small file with dense and oblivious trees, names, classes and a history."""
+    """The bytes of a small file with dense and oblivious trees, levels, classes and a history."""
     estimator = BonsaiClassifier(n_estimators=1, max_depth=2, max_bin=4, warm_start=True)
-    estimator.fit(FRAME, NAMES).set_params(n_estimators=2, grower="oblivious")
-    return file_bytes(estimator.fit(FRAME, NAMES, X_val=FRAME, y_val=NAMES))
+    estimator.fit(WITH_TEXT, NAMES).set_params(n_estimators=2, grower="oblivious")
+    return file_bytes(estimator.fit(WITH_TEXT, NAMES, X_val=WITH_TEXT, y_val=NAMES))
 
 
 def through_file(estimator, path):
@@ -211,6 +213,17 @@ def test_absent_resized_or_retyped_arrays_under_a_valid_checksum_are_refused(goo
         (["arrays", 0, 2], -1),
         (["model", "max_bin"], 2),
         (["model", "feature_names"], ["a"]),
+        (["model", "categories"], []),
+        *((["model", "categories", 0, "feature"], f) for f in (-2, 0, 6, 4.0, "4", None)),
+        *(
+            (["model", "categories", 0, "levels"], levels)
+            for levels in (
+                *("ab", ["a"], ["a", "b", "c"], ["b", "a"], ["a", "a"], ["a", 1], [None, "a"]),
+                *([True, "a"], [1.0, "a"], [[1], "a"], [{"float": "nan"}, "a"], [{}, "a"]),
+            )
+        ),
+        (["model", "categories", 0, "pooled"], []),
+        (["model", "categories", 0, "pooled"], [f"é{i}" for i in range(9)]),
         (["classes", "labels"], ["a", "b"]),
         (["classes", "labels"], ["b", "a", "c"]),
         (["classes", "labels"], [["a"], ["b"], ["c"]]),
@@ -249,7 +262,7 @@ def test_any_change_under_a_valid_checksum_is_refused_or_gives_a_working_model(g
         for at in range(len(payload))
         for bit in ([1] if at % 2 == 0 else [128])
     ]
-    rows, n_loaded = FRAME[:5], 0
+    rows, n_loaded = WITH_TEXT[:5], 0
     for data in files:
         path.write_bytes(data)
         try:
@@ -319,10 +332,10 @@ def test_version_1_files_and_pickles_keep_loading_predicting_and_resuming(name, 
     stored = DATA / f"v1-{name}.{suffix}"
     loaded = bonsai.load(stored) if suffix == "bonsai" else pickle.loads(stored.read_bytes())
     expected = json.loads((DATA / "v1-predictions.json").read_text())
-    rows = pd.DataFrame(np.array(expected["rows"], float), columns=FRAME.columns)
+    rows = pd.DataFrame(expected["rows"], columns=FRAME.columns)
     assert loaded.model_.predict_raw(rows).tolist() == expected[name]["raw"]
     assert loaded.predict(rows).tolist() == expected[name]["predict"]
     assert {type(tree).__name__ for tree in loaded.model_.trees} == {"DenseTree", "ObliviousTree"}
     loaded.set_params(warm_start=True, n_estimators=5)
-    loaded.fit(FRAME, NAMES if name == "classifier" else y)
+    loaded.fit(WITH_TEXT, NAMES if name == "classifier" else y)
     assert loaded.model_.predict_raw(rows, n_rounds=4).tolist() == expected[name]["raw"]

@@ -1,11 +1,37 @@
-"""A two-dimensional array of raw values or of bins, in any memory order."""
+"""Raw values or bins: a strided array, a sparse matrix, or columns that each have a type."""
 
 from libc.math cimport NAN
-from libc.stdint cimport int64_t, uint8_t, uint16_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 
 
 cdef enum Storage:
     FLOAT32, FLOAT64, ONE_BYTE, TWO_BYTES
+    UINT32, UINT64, INT8, INT16, INT32, INT64  # in a Column only
+
+
+cdef struct Piece:
+    # This and Column mirror the classes of those names in _data/columns.py.
+    const char* data
+    Py_ssize_t stride, first_row, end_row
+    const uint8_t* absent
+    const uint8_t* valid
+    Py_ssize_t absent_stride, first_bit
+
+
+cdef struct Column:
+    const Piece* pieces
+    Py_ssize_t n_pieces
+    Storage storage
+    const double* lookup
+    uint64_t last_lookup
+    int64_t seconds_per_tick, ticks_per_second  # 0 unless it holds times
+    bint is_category
+
+
+cdef struct Sparse:
+    const void* starts  # SciPy's indptr, or NULL in a dense matrix
+    const void* indices
+    bint wide, by_row  # 64-bit indices; CSR
 
 
 cdef struct Matrix:
@@ -17,12 +43,23 @@ cdef struct Matrix:
     double missing, rounded_missing  # raw values that read as NaN
     const double* edges  # bins read as their upper edges; see `Cuts`
     const int64_t* first_edge
+    Sparse sparse
+    const Column* columns  # NULL, or one a feature; those with pieces take the place of `data`
+    # Reads whatever is not a plain strided array, for which it is NULL.
+    void (*read)(const Matrix*, Py_ssize_t, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
 
 
 cdef class Table:
     cdef Matrix matrix
     cdef object owners
     cdef Py_buffer view
+    cdef Column* columns
+    cdef Piece* pieces
+
+    cdef int describe_array(self, values, bint holds_bins) except -1
+    cdef int describe_sparse(self, values) except -1
+    cdef int describe_columns(self, dict columns, bint stand_alone) except -1
+    cdef bint join_columns(self) noexcept
 
 
 ctypedef fused Stored:
@@ -30,6 +67,14 @@ ctypedef fused Stored:
     double
     uint8_t
     uint16_t
+
+
+cdef inline void hide_missing(const Matrix* matrix, Py_ssize_t n, double* values) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double missing = matrix.missing, rounded = matrix.rounded_missing
+    if missing == missing:
+        for i in range(n):
+            values[i] = NAN if (values[i] == missing) | (values[i] == rounded) else values[i]
 
 
 cdef inline void read_as(
@@ -43,7 +88,6 @@ cdef inline void read_as(
     cdef Py_ssize_t i, row, stride = matrix.row_stride
     cdef const int64_t* rows = matrix.rows
     cdef const double* edges
-    cdef double missing = matrix.missing, rounded = matrix.rounded_missing
     if Stored is uint8_t or Stored is uint16_t:
         edges = matrix.edges + matrix.first_edge[feature]
     for i in range(n):
@@ -52,15 +96,12 @@ cdef inline void read_as(
             values[i] = edges[(<const Stored*>(<const char*>column + row * stride))[0]]
         else:
             values[i] = (<const Stored*>(<const char*>column + row * stride))[0]
-    if missing == missing:
-        for i in range(n):
-            values[i] = NAN if (values[i] == missing) | (values[i] == rounded) else values[i]
+    hide_missing(matrix, n, values)
 
 
-cdef inline void read_column(
+cdef inline void read_strided(
     const Matrix* matrix, Py_ssize_t feature, Py_ssize_t start, Py_ssize_t n, double* values
 ) noexcept nogil:
-    """Read n rows of a feature as float64, with NaN for missing values."""
     cdef const char* column = matrix.data + feature * matrix.feature_stride
     if matrix.storage == FLOAT32:
         read_as(<const float*>column, matrix, feature, start, n, values)
@@ -70,3 +111,13 @@ cdef inline void read_column(
         read_as(<const uint8_t*>column, matrix, feature, start, n, values)
     else:
         read_as(<const uint16_t*>column, matrix, feature, start, n, values)
+
+
+cdef inline void read_column(
+    const Matrix* matrix, Py_ssize_t feature, Py_ssize_t start, Py_ssize_t n, double* values
+) noexcept nogil:
+    """Read n rows of a feature as float64: NaN if missing, and a category as its code."""
+    if matrix.read == NULL:
+        read_strided(matrix, feature, start, n, values)
+    else:
+        matrix.read(matrix, feature, start, n, values)

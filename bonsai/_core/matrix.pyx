@@ -3,41 +3,258 @@
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport NAN
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
 
 from bonsai._core.memory cimport address_of
 
-cdef dict STORAGE = {"f": FLOAT32, "d": FLOAT64, "B": ONE_BYTE, "H": TWO_BYTES}
+import numpy as np
+
+cdef object ARRAY = np.ndarray
+cdef dict STORAGE = {
+    np.dtype(name): storage
+    for name, storage in [
+        ("f4", FLOAT32), ("f8", FLOAT64), ("?", ONE_BYTE),
+        ("u1", ONE_BYTE), ("u2", TWO_BYTES), ("u4", UINT32), ("u8", UINT64),
+        ("i1", INT8), ("i2", INT16), ("i4", INT32), ("i8", INT64),
+    ]
+}
+
+ctypedef fused Number:
+    float
+    double
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+
+
+cdef inline double as_seconds(int64_t ticks, const Column* column) noexcept nogil:
+    """Whole seconds and the rest are converted apart, so every unit rounds to the same value."""
+    if ticks == INT64_MIN:
+        return NAN
+    return (
+        <double>(ticks // column.ticks_per_second) * column.seconds_per_tick
+        + <double>(ticks % column.ticks_per_second) / column.ticks_per_second
+    )
+
+
+cdef inline void read_numbers(
+    const Number* data,
+    const Column* column,
+    const Piece* piece,
+    const int64_t* rows,
+    Py_ssize_t start,
+    Py_ssize_t n,
+    double* values,
+) noexcept nogil:
+    cdef Py_ssize_t i, at, stride = piece.stride, first = piece.first_row
+    cdef const double* lookup = column.lookup
+    cdef bint is_time = column.ticks_per_second
+    cdef Number value
+    for i in range(n):
+        at = (start + i if rows == NULL else rows[start + i]) - first
+        value = (<const Number*>(<const char*>data + at * stride))[0]
+        if lookup != NULL:
+            values[i] = lookup[min(<uint64_t><int64_t>value, column.last_lookup)]
+        elif is_time:
+            values[i] = as_seconds(<int64_t>value, column)
+        else:
+            values[i] = value
+
+
+cdef void read_piece(
+    const Column* column,
+    const Piece* piece,
+    const int64_t* rows,
+    Py_ssize_t start,
+    Py_ssize_t n,
+    double* values,
+) noexcept nogil:
+    cdef Py_ssize_t i, at
+    if column.storage == FLOAT32:
+        read_numbers(<const float*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == FLOAT64:
+        read_numbers(<const double*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == ONE_BYTE:
+        read_numbers(<const uint8_t*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == TWO_BYTES:
+        read_numbers(<const uint16_t*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == UINT32:
+        read_numbers(<const uint32_t*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == UINT64:
+        read_numbers(<const uint64_t*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == INT8:
+        read_numbers(<const int8_t*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == INT16:
+        read_numbers(<const int16_t*>piece.data, column, piece, rows, start, n, values)
+    elif column.storage == INT32:
+        read_numbers(<const int32_t*>piece.data, column, piece, rows, start, n, values)
+    else:
+        read_numbers(<const int64_t*>piece.data, column, piece, rows, start, n, values)
+    if piece.absent == NULL and piece.valid == NULL:
+        return
+    for i in range(n):
+        at = (start + i if rows == NULL else rows[start + i]) - piece.first_row
+        if piece.absent != NULL:
+            values[i] = NAN if piece.absent[at * piece.absent_stride] else values[i]
+        else:
+            at += piece.first_bit
+            values[i] = values[i] if (piece.valid[at >> 3] >> (at & 7)) & 1 else NAN
+
+
+cdef inline const Piece* piece_of(const Column* column, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t low = 0, high = column.n_pieces - 1, middle
+    while low < high:
+        middle = (low + high) // 2
+        if column.pieces[middle].end_row <= row:
+            low = middle + 1
+        else:
+            high = middle
+    return &column.pieces[low]
+
+
+cdef void read_pieces(
+    const Column* column, const int64_t* rows, Py_ssize_t start, Py_ssize_t n, double* values
+) noexcept nogil:
+    """Read each run of rows that lie in one piece."""
+    cdef const Piece* piece
+    cdef Py_ssize_t run
+    while n:
+        piece = piece_of(column, start if rows == NULL else rows[start])
+        if rows == NULL or column.n_pieces == 1:
+            run = min(n, piece.end_row - start) if rows == NULL else n
+        else:
+            run = 1
+            while run < n and piece.first_row <= rows[start + run] < piece.end_row:
+                run += 1
+        read_piece(column, piece, rows, start, run, values)
+        start, n, values = start + run, n - run, values + run
+
+
+cdef inline Py_ssize_t index_at(const void* indices, bint wide, Py_ssize_t i) noexcept nogil:
+    return (<const int64_t*>indices)[i] if wide else (<const int32_t*>indices)[i]
+
+
+cdef inline Py_ssize_t find_entry(
+    const Sparse* sparse, Py_ssize_t low, Py_ssize_t high, Py_ssize_t index
+) noexcept nogil:
+    """Return the first of entries `low` to `high` - 1 that is not before `index`, or `high`."""
+    cdef Py_ssize_t middle
+    if low == high or index_at(sparse.indices, sparse.wide, low) >= index:
+        return low
+    while low < high:
+        middle = (low + high) // 2
+        if index_at(sparse.indices, sparse.wide, middle) < index:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef void read_sparse(
+    const Matrix* matrix, Py_ssize_t feature, Py_ssize_t start, Py_ssize_t n, double* values
+) noexcept nogil:
+    cdef const Sparse* sparse = &matrix.sparse
+    cdef Py_ssize_t i, row, line, index, entry = 0, end = 0, last_row = 0
+    for i in range(n):
+        row = start + i if matrix.rows == NULL else matrix.rows[start + i]
+        line, index = (row, feature) if sparse.by_row else (feature, row)
+        if sparse.by_row or i == 0 or row < last_row:  # or else go on down the same column
+            entry = index_at(sparse.starts, sparse.wide, line)
+            end = index_at(sparse.starts, sparse.wide, line + 1)
+        entry, last_row = find_entry(sparse, entry, end, index), row
+        if entry == end or index_at(sparse.indices, sparse.wide, entry) != index:
+            values[i] = 0
+        elif matrix.storage == FLOAT32:
+            values[i] = (<const float*>matrix.data)[entry]
+        else:
+            values[i] = (<const double*>matrix.data)[entry]
+    hide_missing(matrix, n, values)
+
+
+cdef void read_any(
+    const Matrix* matrix, Py_ssize_t feature, Py_ssize_t start, Py_ssize_t n, double* values
+) noexcept nogil:
+    if matrix.columns != NULL and matrix.columns[feature].n_pieces:
+        read_pieces(&matrix.columns[feature], matrix.rows, start, n, values)
+        if not matrix.columns[feature].is_category:
+            hide_missing(matrix, n, values)
+    elif matrix.sparse.starts != NULL:
+        read_sparse(matrix, feature, start, n, values)
+    else:
+        read_strided(matrix, feature, start, n, values)
+
+
+cdef Py_ssize_t locate(array, const char** data, Py_ssize_t* stride) except -1:
+    """Find a one-dimensional array's memory, and return its length."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO)
+    data[0], stride[0] = <const char*>view.buf, view.strides[0]
+    cdef Py_ssize_t length = view.shape[0]
+    PyBuffer_Release(&view)
+    return length
+
+
+cdef int describe_column(source, Column* column, Piece* pieces) except -1:
+    cdef Py_ssize_t unused, n_rows = 0
+    column.pieces = pieces
+    if type(source) is ARRAY:
+        column.n_pieces, column.storage = 1, STORAGE[source.dtype]
+        pieces.end_row = locate(source, &pieces.data, &pieces.stride)
+        return 0
+    column.n_pieces, column.storage = len(source.pieces), STORAGE[source.pieces[0].values.dtype]
+    column.is_category = source.is_category
+    if source.tick is not None:
+        column.seconds_per_tick, column.ticks_per_second = source.tick
+    if source.lookup is not None:
+        column.last_lookup = locate(source.lookup, <const char**>&column.lookup, &unused) - 1
+    for values, absent, valid, first_bit in source.pieces:
+        pieces.first_row, pieces.first_bit = n_rows, first_bit
+        pieces.end_row = n_rows = n_rows + locate(values, &pieces.data, &pieces.stride)
+        if absent is not None:
+            locate(absent, <const char**>&pieces.absent, &pieces.absent_stride)
+        if valid is not None:
+            locate(valid, <const char**>&pieces.valid, &unused)
+        pieces += 1
+    return 0
 
 
 cdef class Table:
-    """A view of some rows of a matrix; nothing is copied.
+    """A view of some rows of a matrix, or of a list of columns; nothing is copied.
 
     Parameters
     ----------
-    values : array of shape (n_stored_rows, n_features)
-        Aligned float32 or float64 values, or uint8 or uint16 bins.
+    values : array or sparse matrix of shape (n_stored_rows, n_features), or None
+        Aligned float32 or float64 values, or uint8 or uint16 bins. A sparse matrix is CSR or CSC,
+        with float values, and indices that are sorted and distinct.
     rows : int64 array, optional
         The rows to show, each within `values`.
     missing : float
         A raw value that means missing.
     cuts : Cuts, optional
         What the bins stand for. Bins need it.
+    columns : dict, optional
+        By feature, a `Column` or an aligned array of numbers to read in place of that of `values`.
+        Without `values` it lists every feature.
     """
 
-    def __cinit__(self, values, rows=None, double missing=NAN, cuts=None):
-        PyObject_GetBuffer(values, &self.view, PyBUF_RECORDS_RO)
-        storage = STORAGE.get(values.dtype.char)
-        if self.view.ndim != 2 or storage is None or (storage >= ONE_BYTE) != (cuts is not None):
-            raise TypeError("Expected a matrix of floats, or of bins with their cuts.")
-        self.owners = (values, rows, cuts)
-        self.matrix.data = <const char*>self.view.buf
-        self.matrix.n_rows = self.view.shape[0] if rows is None else len(rows)
-        self.matrix.n_features = self.view.shape[1]
-        self.matrix.row_stride = self.view.strides[0]
-        self.matrix.feature_stride = self.view.strides[1]
-        self.matrix.storage = storage
-        self.matrix.rows = <const int64_t*>address_of(rows)
+    def __cinit__(self, values, rows=None, double missing=NAN, cuts=None, dict columns=None):
+        self.owners = (values, rows, cuts, columns)
+        if isinstance(values, ARRAY):
+            self.describe_array(values, cuts is not None)
+        elif values is not None:
+            self.describe_sparse(values)
+        else:
+            self.matrix.n_features, self.matrix.storage = len(columns), FLOAT64
+        if columns:
+            self.describe_columns(columns, values is None)
+        if rows is not None:
+            self.matrix.n_rows, self.matrix.rows = len(rows), <const int64_t*>address_of(rows)
         # Data that were once float32 hold the missing value as it rounds to float32.
         self.matrix.missing = missing
         self.matrix.rounded_missing = <float>missing if FLT_MIN <= abs(missing) <= FLT_MAX else NAN
@@ -48,6 +265,74 @@ cdef class Table:
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
+        free(self.columns)
+        free(self.pieces)
+
+    cdef int describe_array(self, values, bint holds_bins) except -1:
+        PyObject_GetBuffer(values, &self.view, PyBUF_RECORDS_RO)
+        if self.view.ndim != 2 or values.dtype.char not in ("BH" if holds_bins else "fd"):
+            raise TypeError("Expected a matrix of floats, or of bins with their cuts.")
+        self.matrix.data, self.matrix.storage = <const char*>self.view.buf, STORAGE[values.dtype]
+        self.matrix.n_rows, self.matrix.n_features = self.view.shape[0], self.view.shape[1]
+        self.matrix.row_stride = self.view.strides[0]
+        self.matrix.feature_stride = self.view.strides[1]
+        return 0
+
+    cdef int describe_sparse(self, values) except -1:
+        self.matrix.data = <const char*>address_of(values.data)
+        self.matrix.storage = STORAGE[values.dtype]
+        self.matrix.n_rows, self.matrix.n_features = values.shape
+        self.matrix.sparse = Sparse(
+            address_of(values.indptr),
+            address_of(values.indices),
+            values.indices.itemsize == 8,
+            values.format == "csr",
+        )
+        self.matrix.read = read_any
+        return 0
+
+    cdef int describe_columns(self, dict columns, bint stand_alone) except -1:
+        cdef Py_ssize_t feature, n_pieces = 0
+        cdef bint are_arrays = True
+        cdef Column* column
+        for source in columns.values():
+            are_arrays &= type(source) is ARRAY
+            n_pieces += 1 if type(source) is ARRAY else len(source.pieces)
+        self.columns = <Column*>calloc(self.matrix.n_features, sizeof(Column))
+        self.pieces = <Piece*>calloc(n_pieces, sizeof(Piece))
+        if self.columns == NULL or self.pieces == NULL:
+            raise MemoryError
+        n_pieces = 0
+        for feature, source in columns.items():
+            column = &self.columns[feature]
+            describe_column(source, column, self.pieces + n_pieces)
+            if stand_alone and not n_pieces:
+                self.matrix.n_rows = self.pieces[column.n_pieces - 1].end_row
+            n_pieces += column.n_pieces
+            if self.pieces[n_pieces - 1].end_row != self.matrix.n_rows:
+                raise ValueError("Expected columns of one length.")
+        if not (stand_alone and are_arrays and self.join_columns()):
+            self.matrix.columns, self.matrix.read = self.columns, read_any
+        return 0
+
+    cdef bint join_columns(self) noexcept:
+        """Read float columns that are evenly spaced, as in one block of a frame, as a matrix."""
+        cdef const Column* columns = self.columns
+        cdef const Piece* first = columns[0].pieces
+        cdef Py_ssize_t i, n = self.matrix.n_features
+        cdef Py_ssize_t gap = columns[min(1, n - 1)].pieces.data - first.data
+        for i in range(n):
+            if (
+                columns[i].storage != columns[0].storage
+                or columns[i].storage > FLOAT64
+                or columns[i].pieces.stride != first.stride
+                or columns[i].pieces.data - first.data != i * gap
+            ):
+                return False
+        self.matrix.data, self.matrix.storage = first.data, columns[0].storage
+        self.matrix.row_stride, self.matrix.feature_stride = first.stride, gap
+        self.view.itemsize = 4 if columns[0].storage == FLOAT32 else 8
+        return True
 
     @property
     def shape(self):
@@ -55,10 +340,15 @@ cdef class Table:
 
     @property
     def is_float32(self):
-        return self.matrix.storage == FLOAT32
+        return self.matrix.storage == FLOAT32 and self.matrix.columns == NULL
+
+    @property
+    def is_strided(self):
+        """Whether one address and two strides locate every value."""
+        return self.matrix.read == NULL
 
     def take(self, rows):
         """Return a view of some of these rows, given as an int64 array."""
-        values, own_rows, cuts = self.owners
+        values, own_rows, cuts, columns = self.owners
         stored_rows = rows if own_rows is None else own_rows[rows]
-        return Table(values, stored_rows, self.matrix.missing, cuts)
+        return Table(values, stored_rows, self.matrix.missing, cuts, columns)

@@ -1,6 +1,7 @@
 """Checks of the arrays that users pass. Each error names the argument."""
 
 import inspect
+import sys
 import warnings
 from collections import Counter
 from typing import Any
@@ -45,22 +46,24 @@ def as_features(X: Any, name: str = "X") -> NDArray[np.floating]:
 def _converted(X: Any, name: str) -> NDArray[np.floating]:
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         raise TypeError(f"{name} must hold numbers, not {X.dtype}.")
+    if isinstance(X, np.ndarray) and X.dtype == object and (pandas := sys.modules.get("pandas")):
+        X = np.where(pandas.isna(X), np.nan, X)
     try:
         return check_array(
             X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name=name
         )
     except (ValueError, OverflowError) as error:
-        raise ValueError(f"{name} is not a table of numbers: {error}") from error
+        remedy = ". List text columns in categorical_features." if "string" in str(error) else ""
+        raise ValueError(f"{name} is not a table of numbers: {error}{remedy}") from error
     except TypeError as error:
         raise TypeError(f"{name} is not a table of numbers: {error}") from error
 
 
-def column_names(X: Any) -> Names:
-    """Return a frame's column names as strings, unless none of them is one."""
-    names = getattr(X, "columns", None)
-    if names is None or not any(isinstance(name, str) for name in names):
+def as_names(labels: Any) -> Names:
+    """Return a frame's column labels as strings, unless none of them is one."""
+    if labels is None or not any(isinstance(label, str) for label in labels):
         return None
-    names = tuple(map(str, names))
+    names = tuple(map(str, labels))
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError("Feature names must be unique, but these repeat:\n" + _bullets(repeated))

@@ -1,9 +1,10 @@
 """Where each feature's values are cut into bins."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from bonsai._core import binning, draws
 from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, Indices
+from bonsai._data.levels import Levels
 
 SAMPLE_ROWS = 200_000
 MOST_BINS = 65_536
@@ -30,32 +32,52 @@ class Cuts:
     edges : array
         One value a bin, feature after feature: the cuts, then infinity, then NaN for the missing
         bin. A bin holds the values above the previous edge and up to its own. Every threshold is
-        an edge, so a row of edges goes where its raw row goes.
+        an edge, so a row of edges goes where its raw row goes. A categorical feature's edges are
+        its codes, 0 to k - 1, then NaN, so a code is its own bin.
     first_edge : array of shape (n_features + 1,)
     max_bin, missing
         The parameters that made them.
+    levels : dict
+        Of each categorical feature, in ascending order of feature.
     """
 
     edges: Floats
     first_edge: Indices
     max_bin: int
     missing: float
+    levels: Mapping[int, Levels] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.edges.flags.writeable = self.first_edge.flags.writeable = False
 
     @classmethod
-    def from_lists(cls, cuts: Sequence[Floats], max_bin: int, missing: float) -> Self:
+    def from_lists(
+        cls,
+        cuts: Sequence[Floats],
+        max_bin: int,
+        missing: float,
+        levels: Mapping[int, Levels] | None = None,
+    ) -> Self:
+        """The `cuts` of a feature that has `levels` are ignored."""
         ending = np.array([math.inf, math.nan])
-        edges = np.concatenate([part for own in cuts for part in (own, ending)])
-        first_edge = np.cumsum([0, *(len(own) + 2 for own in cuts)], dtype=np.int64)
-        return cls(edges, first_edge, max_bin, missing)
+        parts = [(own, ending) for own in cuts]
+        for feature, own in (levels or {}).items():
+            parts[feature] = (np.arange(float(own.n_codes)), ending[1:])
+        edges = np.concatenate([part for pair in parts for part in pair])
+        first_edge = np.cumsum([0, *(len(a) + len(b) for a, b in parts)], dtype=np.int64)
+        return cls(edges, first_edge, max_bin, missing, levels or {})
 
     @classmethod
     def find(
-        cls, table: Table, weights: Indices | None, max_bin: int, missing: float, n_threads: int
+        cls,
+        table: Table,
+        weights: Indices | None,
+        max_bin: int,
+        missing: float,
+        n_threads: int,
+        levels: Mapping[int, Levels] | None = None,
     ) -> Self:
-        """Cut each feature at its weighted quantiles, taken from a sample of the rows."""
+        """Cut each numeric feature at its weighted quantiles, taken from a sample of the rows."""
         n_rows, n_features = table.shape
         if n_rows > SAMPLE_ROWS:
             rows = _sample(n_rows)
@@ -75,7 +97,7 @@ class Cuts:
         else:
             with ThreadPoolExecutor(n_threads) as pool:
                 groups = list(pool.map(cut_from, firsts))
-        return cls.from_lists([own for group in groups for own in group], max_bin, missing)
+        return cls.from_lists([own for group in groups for own in group], max_bin, missing, levels)
 
     @property
     def n_features(self) -> int:
@@ -84,6 +106,14 @@ class Cuts:
     @property
     def n_bins(self) -> NDArray[np.int32]:
         return np.diff(self.first_edge).astype(np.int32)
+
+    @functools.cached_property
+    def categorical(self) -> NDArray[np.uint8]:
+        """A flag for each feature."""
+        flags = np.zeros(self.n_features, np.uint8)
+        flags[list(self.levels)] = 1
+        flags.flags.writeable = False
+        return flags
 
     def of_feature(self, feature: int) -> Floats:
         return self.edges[self.first_edge[feature] : self.first_edge[feature + 1] - 2]
@@ -103,6 +133,7 @@ class Cuts:
         return self is other or (
             same_value(self.missing, other.missing)
             and self.edges.tobytes() == other.edges.tobytes()
+            and self.levels == other.levels
         )
 
     def check(self) -> None:
@@ -119,6 +150,13 @@ class Cuts:
             raise ValueError("its bin counts are impossible")
         rises = np.append(self.edges[:-1] < self.edges[1:], True)
         rises[ends - 2] = self.edges[ends - 2] == math.inf
+        for feature, own in self.levels.items():
+            if type(feature) is not int or not 0 <= feature < self.n_features:
+                raise ValueError("its categorical features are out of range")
+            codes = self.edges[self.first_edge[feature] : ends[feature] - 1]
+            if not np.array_equal(codes, np.arange(own.n_codes)):
+                raise ValueError("its category levels do not match its bins")
+            rises[ends[feature] - 2] = True
         rises[ends - 1] = np.isnan(self.edges[ends - 1])
         if not rises.all():
             raise ValueError("its cuts do not rise")

@@ -5,21 +5,14 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bonsai._core.binning import read_columns
 from bonsai._core.matrix import Table
 from bonsai._data import rules
-from bonsai._data.checks import (
-    Floats,
-    Indices,
-    Names,
-    as_features,
-    as_weights,
-    check_names,
-    check_width,
-    column_names,
-)
+from bonsai._data.checks import Floats, Indices, Names, as_weights, check_names, check_width
 from bonsai._data.cuts import Bins, Cuts, same_value
+from bonsai._data.features import Features, choose_categorical, lists_columns
 from bonsai._data.weights import Weights
 from bonsai._runtime.threads import resolve_threads
 
@@ -34,15 +27,19 @@ class Dataset:
 
     Parameters
     ----------
-    X : array-like of shape (n_rows, n_features)
+    X : array, frame, Arrow table or sparse matrix of shape (n_rows, n_features)
     sample_weight : array-like of shape (n_rows,), optional
-        Shapes the cuts, and nothing else: pass the weights to `fit` as well.
+        Shapes the cuts and the category levels, and nothing else: pass them to `fit` as well.
     reference : Dataset or fitted estimator, optional
-        Use its cuts, `max_bin` and `missing`. A model predicts only from a Dataset with its cuts.
+        Use its cuts, category levels, `max_bin` and `missing`. A model predicts only from a
+        Dataset with its cuts.
     max_bin : int, default=255
         The most bins of a feature, the missing bin included. It must equal the estimator's.
     missing : float, default=nan
         A further value that means missing. It must equal the estimator's.
+    categorical_features : "from_dtype", list or None, default="from_dtype"
+        Text and category columns; or names, indices or a mask. It must choose the same columns as
+        the estimator's.
 
     Attributes
     ----------
@@ -62,32 +59,40 @@ class Dataset:
         reference: Any = None,
         max_bin: int = DEFAULT_MAX_BIN,
         missing: float = math.nan,
+        categorical_features: Any = "from_dtype",
     ) -> None:
         rules.MAX_BIN.check("max_bin", max_bin)
         rules.MISSING.check("missing", missing)
+        rules.CATEGORICAL_FEATURES.check("categorical_features", categorical_features)
         if isinstance(X, Dataset):
             raise TypeError("X is already a Dataset. To bin it differently, pass the raw rows.")
-        self._names: Names = column_names(X)
-        values = as_features(X)
-        weights = as_weights(sample_weight, len(values), "sample_weight")
-        n_threads = resolve_threads(None, values.size)
-        if reference is None:
-            table = Table(values, None, missing)
-            if weights is not None:
-                table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
-            integers = Weights.of(weights, table.shape[0]).integers
-            self._cuts = Cuts.find(table, integers, int(max_bin), float(missing), n_threads)
+        cuts, names = (None, None) if reference is None else _cuts_and_names(reference)
+        has_categories = bool(cuts.levels) if cuts else lists_columns(categorical_features)
+        features = Features(X, "X", has_categories)
+        self._names: Names = features.names
+        n_rows, n_features = features.shape
+        weights = as_weights(sample_weight, n_rows, "sample_weight")
+        n_threads = resolve_threads(None, n_rows * n_features)
+        if cuts is None:
+            by_type = features.categorical_by_type()
+            categorical = choose_categorical(categorical_features, by_type, n_features, self._names)
+            cuts = _find_cuts(
+                features, categorical, weights, int(max_bin), float(missing), n_threads
+            )
         else:
-            self._cuts, names = _cuts_and_names(reference)
             check_names(self._names, names, "the reference")
-            check_width(values.shape[1], self._cuts.n_features, "the reference")
+            check_width(n_features, cuts.n_features, "the reference")
             check_binning(
-                self._cuts,
-                self._cuts.max_bin if max_bin == DEFAULT_MAX_BIN else max_bin,
-                self._cuts.missing if math.isnan(missing) else missing,
+                cuts,
+                cuts.max_bin if max_bin == DEFAULT_MAX_BIN else max_bin,
+                cuts.missing if math.isnan(missing) else missing,
                 "the reference",
             )
-        self._bins: Bins = self._cuts.assign(Table(values, None, self._cuts.missing), n_threads)
+            check_categorical(cuts, categorical_features, list(cuts.levels), names, "the reference")
+            by_type = getattr(reference, "_categorical_by_type", list(cuts.levels))
+        self._cuts: Cuts = cuts
+        self._categorical_by_type: list[int] = by_type  # what "from_dtype" means for these rows
+        self._bins: Bins = cuts.assign(features.table(cuts.levels, cuts.missing), n_threads)
         self._rows: Indices | None = None
 
     @property
@@ -130,6 +135,23 @@ def _is_whole_slice(key: Any) -> bool:
     return isinstance(key, slice) and key == slice(None)
 
 
+def _find_cuts(
+    features: Features,
+    categorical: list[int],
+    weights: Floats | None,
+    max_bin: int,
+    missing: float,
+    n_threads: int,
+) -> Cuts:
+    rows = None if weights is None else np.flatnonzero(weights)
+    n_rows = features.shape[0] if rows is None else len(rows)
+    integers = Weights.of(None if weights is None else weights[rows], n_rows).integers
+    levels = features.find_levels(categorical, rows, integers, max_bin, missing)
+    table = features.table(levels, missing)
+    table = table if rows is None else table.take(rows)
+    return Cuts.find(table, integers, max_bin, missing, n_threads, levels)
+
+
 def _cuts_and_names(reference: Any) -> tuple[Cuts, Names]:
     source = getattr(reference, "model_", reference)
     if not isinstance(getattr(source, "_cuts", None), Cuts):
@@ -153,13 +175,25 @@ def check_binning(cuts: Cuts, max_bin: int, missing: float, owner: str) -> None:
             )
 
 
+def check_categorical(
+    cuts: Cuts, choice: Any, by_type: list[int], names: Names, owner: str
+) -> None:
+    """Raise unless `choice`, a `categorical_features` parameter, agrees with existing cuts."""
+    if choose_categorical(choice, by_type, cuts.n_features, names) != list(cuts.levels):
+        own = [names[feature] if names else feature for feature in cuts.levels]
+        raise ValueError(
+            f"categorical_features={choice!r} differs from categorical_features={own!r} of "
+            f"{owner}. Set the two alike; a Dataset built with reference= takes its reference's."
+        )
+
+
 def read_features(X: Any, cuts: Cuts, names: Names, owner: str, name: str = "X") -> Table:
     """Check raw or binned rows against a model's columns and cuts, and return a view of them."""
     if not isinstance(X, Dataset):
-        check_names(column_names(X), names, owner, name)
-        values = as_features(X, name)
-        check_width(values.shape[1], cuts.n_features, owner, name)
-        return Table(values, None, cuts.missing)
+        features = Features(X, name, bool(cuts.levels))
+        check_names(features.names, names, owner, name)
+        check_width(features.shape[1], cuts.n_features, owner, name)
+        return features.table(cuts.levels, cuts.missing)
     check_names(X._names, names, owner, name)
     check_width(X.shape[1], cuts.n_features, owner, name)
     if not X._cuts.same_as(cuts):
@@ -173,7 +207,17 @@ def read_features(X: Any, cuts: Cuts, names: Names, owner: str, name: str = "X")
 
 
 def as_values(table: Table) -> Floats:
-    """Return a copy of a table, with NaN for missing values and upper edges for bins."""
+    """Return a copy of a table, with NaN if missing, codes for levels and edges for bins."""
     columns = np.empty(table.shape[::-1])
     read_columns(table, 0, columns)
     return columns.T
+
+
+def with_level_names(values: Floats, cuts: Cuts) -> NDArray[np.object_]:
+    """Return a copy of `as_values`, with levels in place of their codes."""
+    shown = values.astype(object)
+    for feature, levels in cuts.levels.items():
+        present = ~np.isnan(values[:, feature])
+        codes = values[present, feature].astype(np.intp)
+        shown[present, feature] = np.array(levels.by_code(), object)[codes]
+    return shown

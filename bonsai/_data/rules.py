@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bonsai._data.checks import Names
 from bonsai._data.cuts import MOST_BINS
 
 
@@ -73,7 +74,20 @@ def instance(kind: Any, wording: str) -> Rule:
     return Rule(lambda value: isinstance(value, kind), wording)
 
 
+def find_column(key: Any, n_features: int, names: Names, parameter: str) -> int:
+    if is_integer(key) and 0 <= key < n_features:
+        return int(key)
+    if isinstance(key, str) and names and key in names:
+        return names.index(key)
+    allowed = f"an index from 0 to {n_features - 1}"
+    allowed += " or a column's name" if names else ", as X has no column names"
+    raise ValueError(f"A column in the {parameter!r} parameter must be {allowed}; got {key!r}.")
+
+
 NONE = Rule(lambda value: value is None, "None")
 CALLABLE = Rule(callable, "a callable")
 MAX_BIN = integer(2, MOST_BINS)
 MISSING = Rule(is_number, "a number or NaN")
+CATEGORICAL_FEATURES = (
+    one_of("from_dtype") | Rule(is_sequence, "a list of names or indices, or a mask") | NONE
+)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, as_offsets
-from bonsai._data.dataset import as_values
+from bonsai._data.dataset import as_values, with_level_names
 from bonsai._data.rules import Rule
 from bonsai._estimators import storage
 from bonsai._estimators.parameters import RULES, Parameters, check_constraints_held, resolve
@@ -75,8 +75,9 @@ class BaseBonsai(BaseEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_rows, n_features), or Dataset
-            NaN is missing. float32 and float64 arrays are read in place, in any memory order.
+        X : array, frame, Arrow table, sparse matrix or Dataset, of shape (n_rows, n_features)
+            A pandas, polars or Arrow table may hold text, categories, dates and nulls. NaN is
+            missing. Float arrays and numeric columns are read in place.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
         sample_weight : array-like of shape (n_rows,), optional
             Rows of weight zero are left out.
@@ -188,6 +189,7 @@ class BaseBonsai(BaseEstimator):
 
         With several outputs its values have shape (n_rows, n_features, n_outputs), as shap
         expects. The values that it shows of a Dataset are the upper edges of their bins.
+        Categories are codes in `data`, and levels in `display_data`.
         """
         try:
             import shap
@@ -195,10 +197,12 @@ class BaseBonsai(BaseEstimator):
             raise ImportError("explain needs shap: pip install 'bonsai-boost[shap]'") from error
         values = self.predict_contributions(X, offset=offset)
         labels = getattr(self, "classes_", None) if values.ndim == 3 else None
+        data, cuts = as_values(self._read(X, None)[0]), self.model_._cuts
         return shap.Explanation(
             np.moveaxis(values[..., :-1], -1, 1),
             base_values=values[..., -1],
-            data=as_values(self._read(X, None)[0]),
+            data=data,
+            display_data=with_level_names(data, cuts) if cuts.levels else None,
             feature_names=self.model_._column_labels(),
             output_names=None if labels is None else [str(label) for label in labels],
         )
@@ -241,6 +245,7 @@ class BaseBonsai(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
 

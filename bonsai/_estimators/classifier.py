@@ -65,6 +65,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         interaction_constraints: Any = None,
         max_bin: int = 255,
         missing: float = np.nan,
+        categorical_features: Any = "from_dtype",
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
         scoring: Any = None,

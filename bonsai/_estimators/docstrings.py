@@ -40,6 +40,9 @@ max_bin : int, default=255
     The most bins of a feature, the missing bin included; up to 65,536.
 missing : float, default=nan
     A further value that means missing, in `fit` and in the predict methods.
+categorical_features : "from_dtype", list or None, default="from_dtype"
+    The columns to split by sets of levels: the text and category columns of a frame; or those
+    given by names, indices or a mask; or none.
 early_stopping_rounds : int or None, default=None
     Stop after this many rounds without a better validation loss, and keep the best round.
 validation_fraction : float, default=0.1

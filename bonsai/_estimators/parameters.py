@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 
 from bonsai._data import rules
 from bonsai._data.checks import Names
-from bonsai._data.rules import CALLABLE, NONE, Rule, instance, integer, number, one_of
+from bonsai._data.rules import CALLABLE, NONE, Rule, find_column, instance, integer, number, one_of
 from bonsai._model.forest import MOST_LEVELS
 from bonsai._training.engines import GROWERS
 from bonsai._training.settings import Paths, Settings
@@ -70,6 +70,7 @@ RULES: dict[str, Rule] = {
     | NONE,
     "max_bin": rules.MAX_BIN,
     "missing": rules.MISSING,
+    "categorical_features": rules.CATEGORICAL_FEATURES,
     "early_stopping_rounds": integer(1) | NONE,
     "validation_fraction": _LEVEL,
     "scoring": NONE
@@ -195,16 +196,6 @@ def check_constraints_held(
             )
 
 
-def _column(key: Any, n_features: int, names: Names, parameter: str) -> int:
-    if rules.is_integer(key) and 0 <= key < n_features:
-        return int(key)
-    if isinstance(key, str) and names and key in names:
-        return names.index(key)
-    allowed = f"an index from 0 to {n_features - 1}"
-    allowed += " or a column's name" if names else ", as X has no column names"
-    raise ValueError(f"A column in the {parameter!r} parameter must be {allowed}; got {key!r}.")
-
-
 def _monotone(constraints: Any, n_features: int, names: Names) -> NDArray[np.int8]:
     monotone = np.zeros(n_features, np.int8)
     if constraints is None:
@@ -223,7 +214,7 @@ def _monotone(constraints: Any, n_features: int, names: Names) -> NDArray[np.int
                 f"An entry of the 'monotone_constraints' parameter must be -1, 0 or 1; "
                 f"got {direction!r} for column {key!r}."
             )
-        column = _column(key, n_features, names, "monotone_constraints")
+        column = find_column(key, n_features, names, "monotone_constraints")
         if seen.setdefault(column, direction) != direction:
             raise ValueError(f"'monotone_constraints' gives column {key!r} two directions.")
         monotone[column] = direction
@@ -235,6 +226,6 @@ def _groups(constraints: Any, n_features: int, names: Names) -> NDArray[np.uint8
         return np.zeros((0, n_features), np.uint8)
     groups = np.zeros((len(constraints) + 1, n_features), np.uint8)
     for flags, group in zip(groups, constraints, strict=False):
-        flags[[_column(key, n_features, names, "interaction_constraints") for key in group]] = 1
+        flags[[find_column(k, n_features, names, "interaction_constraints") for k in group]] = 1
     groups[-1] = ~groups.any(axis=0)
     return groups

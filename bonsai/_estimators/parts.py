@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
 from bonsai._core import draws
@@ -39,11 +40,14 @@ class Part:
     def own_targets(self) -> Floats:
         return self.targets if self.rows is None else self.targets.take(self.rows, axis=1)
 
+    def own_weights(self) -> Weights:
+        return Weights.of(self._own(self.weights), len(self))
+
     def to_rows(self) -> Rows:
         return Rows(
             self.table if self.rows is None else self.table.take(self.rows),
             self.own_targets(),
-            Weights.of(self._own(self.weights), len(self)),
+            self.own_weights(),
             self._own(self.offsets),
         )
 
@@ -53,7 +57,11 @@ class Part:
         return self._own(self.X), self._own(self.y), {k: self._own(v) for k, v in weights.items()}
 
     def _own(self, values: Any) -> Any:
-        return values if values is None or self.rows is None else _safe_indexing(values, self.rows)
+        if values is None or self.rows is None:
+            return values
+        if type(values).__module__.startswith("pyarrow"):
+            return values.take(self.rows)
+        return _safe_indexing(values.tocsr() if issparse(values) else values, self.rows)
 
 
 def hold_out(

@@ -10,7 +10,9 @@ from bonsai._core.matrix import Table
 from bonsai._data import checks
 from bonsai._data.checks import Floats, Names
 from bonsai._data.cuts import Cuts
-from bonsai._data.dataset import Dataset, check_binning, read_features
+from bonsai._data.dataset import Dataset, check_binning, check_categorical, read_features
+from bonsai._data.features import Features, choose_categorical, lists_columns
+from bonsai._data.levels import Levels
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters, make_settings
 from bonsai._estimators.parts import Part, hold_out
@@ -55,12 +57,14 @@ def prepare(
     """`earlier` is the model that a warm start continues, and `owner` the estimator's name."""
     _check_presence(given, params, owner)
     callbacks = _as_callbacks(given.callbacks)
-    table, cuts, names = _read_training_features(given.X, params, earlier, owner)
+    features = _read_training_features(given.X, params, earlier, owner)
+    table, names = features.table, features.names
     n_rows, n_features = table.shape
     sample_weight = checks.as_weights(given.sample_weight, n_rows, "sample_weight")
     task = make_task(given.y, n_rows, sample_weight)
     n_threads = resolve_threads(params["n_jobs"], n_rows * n_features)
     settings = make_settings(params, n_features, names, n_threads, paths)
+    _check_monotone(features, settings)
     _check_fit(task, settings, earlier)
 
     part = Part(
@@ -81,7 +85,8 @@ def prepare(
             stratify=task.classes is not None,
             every_class=task.classes is not None and params["scoring"] is not None,
         )
-    train = _bin_rows(parts["train"], cuts, params, n_threads)
+    levels, parts = _learn_levels(features, parts, params)
+    train = _bin_rows(parts["train"], features.cuts, levels, params, n_threads)
     _warn_of_small_weights(train.weights, settings)
     if given.X_val is not None:
         parts["validation"] = _read_validation(given, task, train.cuts, names, owner)
@@ -126,18 +131,58 @@ def _as_callbacks(callbacks: Any) -> list[Callback]:
     return listed
 
 
+@dataclass(frozen=True)
+class _Input:
+    """The training features. If their cuts are not settled yet, nor are the codes in `table`."""
+
+    table: Table
+    names: Names
+    categorical: list[int]
+    cuts: Cuts | None = None
+    raw: Features | None = None
+
+
 def _read_training_features(
     X: Any, params: Parameters, earlier: Model | None, owner: str
-) -> tuple[Table, Cuts | None, Names]:
-    """Return the rows, their cuts if those are settled already, and their column names."""
+) -> _Input:
+    choice = params["categorical_features"]
     if earlier is not None:
-        check_binning(earlier._cuts, params["max_bin"], params["missing"], "the warm-start model")
-        return earlier._read(X, owner), earlier._cuts, earlier._names
-    if isinstance(X, Dataset):
-        check_binning(X._cuts, params["max_bin"], params["missing"], "the Dataset")
-        return read_features(X, X._cuts, X._names, owner), X._cuts, X._names
-    names = checks.column_names(X)
-    return Table(checks.as_features(X), None, params["missing"]), None, names
+        cuts, names, source = earlier._cuts, earlier._names, "the warm-start model"
+        by_type = list(cuts.levels)
+    elif isinstance(X, Dataset):
+        cuts, names, source, by_type = X._cuts, X._names, "the Dataset", X._categorical_by_type
+    else:
+        raw = Features(X, "X", lists_columns(choice))
+        categorical = choose_categorical(choice, raw.categorical_by_type(), raw.shape[1], raw.names)
+        table = raw.table(dict.fromkeys(categorical, Levels(())), params["missing"])
+        return _Input(table, raw.names, categorical, raw=raw)
+    check_binning(cuts, params["max_bin"], params["missing"], source)
+    check_categorical(cuts, choice, by_type, names, source)
+    return _Input(read_features(X, cuts, names, owner), names, list(cuts.levels), cuts)
+
+
+def _learn_levels(
+    features: _Input, parts: dict[str, Part], params: Parameters
+) -> tuple[dict[int, Levels], dict[str, Part]]:
+    """Return the levels of the training part, and the parts with their rows coded by them."""
+    if features.raw is None or not features.categorical:
+        return {}, parts
+    train, missing = parts["train"], float(params["missing"])
+    levels = features.raw.find_levels(
+        features.categorical, train.rows, train.own_weights().integers, params["max_bin"], missing
+    )
+    table = features.raw.table(levels, missing)
+    return levels, {name: replace(part, table=table) for name, part in parts.items()}
+
+
+def _check_monotone(features: _Input, settings: Settings) -> None:
+    for feature in features.categorical:
+        if settings.monotone[feature]:
+            raise ValueError(
+                "monotone_constraints cannot be used on the categorical column "
+                f"{features.names[feature] if features.names else feature!r}: its levels have no "
+                "order. Pass it as numbers, or drop the constraint."
+            )
 
 
 def _read_offsets(offset: Any, n_rows: int, task: Task, name: str) -> Floats | None:
@@ -171,13 +216,15 @@ def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
         )
 
 
-def _bin_rows(part: Part, cuts: Cuts | None, params: Parameters, n_threads: int) -> TrainingRows:
+def _bin_rows(
+    part: Part, cuts: Cuts | None, levels: dict[int, Levels], params: Parameters, n_threads: int
+) -> TrainingRows:
     rows = part.to_rows()
     if cuts is None:
-        missing = float(params["missing"])
-        cuts = Cuts.find(rows.table, rows.weights.integers, params["max_bin"], missing, n_threads)
-    if params["device"] != "cpu":
-        bins = None
+        max_bin, missing = params["max_bin"], float(params["missing"])
+        cuts = Cuts.find(rows.table, rows.weights.integers, max_bin, missing, n_threads, levels)
+    if params["device"] != "cpu" and rows.table.is_strided and not cuts.levels:
+        bins = None  # the device makes them
     elif isinstance(part.X, Dataset):
         bins = part.X._training_bins(part.rows)
     else:

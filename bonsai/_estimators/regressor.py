@@ -72,6 +72,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         interaction_constraints: Any = None,
         max_bin: int = 255,
         missing: float = np.nan,
+        categorical_features: Any = "from_dtype",
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
         scoring: Any = None,

@@ -14,6 +14,7 @@ from bonsai._data import rules
 from bonsai._data.checks import Floats, Names
 from bonsai._data.cuts import Cuts
 from bonsai._data.dataset import read_features
+from bonsai._data.levels import Levels
 from bonsai._model import container
 from bonsai._model.forest import LAYOUT, Forest
 from bonsai._model.trees import DenseTree, ObliviousTree, Tree
@@ -178,7 +179,14 @@ class Model:
         return values
 
     def _to_parts(self) -> tuple[container.Header, container.Arrays]:
-        header = {"feature_names": self._names, "max_bin": self._cuts.max_bin}
+        header = {
+            "feature_names": self._names,
+            "max_bin": self._cuts.max_bin,
+            "categories": [
+                {"feature": feature} | levels.to_json()
+                for feature, levels in self._cuts.levels.items()
+            ],
+        }
         arrays = {
             "base_scores": self.base_scores,
             "missing": np.array([self._cuts.missing]),
@@ -194,7 +202,11 @@ class Model:
         rules.MAX_BIN.check("max_bin", max_bin)
         (missing,) = container.typed(arrays, "missing", "f8").tolist()
         edges = container.typed(arrays, "edges", "f8")
-        cuts = Cuts(edges, container.typed(arrays, "first_edge", "i8"), max_bin, missing)
+        stored = header["model"]["categories"]
+        levels = {entry["feature"]: Levels.from_json(entry) for entry in stored}
+        if type(stored) is not list or sorted(levels) != [entry["feature"] for entry in stored]:
+            raise ValueError("its categorical features are not listed once each, in order")
+        cuts = Cuts(edges, container.typed(arrays, "first_edge", "i8"), max_bin, missing, levels)
         cuts.check()
         forest = Forest(
             **{name: container.typed(arrays, name, kind) for name, (kind, _) in LAYOUT.items()}

@@ -1,0 +1,158 @@
+"""One column of a table, in forms that do not depend on the library that it came from."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core.arrow import chunks_of
+from bonsai._core.binning import read_columns
+from bonsai._core.matrix import Table
+from bonsai._data.checks import Floats
+from bonsai._data.values import TICKS, Level, UnusableError, as_level
+
+FEW_ROWS = 64  # up to here, Python's own dict codes text sooner than a library starts to
+
+
+class Piece(NamedTuple):
+    """Consecutive values of a column. Missing ones are flagged in `absent`, or else in `valid`."""
+
+    values: NDArray[Any]
+    absent: NDArray[np.bool_] | None = None
+    valid: NDArray[np.uint8] | None = None  # a bit a value, from `first_bit` on, as in Arrow
+    first_bit: int = 0
+
+
+class Column(NamedTuple):
+    """Numbers for a `Table` to read where they lie.
+
+    Attributes
+    ----------
+    tick : (int, int) or None
+        The values are times, and one lasts this many seconds, as a fraction.
+    lookup : array or None
+        What each value reads as. Its last entry serves all values out of range.
+    is_category : bool
+        It reads as category codes, which the `missing` parameter must not touch.
+    """
+
+    pieces: Sequence[Piece]
+    tick: tuple[int, int] | None = None
+    lookup: Floats | None = None
+    is_category: bool = False
+
+
+class Coded(NamedTuple):
+    """Indices into a list of values, which may repeat. None and -1 are missing."""
+
+    codes: NDArray[np.integer]
+    values: list[Level | None]
+    is_category: bool = True  # by its type
+
+    def reading_as(self, numbers: Sequence[float], is_category: bool) -> Column:
+        lookup = np.array([*numbers, math.nan], np.float64)
+        return Column([Piece(self.codes)], None, lookup, is_category)
+
+
+Numbers = Column | NDArray[Any]
+AnyColumn = Numbers | Coded
+
+
+def from_numpy(values: NDArray[Any]) -> AnyColumn:
+    dtype = values.dtype
+    if dtype.kind in "OUT":
+        return from_objects(values.tolist())
+    if dtype.kind not in "biufmM":
+        raise UnusableError(f"has the type {dtype}")
+    if dtype.char in "eg":
+        return values.astype(np.float32 if dtype.char == "e" else np.float64)
+    if not (dtype.isnative and values.flags.aligned):
+        values = values.astype(dtype.newbyteorder("="))
+    if dtype.kind in "mM":
+        return Column([Piece(values.view(np.int64))], TICKS[np.datetime_data(dtype)[0]])
+    return values
+
+
+def from_arrow_stream(source: Any, dtype: str, unit: str | None = None) -> Numbers:
+    """View a fixed-width polars or pyarrow column, with its chunks and nulls as they are."""
+    pieces = [
+        Piece(values if values.flags.aligned else values.copy(), None, valid, first_bit)
+        for values, valid, first_bit in chunks_of(source, np.dtype(dtype))
+    ]
+    if unit is None and len(pieces) == 1 and pieces[0].valid is None:
+        return pieces[0].values
+    return Column(pieces, None if unit is None else TICKS[unit])
+
+
+def from_objects(objects: list[Any], is_text: bool = False) -> Coded:
+    """Code Python objects. They are numbers if there are some, and none of them is text."""
+    try:
+        distinct = dict.fromkeys(objects)
+    except TypeError:
+        distinct = dict.fromkeys(map(as_level, objects))  # names the value that has no hash
+    code_of = dict(zip(distinct, range(len(distinct)), strict=True))
+    codes = np.fromiter(map(code_of.__getitem__, objects), code_type(len(distinct)), len(objects))
+    values = list(map(as_level, distinct))
+    types = set(map(type, values))
+    return Coded(codes, values, is_text or str in types or types == {type(None)})
+
+
+def from_dictionary(
+    codes: NDArray[np.integer], size: int, take: Callable[[NDArray[np.integer]], list[Any]]
+) -> Coded:
+    """Wrap indices into a dictionary of `size` entries, of which `take` fetches some."""
+    if len(codes) >= size:
+        return Coded(codes, list(map(as_level, take(np.arange(size)))))
+    present = codes >= 0  # fewer rows than entries: look up the rows instead
+    own_codes = np.where(present, present.cumsum() - 1, -1)
+    return Coded(own_codes, list(map(as_level, take(codes[present]))))
+
+
+def code_type(n_values: int) -> np.dtype[Any]:
+    """Return the narrowest type for -1 and the indices of so many values."""
+    return np.min_scalar_type(-n_values - 1)
+
+
+def as_floats(column: AnyColumn) -> Floats:
+    table = Table(None, columns={0: as_numbers(column)})
+    floats = np.empty(table.shape[::-1])
+    read_columns(table, 0, floats)
+    return floats[0]
+
+
+def as_coded(column: AnyColumn) -> Coded:
+    if isinstance(column, Coded):
+        return column
+    absent = None
+    if isinstance(column, Column):
+        values = as_floats(column)
+        absent = np.isnan(values)
+        if column.tick is None:  # large integers stay exact
+            values = np.concatenate([piece.values for piece in column.pieces])
+    else:
+        values = column
+    distinct = np.unique(values if absent is None else values[~absent])
+    codes = np.searchsorted(distinct, values).astype(code_type(len(distinct)))
+    if absent is not None:
+        codes[absent] = -1
+    return Coded(codes, list(map(as_level, distinct.tolist())), False)
+
+
+def as_numbers(column: AnyColumn) -> Numbers:
+    if not isinstance(column, Coded):
+        return column
+    numbers = []
+    for value in column.values:
+        if isinstance(value, str):
+            raise UnusableError(
+                f"holds text, such as {value!r}",
+                "It is not a categorical feature: list it in categorical_features when fitting, "
+                "or pass numbers.",
+            )
+        try:
+            numbers.append(math.nan if value is None else float(value))
+        except OverflowError:
+            raise UnusableError("holds an integer beyond float64", "Rescale it.") from None
+    return column.reading_as(numbers, is_category=False)

@@ -1,0 +1,162 @@
+"""The columns of pandas, polars and Arrow tables. A library is touched only if X is its own."""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bonsai._data import columns
+from bonsai._data.columns import FEW_ROWS, AnyColumn, Coded, Column, Piece
+from bonsai._data.values import UnusableError
+
+
+class Frame(NamedTuple):
+    labels: list[Any]
+    n_rows: int
+    sources: Iterable[Any]  # the library's own columns
+    read: Callable[[Any], AnyColumn]
+
+
+def as_frame(X: Any, name: str) -> Frame | None:
+    if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
+        return Frame(X.columns.tolist(), len(X), _pandas_arrays(X), _read_pandas)
+    if polars := sys.modules.get("polars"):
+        if isinstance(X, polars.DataFrame):
+            return Frame(X.columns, X.height, X.get_columns(), _read_polars)
+        if isinstance(X, polars.LazyFrame):
+            raise TypeError(f"{name} is a LazyFrame: pass {name}.collect().")
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(X, arrow.Table | arrow.RecordBatch):
+        return Frame(X.schema.names, X.num_rows, X.columns, _read_arrow)
+    return None
+
+
+def _pandas_arrays(frame: Any) -> Iterable[Any]:
+    # The public way builds a Series for each column, which is most of a one-row prediction.
+    if hasattr(frame, "_iter_column_arrays"):
+        return iter(frame._iter_column_arrays())
+    return (series.array for _, series in frame.items())
+
+
+def _read_pandas(array: Any) -> AnyColumn:
+    if type(array) is np.ndarray:
+        return columns.from_numpy(array)
+    pandas, dtype = sys.modules["pandas"], array.dtype
+    if isinstance(dtype, pandas.CategoricalDtype):
+        levels = dtype.categories
+        return columns.from_dictionary(
+            array.codes, len(levels), lambda codes: levels.array[codes].tolist()
+        )
+    if isinstance(array, pandas.arrays.ArrowExtensionArray):
+        return _read_arrow(array.__arrow_array__())
+    if isinstance(dtype, pandas.StringDtype):
+        return columns.from_objects(np.asarray(array).tolist(), is_text=True)
+    if isinstance(dtype, pandas.IntervalDtype):
+        codes, levels = array.factorize()
+        return columns.from_dictionary(codes, len(levels), lambda codes: list(levels[codes]))
+    if isinstance(dtype, pandas.PeriodDtype):
+        array = array.to_timestamp()
+    elif isinstance(dtype, pandas.DatetimeTZDtype):
+        array = array.tz_convert(None)
+    elif dtype.kind in "biuf" and dtype.na_value is pandas.NA:
+        return _read_nullable(array)
+    return columns.from_numpy(np.asarray(array))
+
+
+def _read_nullable(array: Any) -> Column:
+    values = getattr(array, "_data", None)  # the public way copies
+    if not isinstance(values, np.ndarray):
+        values = array.to_numpy(array.dtype.type, na_value=0)
+    return Column([Piece(np.require(values, requirements="A"), np.asarray(array.isna()))])
+
+
+_POLARS_NUMBERS = {
+    f"{name}{8 * size}": f"{name[0].lower()}{size}"
+    for name, sizes in [("Int", (1, 2, 4, 8)), ("UInt", (1, 2, 4, 8)), ("Float", (4, 8))]
+    for size in sizes
+}
+
+
+def _read_polars(series: Any) -> AnyColumn:
+    polars, dtype = sys.modules["polars"], series.dtype
+    kind = dtype.base_type().__name__
+    if kind in _POLARS_NUMBERS:
+        return columns.from_arrow_stream(series, _POLARS_NUMBERS[kind])
+    if kind == "Boolean":
+        return _read_polars(series.cast(polars.UInt8))
+    if kind == "Float16":
+        return _read_polars(series.cast(polars.Float32))
+    if kind == "Date":
+        return columns.from_arrow_stream(series.to_physical(), "i4", "D")
+    if kind in ("Datetime", "Duration", "Time"):
+        unit = "ns" if kind == "Time" else dtype.time_unit
+        return columns.from_arrow_stream(series.to_physical(), "i8", unit)
+    if kind in ("Decimal", "Int128", "UInt128", "Object", "Null"):
+        return columns.from_objects(series.to_list())
+    if kind not in ("String", "Categorical", "Enum"):
+        raise UnusableError(f"has the type {dtype}")
+    if len(series) <= FEW_ROWS:
+        return columns.from_objects(series.to_list(), is_text=True)
+    if kind != "Enum":
+        series = series.cast(polars.String)
+        series = series.cast(polars.Enum(series.unique().drop_nulls()))
+    levels = series.dtype.categories
+    codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+    return columns.from_dictionary(
+        codes.astype(columns.code_type(len(levels))),
+        len(levels),
+        lambda codes: levels.gather(codes).to_list(),
+    )
+
+
+def _read_arrow(array: Any) -> AnyColumn:
+    arrow = sys.modules["pyarrow"]
+    types, dtype = arrow.types, array.type
+    if not isinstance(array, arrow.ChunkedArray):
+        array = arrow.chunked_array([array])
+    if types.is_float16(dtype) or types.is_boolean(dtype):
+        return _read_arrow(array.cast("uint8" if types.is_boolean(dtype) else "float32"))
+    if types.is_integer(dtype) or types.is_floating(dtype):
+        kind = "f" if types.is_floating(dtype) else "i" if types.is_signed_integer(dtype) else "u"
+        return columns.from_arrow_stream(array, f"{kind}{dtype.bit_width // 8}")
+    if types.is_temporal(dtype) and not types.is_interval(dtype):
+        unit = "D" if types.is_date32(dtype) else "ms" if types.is_date64(dtype) else dtype.unit
+        return columns.from_arrow_stream(array, f"i{dtype.bit_width // 8}", unit)
+    if types.is_decimal(dtype) or types.is_null(dtype):
+        return columns.from_objects(array.to_pylist())
+    if types.is_dictionary(dtype):
+        return _read_dictionaries(array)
+    if getattr(dtype, "extension_name", None) in ("pandas.interval", "pandas.period"):
+        return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
+    if not (types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype)):
+        raise UnusableError(f"has the type {dtype}")
+    if len(array) <= FEW_ROWS:
+        return columns.from_objects(array.to_pylist(), is_text=True)
+    if types.is_string_view(dtype):
+        array = array.cast("large_string")
+    return _read_dictionaries(array.dictionary_encode())
+
+
+def _read_dictionaries(array: Any) -> Coded:
+    """Each chunk may have a dictionary of its own, so they are laid end to end."""
+    dictionaries: list[Any] = []
+    chunks, first, size = [], 0, 0
+    for chunk in filter(len, array.chunks):
+        if not (dictionaries and chunk.dictionary.equals(dictionaries[-1])):
+            dictionaries.append(chunk.dictionary)
+            first, size = size, size + len(chunk.dictionary)
+        chunks.append((chunk.indices, first))
+    codes, start = np.full(len(array), -1, columns.code_type(size)), 0
+    for indices, first in chunks:
+        own = columns.as_floats(_read_arrow(indices))
+        np.add(own, first, out=codes[start : start + len(own)], where=own == own, casting="unsafe")
+        start += len(own)
+
+    def take(codes: Any) -> list[Any]:
+        levels = sys.modules["pyarrow"].concat_arrays(dictionaries)
+        if len(codes) <= FEW_ROWS:
+            return [levels[code].as_py() for code in codes.tolist()]
+        listed = levels.to_pylist()
+        return [listed[code] for code in codes.tolist()]
+
+    return columns.from_dictionary(codes, size, take)
