@@ -74,14 +74,14 @@ class Classification(Task):
         sample_weight: Floats | None,
         known: NDArray[Any] | None,
     ) -> None:
-        labels = _read_labels(y, n_rows, "y")
-        self.classes = _distinct(labels, "y") if known is None else known
-        self.targets = self._indices(labels, "y")
+        distinct, positions = _factorize(_read_labels(y, n_rows, "y"), "y")
+        self.classes = distinct if known is None else known
+        self.targets = self._indices(distinct, positions, "y")
         self.objective = classification_objective(len(self.classes))
         self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
 
     def encode(self, y: Any, n_rows: int, name: str) -> Floats:
-        return self._indices(_read_labels(y, n_rows, name), name)
+        return self._indices(*_factorize(_read_labels(y, n_rows, name), name), name)
 
     def weigh(self, targets: Floats, sample_weight: Floats | None) -> Floats | None:
         if self._class_weights is None:
@@ -92,9 +92,8 @@ class Classification(Task):
             raise ValueError("class_weight leaves every row with a weight of zero.")
         return weights
 
-    def _indices(self, labels: NDArray[Any], name: str) -> Floats:
+    def _indices(self, distinct: NDArray[Any], positions: NDArray[Any], name: str) -> Floats:
         """Match by value in Python, where 1 is not "1" and large integers stay exact."""
-        distinct = _distinct(labels, name)
         index_of = {label: index for index, label in enumerate(self.classes.tolist())}
         if new := [label for label in distinct.tolist() if label not in index_of]:
             raise ValueError(
@@ -102,9 +101,9 @@ class Classification(Task):
                 f"{self.classes.tolist()[:10]}."
             )
         indices = np.array([index_of[label] for label in distinct.tolist()], np.float64)
-        if labels.dtype.kind == "T":  # numpy's search misplaces long strings of this type
-            distinct, labels = distinct.astype(object), labels.astype(object)
-        return indices[np.searchsorted(distinct, labels)][np.newaxis]
+        if len(distinct) == len(self.classes):
+            return positions.astype(np.float64)[np.newaxis]
+        return indices[positions][np.newaxis]
 
     def _weigh_classes(self, class_weight: Any, sample_weight: Floats | None) -> Floats | None:
         if class_weight is None:
@@ -144,6 +143,39 @@ def _read_labels(y: Any, n_rows: int, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} should be a 1d array, got an array of shape {labels.shape}.")
     check_length(labels, n_rows, name)
     return labels
+
+
+def _factorize(labels: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the sorted classes, and each label's position among them."""
+    if labels.dtype.kind in "biuf" and (counted := _factorize_small_numbers(labels)):
+        return counted
+    if labels.dtype.kind not in "OT":
+        distinct = _distinct(labels, name)
+        return distinct, np.searchsorted(distinct, labels)
+    listed = labels.tolist()  # hashing objects is far cheaper than sorting them
+    try:
+        unsorted = np.fromiter(dict.fromkeys(listed), object).astype(labels.dtype)
+    except TypeError as error:
+        raise ValueError(f"Unknown label type in {name}: {error}.") from error
+    distinct = _distinct(unsorted, name)
+    position_of = {label: position for position, label in enumerate(distinct.tolist())}
+    return distinct, np.fromiter(map(position_of.__getitem__, listed), np.intp, len(listed))
+
+
+def _factorize_small_numbers(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """Count in place of sorting, if all labels are whole and small, as they mostly are."""
+    low, high = float(labels.min()), float(labels.max())
+    if not -(2**14) <= low <= high < 2**14:
+        return None
+    steps = labels.astype(np.int16)
+    if labels.dtype.kind == "f" and not (steps == labels).all():
+        return None
+    steps -= int(low)
+    found = np.flatnonzero(np.bincount(steps)) if high - low > 1 else np.arange(high - low + 1)
+    distinct = (found + low).astype(labels.dtype)
+    if len(found) == high - low + 1:
+        return distinct, steps
+    return distinct, np.searchsorted(found, np.arange(high - low + 1))[steps]
 
 
 def _distinct(labels: NDArray[Any], name: str) -> NDArray[Any]:
