@@ -118,6 +118,7 @@ def test_a_python_object_is_saved_as_a_marker_that_a_refit_asks_for(name, value,
     loaded = through_file(fitted, path)
     assert_identical(loaded.predict(X), fitted.predict(X))
     assert file_bytes(loaded) == file_bytes(fitted)
+    assert b"bonsai._" not in pickle.dumps(loaded)
     for estimator in (loaded, clone(loaded), through_pickle(loaded, path)):
         with pytest.raises(ValueError, match=rf"set_params\({name}=\.\.\.\)"):
             estimator.fit(X, y)

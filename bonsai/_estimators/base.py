@@ -18,7 +18,13 @@ from bonsai._data.checks import Floats, as_offsets
 from bonsai._data.dataset import as_values, with_level_names
 from bonsai._data.rules import Rule
 from bonsai._estimators import storage
-from bonsai._estimators.parameters import RULES, Parameters, check_constraints_held, resolve
+from bonsai._estimators.parameters import (
+    RULES,
+    Parameters,
+    Unsaved,
+    check_constraints_held,
+    resolve,
+)
 from bonsai._estimators.preparation import Arguments, prepare
 from bonsai._estimators.scoring import scorer_as_measure
 from bonsai._estimators.tasks import Task
@@ -34,6 +40,7 @@ class BaseBonsai(BaseEstimator):
 
     _kind: ClassVar[str]
     _objectives: ClassVar[Rule]
+    _UNSAVED = Unsaved()  # pickles name this attribute
     _paths = Paths()
     _known_scores: tuple[Any, Floats] | None = None  # rows whose raw scores a scorer need not redo
 

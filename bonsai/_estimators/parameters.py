@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import pkgutil
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +29,10 @@ AUTO_DEPTH = 6
 @dataclasses.dataclass(frozen=True)
 class Unsaved:
     """Stands for a parameter that was a Python object, which a model file cannot hold."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle by way of a public class, so that this module is free to move."""
+        return pkgutil.resolve_name, ("bonsai:BonsaiRegressor._UNSAVED",)
 
 
 _SHARE, _PENALTY, _LEVEL = number("(0, 1]"), number("[0, inf)"), number("(0, 1)")
