@@ -1,6 +1,7 @@
 """Data and shortcuts that many tests share."""
 
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,16 @@ def file_bytes(estimator):
     with tempfile.TemporaryDirectory() as folder:
         estimator.save(Path(folder) / "model")
         return (Path(folder) / "model").read_bytes()
+
+
+def peak_memory(action):
+    """Return the most bytes that Python and numpy held at once for a call."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def assert_identical(actual, expected):

@@ -54,6 +54,8 @@ def _read_pandas(array: Any) -> AnyColumn:
     if isinstance(dtype, pandas.IntervalDtype):
         codes, levels = array.factorize()
         return columns.from_dictionary(codes, len(levels), lambda codes: list(levels[codes]))
+    if isinstance(dtype, pandas.SparseDtype):  # mostly one value, so its codes are small
+        return columns.as_coded(columns.from_numpy(np.asarray(array)))
     if isinstance(dtype, pandas.PeriodDtype):
         array = array.to_timestamp()
     elif isinstance(dtype, pandas.DatetimeTZDtype):
