@@ -11,6 +11,7 @@ if _util.find_spec("bonsai._core.engine") is None:
 
 from bonsai._data.dataset import Dataset
 from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.cross_validation import BonsaiClassifierCV, BonsaiRegressorCV
 from bonsai._estimators.loading import load
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._model.model import Model
@@ -21,7 +22,9 @@ from bonsai._runtime.versions import show_versions
 __version__ = _installed_version("bonsai-boost")
 __all__ = [
     "BonsaiClassifier",
+    "BonsaiClassifierCV",
     "BonsaiRegressor",
+    "BonsaiRegressorCV",
     "Dataset",
     "Model",
     "cuda_available",

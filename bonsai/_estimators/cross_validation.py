@@ -1,0 +1,237 @@
+"""Estimators that average one early-stopped model a fold."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, ClassVar, Generic, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from bonsai._data import rules
+from bonsai._data.checks import Floats, as_offsets, as_weights
+from bonsai._data.dataset import Dataset
+from bonsai._estimators.averaging import Estimator, average
+from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.folds import CV, make_folds
+from bonsai._estimators.parameters import Parameters, resolve
+from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._estimators.tasks import Task
+
+PATIENCE = 40
+_BINNING_PARAMETERS = ("max_bin", "missing", "categorical_features")
+
+
+def _fold_estimator(template: Estimator, seed: int, fold: int) -> Estimator:
+    """Return the estimator to fit on a fold. Each fold samples rows and columns in its own way."""
+    estimator = clone(template)
+    estimator.early_stopping_rounds = estimator.early_stopping_rounds or PATIENCE
+    estimator.random_state = (seed + fold) % 2**32
+    return estimator
+
+
+def _passed_on(name: str) -> Any:
+    return property(lambda self: getattr(self._fitted(), name), doc=f"`estimator_.{name}`.")
+
+
+class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
+    """Fitting the folds, and what both kinds pass on to their average."""
+
+    _inner: ClassVar[Any]
+    estimator_: Estimator
+
+    model_ = _passed_on("model_")
+    params_ = _passed_on("params_")
+    history_ = _passed_on("history_")
+    n_iter_ = _passed_on("n_iter_")
+    n_features_in_ = _passed_on("n_features_in_")
+    feature_names_in_ = _passed_on("feature_names_in_")
+    feature_importances_ = _passed_on("feature_importances_")
+
+    def __init__(self, estimator: Estimator | None = None, *, cv: Any = 5) -> None:
+        self.estimator = estimator
+        self.cv = cv
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
+    ) -> Self:
+        """Bin once, fit each fold and average. If this raises, the estimator is as it was before.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in the inner estimator's `fit`. X may be a Dataset.
+        groups : array-like of shape (n_rows,), optional
+            With an integer `cv`, rows of one group share a fold. A splitter is given them.
+
+        Returns
+        -------
+        self
+        """
+        template = self._template()
+        params = self._resolve(template)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        binning = {name: params[name] for name in _BINNING_PARAMETERS if name in params}
+        data = X if isinstance(X, Dataset) else Dataset(X, sample_weight=sample_weight, **binning)
+        weights = as_weights(sample_weight, len(data), "sample_weight")
+        task = template._make_task(params, y, len(data), weights, False)
+        offsets = as_offsets(offset, len(data), task.objective.n_outputs, "offset")
+        whole_weights = task.weigh(task.targets, weights)
+        weighs = np.ones(len(data), bool) if whole_weights is None else whole_weights > 0
+        y, seed = _plain_targets(task), params["random_state"]
+        scored = params["scoring"] is not None
+        folds = make_folds(self.cv, X, y, groups, task, weighs, seed, scored=scored)
+
+        members = [
+            _fold_estimator(template, seed, index).fit(
+                data[train],
+                y[train],
+                _take(weights, train),
+                offset=_take(offsets, train),
+                X_val=data[validation],
+                y_val=y[validation],
+                sample_weight_val=_take(weights, validation),
+                offset_val=_take(offsets, validation),
+            )
+            for index, (train, validation) in enumerate(folds)
+        ]
+        self.estimator_ = average(members)
+        return self
+
+    def _template(self) -> Estimator:
+        rule = rules.instance(self._inner, f"a {self._inner.__name__}") | rules.NONE
+        rule.check("estimator", self.estimator)
+        return self._inner() if self.estimator is None else self.estimator
+
+    def _resolve(self, template: BaseBonsai) -> Parameters:
+        """Check every parameter before any work, and return the inner estimator's."""
+        CV.check("cv", self.cv)
+        params = resolve(template._own_parameters(), template._objectives, None)
+        if params["dart_drop_rate"]:
+            raise ValueError(
+                f"{type(self).__name__} cannot use dart_drop_rate={params['dart_drop_rate']!r}: "
+                "it stops each fold early, and DART's later rounds rescale earlier trees."
+            )
+        return params
+
+    def _fitted(self) -> Estimator:
+        if "estimator_" not in vars(self):
+            check_is_fitted(self)
+        return self.estimator_
+
+    def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
+        """Return what `estimator_` predicts."""
+        return self._fitted().predict(X, offset=offset)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
+        """Yield what `predict` would return after each round of `estimator_`."""
+        return self._fitted().staged_predict(X, offset=offset)
+
+    def apply(self, X: Any) -> NDArray[np.int32]:
+        """Return the leaf that each row reaches in each of `model_.trees`."""
+        return self._fitted().apply(X)
+
+    def predict_contributions(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return the SHAP values of `estimator_`, with the base value last."""
+        return self._fitted().predict_contributions(X, offset=offset)
+
+    def explain(self, X: Any, *, offset: Any = None) -> Any:
+        """Return `predict_contributions` as a `shap.Explanation`."""
+        return self._fitted().explain(X, offset=offset)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `estimator_`, which is what `bonsai.load` then returns."""
+        self._fitted().save(path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        is_usable = isinstance(self.estimator, self._inner)
+        inner = get_tags(self.estimator if is_usable else self._inner())
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        return tags
+
+
+class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
+    """The average of one early-stopped `BonsaiRegressor` a fold.
+
+    Parameters
+    ----------
+    estimator : BonsaiRegressor or None, default=None
+        The settings of each fold; None is the defaults. If it has no `early_stopping_rounds`, 40
+        is used. It is not changed.
+    cv : int, splitter or iterable of (train, test) indices, default=5
+        An integer means shuffled folds, seeded by the estimator's `random_state`.
+
+    Attributes
+    ----------
+    estimator_ : BonsaiRegressor
+        One ordinary model, whose raw score is the mean of the folds'. The methods pass on to it.
+    model_, params_, history_, n_iter_, feature_importances_, n_features_in_, feature_names_in_
+        Those of `estimator_`. The last of ``history_["validation"]`` is the folds' mean loss.
+    """
+
+    __module__ = "bonsai"
+    _inner = BonsaiRegressor
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
+        return self._fitted().score(X, y, sample_weight)
+
+
+class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
+    """The average of one early-stopped `BonsaiClassifier` a fold.
+
+    Parameters
+    ----------
+    estimator : BonsaiClassifier or None, default=None
+        The settings of each fold; None is the defaults. If it has no `early_stopping_rounds`, 40
+        is used. It is not changed.
+    cv : int, splitter or iterable of (train, test) indices, default=5
+        An integer means shuffled, stratified folds, seeded by the estimator's `random_state`.
+
+    Attributes
+    ----------
+    estimator_ : BonsaiClassifier
+        One ordinary model, whose raw scores are the mean of the folds'. The methods pass on to it.
+    classes_ : array of shape (n_classes,)
+    model_, params_, history_, n_iter_, feature_importances_, n_features_in_, feature_names_in_
+        Those of `estimator_`. The last of ``history_["validation"]`` is the folds' mean loss.
+    """
+
+    __module__ = "bonsai"
+    _inner = BonsaiClassifier
+
+    classes_ = _passed_on("classes_")
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
+        return self._fitted().predict_proba(X, offset=offset)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return the mean of the folds' raw scores."""
+        return self._fitted().decision_function(X, offset=offset)
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
+        """Yield what `predict_proba` would return after each round of `estimator_`."""
+        return self._fitted().staged_predict_proba(X, offset=offset)
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
+        """Yield what `decision_function` would return after each round of `estimator_`."""
+        return self._fitted().staged_decision_function(X, offset=offset)
+
+
+def _plain_targets(task: Task) -> NDArray[Any]:
+    """Return y as an array, whatever it was given as."""
+    if task.classes is not None:
+        return task.classes[task.targets[0].astype(np.intp)]
+    return task.targets[0] if len(task.targets) == 1 else task.targets.T
+
+
+def _take(values: Floats | None, rows: NDArray[np.integer]) -> Floats | None:
+    return None if values is None else values[rows]
