@@ -20,6 +20,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.libraries import Library, Settings
 from benchmarks.split import Split
 
+SHAP_ROWS = 5_000
+
 
 class Cost(NamedTuple):
     """Wall time, and peak resident bytes above those just before; None where Linux cannot say."""
@@ -81,6 +83,13 @@ def predict(
     timer = timeit.Timer(call)
     n_calls, _ = timer.autorange()
     return model, Cost(statistics.median(timer.repeat(3, n_calls)) / n_calls, first.memory)
+
+
+def shap(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
+    """Time a model's first call for SHAP values, so that any tables it builds are counted."""
+    assert library.shap is not None
+    model, _ = fit(library, settings, split)
+    return model, cost_of(partial(library.shap, model, split.X_test[:SHAP_ROWS]))
 
 
 def cost_of(call: Callable[[], object]) -> Cost:

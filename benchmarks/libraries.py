@@ -53,6 +53,12 @@ def _bonsai(settings: Settings, n_classes: int) -> Parameters:
         "max_bin": MAX_BIN,
         "lambda_l1": 0.0,
         "min_gain_to_split": 0.0,
+        "feature_fraction": 1.0,
+        "feature_fraction_bynode": 1.0,
+        "sampler": "bernoulli",
+        "subsample": 1.0,
+        "dart_drop_rate": 0.0,
+        "early_stopping_rounds": None,
         "random_state": 0,
     }
 
@@ -176,6 +182,31 @@ def _scikit_learn(settings: Settings, n_classes: int) -> Parameters:
     }
 
 
+def _bonsai_shap(model: Any, X: Any) -> Any:
+    return model.predict_contributions(X)
+
+
+def _bonsai_gbt_shap(model: Any, X: Any) -> Any:
+    return model.pred_contribs(X)
+
+
+def _lightgbm_shap(model: Any, X: Any) -> Any:
+    return model.predict(X, pred_contrib=True)
+
+
+def _xgboost_shap(model: Any, X: Any) -> Any:
+    import xgboost
+
+    return model.get_booster().predict(xgboost.DMatrix(X), pred_contribs=True)
+
+
+def _catboost_shap(model: Any, X: Any) -> Any:
+    import catboost
+
+    threads = model.get_params()["thread_count"]
+    return model.get_feature_importance(catboost.Pool(X), "ShapValues", thread_count=threads)
+
+
 @dataclass(frozen=True)
 class Library:
     """How to get a scikit-learn style estimator from a library.
@@ -190,6 +221,8 @@ class Library:
         How it grows a tree of limited depth; None if it offers all three growers.
     predict_threads : str or None
         The argument by which ``predict`` takes a thread count, if it ignores the estimator's.
+    shap : callable or None
+        From a fitted estimator and rows to their exact SHAP values, if it has them.
     """
 
     module: str
@@ -197,6 +230,7 @@ class Library:
     translate: Callable[[Settings, int], Parameters]
     usual_grower: Grower | None = None
     predict_threads: str | None = None
+    shap: Callable[[Any, Any], Any] | None = None
 
     @property
     def package(self) -> str:
@@ -207,18 +241,23 @@ class Library:
         """Return the grower with which this library meets bonsai's `grower`."""
         return (self.usual_grower or grower) if settings.max_depth else "leafwise"
 
-    def estimator(self, settings: Settings, n_classes: int) -> Any:
-        """Return an unfitted classifier, or a regressor if `n_classes` is 0."""
+    def estimator_type(self, n_classes: int) -> Any:
+        """Return the classifier's class, or the regressor's if `n_classes` is 0."""
         name = self.prefix + ("Classifier" if n_classes else "Regressor")
-        estimator_type = getattr(importlib.import_module(self.module), name)
-        return estimator_type(**self.translate(settings, n_classes))
+        return getattr(importlib.import_module(self.module), name)
+
+    def estimator(self, settings: Settings, n_classes: int, **overrides: Any) -> Any:
+        """Return an unfitted estimator; `overrides` go by the library's own names."""
+        return self.estimator_type(n_classes)(**self.translate(settings, n_classes) | overrides)
 
 
 LIBRARIES = {
-    OURS: Library("bonsai", "Bonsai", _bonsai),
-    NAMESAKE: Library("bonsai", "Bonsai", _bonsai_gbt),
-    "xgboost": Library("xgboost", "XGB", _xgboost, "depthwise"),
-    "lightgbm": Library("lightgbm", "LGBM", _lightgbm, "leafwise"),
-    "catboost": Library("catboost", "CatBoost", _catboost, "oblivious", "thread_count"),
+    OURS: Library("bonsai", "Bonsai", _bonsai, shap=_bonsai_shap),
+    NAMESAKE: Library("bonsai", "Bonsai", _bonsai_gbt, shap=_bonsai_gbt_shap),
+    "xgboost": Library("xgboost", "XGB", _xgboost, "depthwise", shap=_xgboost_shap),
+    "lightgbm": Library("lightgbm", "LGBM", _lightgbm, "leafwise", shap=_lightgbm_shap),
+    "catboost": Library(
+        "catboost", "CatBoost", _catboost, "oblivious", "thread_count", _catboost_shap
+    ),
     "scikit-learn": Library("sklearn.ensemble", "HistGradientBoosting", _scikit_learn, "leafwise"),
 }

@@ -1,4 +1,4 @@
-"""Training and test arrays, and the loss that scores a model on them."""
+"""Training and test rows, and the loss that scores a model on them."""
 
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -9,8 +9,8 @@ import numpy as np
 class Split(NamedTuple):
     """A supervised problem: a float target is regressed, an integer one holds classes from 0."""
 
-    X_train: np.ndarray
-    X_test: np.ndarray
+    X_train: Any  # an array; a frame where nothing is saved
+    X_test: Any
     y_train: np.ndarray
     y_test: np.ndarray
 

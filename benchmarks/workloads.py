@@ -60,6 +60,7 @@ class Workload:
         entrants = [
             Entrant(name, LIBRARIES[name].grower_against(grower, self.settings))
             for name in libraries
+            if self.job is not jobs.shap or LIBRARIES[name].shap
         ]
         return [each for each in entrants if each.same_tree(grower) or not self.same_tree_only]
 
@@ -107,6 +108,10 @@ WORKLOADS = {
         ),
         "predict-row": Workload(
             _SERVED, 1.0, Settings(n_jobs=1), job=partial(jobs.predict, n_rows=1)
+        ),
+        "shap": Workload(_SERVED, 10.0, Settings(n_jobs=1), job=jobs.shap, same_tree_only=True),
+        "shap-oblivious": Workload(
+            _SERVED, 1.5, Settings(n_jobs=1), ("oblivious",), jobs.shap, same_tree_only=True
         ),
     },
     "cuda": {

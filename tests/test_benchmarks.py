@@ -3,15 +3,18 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
 
-from benchmarks import jobs, parity, report, speed, synthetic
+from benchmarks import accuracy, jobs, objectives, parity, report, speed, synthetic
 from benchmarks.isolation import CHECKOUT, Failure
 from benchmarks.jobs import Measurement
-from benchmarks.libraries import LIBRARIES
+from benchmarks.libraries import LIBRARIES, Settings
+from benchmarks.split import Split
 from benchmarks.synthetic import Synthetic
 from benchmarks.workloads import WORKLOADS, Entrant
 
@@ -103,6 +106,82 @@ def test_speed_is_judged_by_the_fastest_peer_and_loss_by_a_like_one(ours, speedu
 def test_parity_averages_ratios_geometrically():
     ratios = parity.ratios({"a": 8.0, "b": 1.0}, {"a": 1.0, "b": 2.0})
     assert ratios == pytest.approx({"a": 8.0, "b": 0.5, "geometric mean": 2.0})
+
+
+@pytest.mark.parametrize("title", [name for name in objectives.OBJECTIVES if name != "huber"])
+def test_matched_libraries_start_alike_and_take_the_same_first_step(title):
+    rng = np.random.RandomState(0)
+    X = rng.randint(2, size=(4_000, 1)).astype(np.float32)
+    y = rng.gamma(4, 1, 4_000) * (1 + 0.1 * X[:, 0])
+    if n_classes := {"logistic": 2, "softmax": 3}.get(title):
+        y = np.argsort(np.argsort(y)) * n_classes // len(y)
+    objective = objectives.OBJECTIVES[title]
+    split = objective.rescaled(Split(X, X, y, y))
+    settings = replace(objectives.MATCHED, n_estimators=1, n_jobs=1)
+
+    def both_leaves(name):
+        pytest.importorskip(LIBRARIES[name].package)
+        model = objective.fit(LIBRARIES[name], name, settings, split)
+        rows = np.array([[0], [1]], np.float32)
+        return model.predict_proba(rows)[:, -1] if n_classes else model.predict(rows)
+
+    ours = both_leaves("bonsai")
+    for peer in objective.arguments.keys() - {"bonsai", "catboost"}:  # no test needs CatBoost
+        theirs = both_leaves(peer)
+        assert theirs == pytest.approx(ours, rel=2e-3), peer
+        assert np.diff(theirs) == pytest.approx(np.diff(ours), rel=0.1), peer
+
+
+def test_huber_loss_is_quadratic_and_then_linear():
+    losses = [objectives.huber_loss(np.zeros(1), np.array([error])) for error in (0.2, -1.0)]
+    assert losses == pytest.approx([0.2**2 / 2, 0.25 * (1 - 0.25 / 2)])
+
+
+def test_objective_ratios_are_of_geometric_means():
+    found = {"bonsai": {"a": 8.0, "b": 2.0}, "x": {"a": 1.0, "b": 4.0}, "y": {"a": 8.0, "b": 8.0}}
+    assert objectives.ratios_to_peers(found) == pytest.approx({"x": 2.0, "y": 0.5})
+
+
+def test_accuracy_keeps_flights_out_of_the_summary():
+    result = accuracy.Result
+    results = {
+        "ours": {"a": result(8, 1), "b": result(1, 2), "flights": result(0.44, 50)},
+        "base": {"a": result(1, 10), "b": result(2, 20), "flights": result(0.1, 70)},
+    }
+    lines = accuracy.comparison(results, "base").splitlines()[2:]
+    assert dict([cell.strip() for cell in line.split("|")[1:3]] for line in lines) == {
+        "a": "8.000",
+        "b": "0.500",
+        "geometric mean": "2.0000",
+        "worst task": "8.000 a",
+        "total fit time": "3.00 s",
+        "time / baseline": "0.100",
+        "flights log loss": "0.4400",
+        "flights fit time": "50.00 s",
+    }
+
+
+def test_only_the_peers_that_need_it_get_a_changed_frame():
+    frame = pd.DataFrame({"few": ["a", None] * 150, "many": range(300)}, dtype="category")
+    given = {name: each.adapted(frame) for name, each in accuracy.CONTESTANTS.items()}
+    assert [name for name in given if not given[name].equals(frame)] == ["catboost", "scikit-learn"]
+    assert given["catboost"]["few"][:2].tolist() == ["a", "(missing)"]
+    assert list(given["scikit-learn"].select_dtypes("category")) == ["few"]
+
+
+@pytest.mark.parametrize("name", ["bonsai", "xgboost", "lightgbm"])
+def test_the_timed_shap_values_add_up_to_the_prediction(name):
+    library, split = LIBRARIES[name], Synthetic(1_000, 20)()
+    pytest.importorskip(library.package)
+    model, _ = jobs.shap(library, Settings(n_estimators=3, n_jobs=1), split)
+    values = library.shap(model, split.X_test)
+    assert values.shape == (len(split.X_test), 21)
+    np.testing.assert_allclose(values.sum(axis=1), model.predict(split.X_test), rtol=1e-5)
+
+
+def test_shap_is_timed_only_in_libraries_that_have_it():
+    dense = WORKLOADS["cpu"]["shap"].entrants(["bonsai", "lightgbm", "catboost", "scikit-learn"])
+    assert [entrant.library for entrant in dense] == ["bonsai", "lightgbm"]
 
 
 def test_speed_command_measures_bonsai_and_names_a_missing_peer(tmp_path):
