@@ -21,16 +21,21 @@ How the libraries are matched:
 
 What cannot be matched: under Huber loss bonsai renews its leaves, where LightGBM takes a gradient
 step and CatBoost a Newton step; under a log link bonsai bounds its step through its hessian;
-CatBoost's softmax starts from equal shares and grows one tree for all classes.
+CatBoost divides split scores by row counts, not hessians, and its softmax starts from equal shares
+and grows one tree for all classes. Both make it fit more slowly, which pays on the noisy tables
+that 100 such rounds overfit. --best-round takes that out: it scores every model at whichever fifth
+round has the lowest test loss.
 """
 
 import argparse
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import islice
 from statistics import geometric_mean
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -50,6 +55,14 @@ MATCHED = Settings("leafwise", None, 31, min_data_in_leaf=1, min_child_hess=1e-3
 ROW_LIMIT = 12_000
 HUBER_DELTA = 0.25
 POISSON_STEP = 0.7  # XGBoost and LightGBM add this to the raw score in their Poisson hessian
+STRIDE = 5  # between the rounds that --best-round tries
+
+# How the libraries without staged predictions are asked for those of their first rounds.
+_FIRST_ROUNDS: dict[str, Callable[[int], Parameters]] = {
+    "xgboost": lambda n: {"iteration_range": (0, n)},
+    "lightgbm": lambda n: {"num_iteration": n},
+    "catboost": lambda n: {"ntree_end": n},
+}
 
 Loss = Callable[[Split, Any], float]
 Losses = dict[str, float]  # by table
@@ -215,18 +228,41 @@ OBJECTIVES = {
 }
 
 
+def stages(name: str, model: Any, split: Split, n_rounds: int) -> Iterator[Any]:
+    """Yield stand-ins for the model cut short at every `STRIDE` rounds, on the test rows."""
+    method = "predict_proba" if split.n_classes else "predict"
+    predictions: Iterator[Any]
+    if name in _FIRST_ROUNDS:
+        options = map(_FIRST_ROUNDS[name], range(STRIDE, n_rounds + 1, STRIDE))
+        predictions = (getattr(model, method)(split.X_test, **each) for each in options)
+    else:
+        staged = getattr(model, f"staged_{method}")(split.X_test)
+        predictions = islice(staged, STRIDE - 1, None, STRIDE)
+    for predicted in predictions:
+        yield SimpleNamespace(**{method: lambda _, predicted=predicted: predicted})
+
+
 def losses(
-    library: Library, name: str, settings: Settings, splits: dict[str, dict[str, list[Split]]]
+    library: Library,
+    name: str,
+    settings: Settings,
+    splits: dict[str, dict[str, list[Split]]],
+    best_round: bool,
 ) -> tuple[str, dict[str, Losses]]:
     """Return the library's version, and its losses under each of the objectives that it has."""
+
+    def loss(objective: Objective, split: Split) -> float:
+        model = objective.fit(library, name, settings, split)
+        models = stages(name, model, split, settings.n_estimators) if best_round else [model]
+        return min(objective.loss(split, each) for each in models)
+
     found = {}
     with threadpool_limits(settings.n_jobs):
         for title, by_table in splits.items():
             objective = OBJECTIVES[title]
             if name in objective.arguments:
-                fit = partial(objective.fit, library, name, settings)
                 found[title] = {
-                    table: geometric_mean(objective.loss(split, fit(split)) for split in each)
+                    table: geometric_mean(loss(objective, split) for split in each)
                     for table, each in by_table.items()
                 }
                 print(f"  {name}: {title}", file=sys.stderr)
@@ -252,7 +288,7 @@ def main() -> int:
     settings = replace(MATCHED, n_jobs=options.threads)
     versions, found, problems = {}, {}, []
     for name in (OURS, *options.peers):
-        outcome = run_isolated(name, losses, name, settings, splits)
+        outcome = run_isolated(name, losses, name, settings, splits, options.best_round)
         if isinstance(outcome, Failure):
             problems.append(f"{name} {outcome.reason}")
         else:
@@ -273,7 +309,8 @@ def main() -> int:
             ]
             details.append([title, table, *cells])
 
-    print(f"# Test loss, bonsai / peer (splits a table: {options.seeds})\n")
+    when = "the best" if options.best_round else "the last"
+    print(f"# Test loss at {when} round, bonsai / peer (splits a table: {options.seeds})\n")
     print(", ".join(f"{name} {version}" for name, version in versions.items()), end="\n\n")
     print(markdown.table(["Objective", "Tables", *options.peers, "Best peer"], summary))
     if options.by_table:
@@ -300,6 +337,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--peers", nargs="+", choices=PEERS, default=PEERS)
     add("--seeds", type=positive(int), default=3, help="splits a table; default: 3")
     add("--threads", type=positive(int), default=2, help="default: 2")
+    add("--best-round", action="store_true", help="score the best round, not the last")
     add("--by-table", action="store_true", help="also print every library's loss on every table")
     options = parser.parse_args()
     options.objectives = choose(parser, options.objectives, OBJECTIVES)

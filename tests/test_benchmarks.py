@@ -132,6 +132,18 @@ def test_matched_libraries_start_alike_and_take_the_same_first_step(title):
         assert np.diff(theirs) == pytest.approx(np.diff(ours), rel=0.1), peer
 
 
+@pytest.mark.parametrize("name", ["bonsai", "xgboost", "lightgbm", "scikit-learn"])
+def test_a_stage_has_the_loss_of_a_shorter_fit(name):
+    pytest.importorskip(LIBRARIES[name].package)
+    split = Synthetic(1_000, 20, n_classes=3)()
+    short, long = (
+        LIBRARIES[name].estimator(Settings(n_estimators=n, max_depth=2, n_jobs=1), 3)
+        for n in (5, 10)
+    )
+    expected = [split.loss(model.fit(split.X_train, split.y_train)) for model in (short, long)]
+    assert list(map(split.loss, objectives.stages(name, long, split, 10))) == expected
+
+
 def test_huber_loss_is_quadratic_and_then_linear():
     losses = [objectives.huber_loss(np.zeros(1), np.array([error])) for error in (0.2, -1.0)]
     assert losses == pytest.approx([0.2**2 / 2, 0.25 * (1 - 0.25 / 2)])

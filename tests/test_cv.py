@@ -82,7 +82,7 @@ def expected_failures(model):
     if model.estimator is not None:
         return {}
     reason = "the default floor on a leaf counts rows, whatever their weights"
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {f"check_sample_weight_equivalence_on_{on}_data": reason for on in ("dense", "sparse")}
 
 
 @estimator_checks.parametrize_with_checks(
