@@ -7,7 +7,7 @@ foreach folder : ['_data', '_estimators', '_model', '_runtime', '_training']
     exclude_directories: '__pycache__',
   )
 endforeach
-python.install_sources('_core/__init__.py', subdir: 'bonsai/_core')
+python.install_sources('_core/__init__.py', '_core/bundles.py', subdir: 'bonsai/_core')
 
 subdir('_core')
 subdir('_cuda')

@@ -11,20 +11,18 @@ from bonsai._core.memory cimport Buffer, address_of, reserve
 
 import numpy as np
 
+from bonsai._core.bundles import pack, plan_bundles
+
 include "layout.pxi"
 include "gradients.pxi"
 include "partition.pxi"
 include "scan.pxi"
 include "fill.pxi"
 include "jobs.pxi"
+include "levels.pxi"
 
 cdef int64_t HISTOGRAM_BYTES = 512 << 20
 cdef int64_t MIN_THREAD_WORK = 4096  # row updates that are worth waking a thread for
-
-
-cdef object aligned_zeros(Py_ssize_t size):
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64:]
 
 
 cdef class CpuEngine(Engine):
@@ -34,13 +32,13 @@ cdef class CpuEngine(Engine):
     cdef Plan plan
     cdef Derived derived
     cdef int n_threads, n_panels, n_active, n_known_nodes
-    cdef Py_ssize_t panel_features
+    cdef Py_ssize_t panel_size
     cdef bint exhaustive, wide_sums, unit_hessians, has_located_selected
-    cdef list owned
+    cdef Memory memory
     cdef const int64_t* integer_weights
     cdef const uint8_t* selected
     cdef double[:, ::1] score_view, gradients, hessians
-    cdef int32_t[::1] leaf_of, active
+    cdef int32_t[::1] leaf_of, active, active_bundles
     cdef uint8_t[::1] selection, n_sides
     cdef int64_t[::1] shard_start
     cdef int64_t[:, ::1] census_lanes, shard_sums
@@ -53,13 +51,13 @@ cdef class CpuEngine(Engine):
     cdef Split* level_best
     cdef Buffer* slots
     cdef int n_allocated_slots
-    cdef Buffer cell_buffer, run_buffer, gain_buffer, weight_buffer
+    cdef Buffer cell_buffer, run_buffer, gain_buffer, sum_buffer
 
     def __init__(self, rows, int n_outputs, settings):
         super().__init__(rows, n_outputs, settings)
         self.n_threads = settings.n_threads
         self.exhaustive, self.wide_sums = settings.paths.exhaustive, settings.paths.wide_sums
-        self.owned = [rows]
+        self.memory = Memory(rows)
         self.batch = 1
         self.n_slots = max(4, min(4096, HISTOGRAM_BYTES // (16 * self.first_bin[self.n_features])))
         self.slots = <Buffer*>calloc(self.n_slots, sizeof(Buffer))
@@ -75,7 +73,9 @@ cdef class CpuEngine(Engine):
         self.derived.factors = <const double*>address_of(rows.weights.factors)
         self.derived.copies = <const int64_t*>address_of(rows.weights.copies)
         self.integer_weights = <const int64_t*>address_of(rows.weights.integers)
-        self.lay_out_bins(rows.bins)
+        self.filler.bins.count, self.filler.bins.first = &self.n_bins[0], &self.first_bin[0]
+        lay_out_columns(&self.filler.bins, rows, self.memory)
+        lay_out_bundles(&self.filler.bins, rows, self.memory, self.n_threads)
         self.lay_out_shards()
         self.allocate_scratch(max(rows.n_bins))
 
@@ -87,35 +87,16 @@ cdef class CpuEngine(Engine):
         free(self.cell_buffer.data)
         free(self.run_buffer.data)
         free(self.gain_buffer.data)
-        free(self.weight_buffer.data)
+        free(self.sum_buffer.data)
         free(self.plan.fill_buffer.data)
         free(self.plan.merge_buffer.data)
-
-    cdef void* allocate(self, Py_ssize_t size) except NULL:
-        """Return zeroed memory on a cache line that lives as long as the engine."""
-        self.owned.append(aligned_zeros(size))
-        return <void*>address_of(self.owned[len(self.owned) - 1])
-
-    cdef int lay_out_bins(self, columns) except -1:
-        cdef Bins* bins = &self.filler.bins
-        cdef Py_ssize_t start, n = self.n_rows, last = (self.n_features - 1) // PANEL
-        cdef uint8_t* panels
-        bins.columns = <const uint8_t*>address_of(columns)
-        bins.n_rows, bins.n_features, bins.two_bytes = n, self.n_features, columns.itemsize == 2
-        bins.count, bins.first = &self.n_bins[0], &self.first_bin[0]
-        if not bins.two_bytes:
-            panels = <uint8_t*>self.allocate(n * (last * PANEL + panel_width(bins, last)))
-            for start in prange(0, n, 256, nogil=True, num_threads=self.n_threads):
-                copy_to_panels(bins, panels, start, min(256, n - start))
-            bins.panels = panels
-        return 0
 
     cdef int lay_out_shards(self) except -1:
         cdef Shards* shards = &self.filler.shards
         shards.count = self.n_threads
         shards.block = max(1, min(64, self.n_rows // (shards.count * 8 * 64))) * 64
-        shards.rows = <uint32_t*>self.allocate(self.n_rows * sizeof(uint32_t))
-        shards.spare = <uint32_t*>self.allocate(self.n_rows * sizeof(uint32_t))
+        shards.rows = <uint32_t*>self.memory.allocate(self.n_rows * sizeof(uint32_t))
+        shards.spare = <uint32_t*>self.memory.allocate(self.n_rows * sizeof(uint32_t))
         rounds, rest = divmod(self.n_rows, shards.count * shards.block)
         before = np.arange(shards.count + 1, dtype=np.int64) * shards.block
         self.shard_start = rounds * before + np.minimum(before, rest)
@@ -127,22 +108,25 @@ cdef class CpuEngine(Engine):
         cdef Py_ssize_t thread, cell = 4 * sizeof(int64_t)
         cdef Py_ssize_t stride = max(most_bins + 8, <Py_ssize_t>TABLE_STRIDE)
         self.filler.table_stride = stride
-        self.panel_features = max(1, PANEL * TABLE_STRIDE // stride)
-        cdef Py_ssize_t tables = min(self.panel_features, self.n_features) * stride * cell
-        self.scratch = <Scratch*>self.allocate(self.n_threads * sizeof(Scratch))
+        self.panel_size = max(1, PANEL * TABLE_STRIDE // stride)
+        cdef Py_ssize_t tables = min(self.panel_size, self.filler.bins.n_bundles) * stride * cell
+        self.scratch = <Scratch*>self.memory.allocate(self.n_threads * sizeof(Scratch))
         for thread in range(self.n_threads):
             self.scratch[thread] = Scratch(
-                <uint64_t*>self.allocate(PANEL * STRIP_STRIDE),
-                <int64_t*>self.allocate(FILL_BLOCK * cell),
-                <int64_t*>self.allocate(tables),
-                <int64_t*>self.allocate(2 * stride * cell),
+                <uint64_t*>self.memory.allocate(PANEL * STRIP_STRIDE),
+                <int64_t*>self.memory.allocate(FILL_BLOCK * cell),
+                <int64_t*>self.memory.allocate(tables),
+                <int64_t*>self.memory.allocate(TABLE_STRIDE * cell),
+                <int64_t*>self.memory.allocate(2 * stride * cell),
             )
         if self.n_threads > 1:
-            self.partial = <int64_t*>self.allocate(2 * JOBS_PER_THREAD * self.n_threads * tables)
+            n_parts = 2 * JOBS_PER_THREAD * self.n_threads
+            self.partial = <int64_t*>self.memory.allocate(n_parts * tables)
         self.active = np.empty(self.n_features, np.int32)
+        self.active_bundles = np.empty(self.n_features, np.int32)
         self.n_sides = np.empty(self.n_features, np.uint8)
-        self.panels = <Panel*>self.allocate(self.n_features * sizeof(Panel))
-        self.level_best = <Split*>self.allocate(self.n_features * sizeof(Split))
+        self.panels = <Panel*>self.memory.allocate(self.n_features * sizeof(Panel))
+        self.level_best = <Split*>self.memory.allocate(self.n_features * sizeof(Split))
         return 0
 
     def set_loss(self, Loss loss, const double[::1] parameters, const double[:, ::1] targets):
@@ -284,21 +268,31 @@ cdef class CpuEngine(Engine):
         return packing
 
     cdef void group_features(self, const uint8_t* features) noexcept nogil:
-        cdef int feature, current = -1
+        """List the tree's features, and its bundles by panel."""
+        cdef int i, k, n_bundles = 0, current = -1
+        cdef int64_t n_bins
+        cdef const Bundle* bundle
         cdef Panel* panel = NULL
         self.n_panels = self.n_active = 0
-        for feature in range(self.n_features):
-            if not features[feature]:
+        self.filler.in_tree = features
+        for i in range(self.filler.bins.n_bundles):
+            bundle, n_bins = &self.filler.bins.bundles[i], 0
+            for k in range(bundle.n_features):
+                if features[bundle.features[k]]:
+                    self.active[self.n_active] = bundle.features[k]
+                    self.n_active += 1
+                    n_bins += self.n_bins[bundle.features[k]]
+            if n_bins == 0:
                 continue
-            if feature // self.panel_features != current:
-                current = feature // self.panel_features
+            if i // self.panel_size != current:
+                current = i // self.panel_size
                 panel = &self.panels[self.n_panels]
-                panel[0] = Panel(&self.active[self.n_active], 0, 0)
+                panel[0] = Panel(&self.active_bundles[n_bundles], 0, 0)
                 self.n_panels += 1
-            self.active[self.n_active] = feature
-            self.n_active += 1
-            panel.n_features += 1
-            panel.n_bins += self.n_bins[feature]
+            self.active_bundles[n_bundles] = i
+            n_bundles += 1
+            panel.n_bundles += 1
+            panel.n_bins += max(n_bins, bundle.size)
 
     cdef int make_runs(self, int n_nodes) except -1 nogil:
         """Make room for the runs of the first `n_nodes` nodes; new ones are not yet known."""
@@ -344,7 +338,7 @@ cdef class CpuEngine(Engine):
         self.filler.slots = self.slots
         self.filler.all_rows = self.selected == NULL
         self.filler.part_stride = (
-            min(self.panel_features, self.n_features) * self.filler.table_stride * packing.words
+            min(self.panel_size, self.filler.bins.n_bundles) * self.filler.table_stride * packing.words
         )
         self.filler.cells = <int64_t*>reserve(
             &self.cell_buffer, self.n_rows * packing.words * sizeof(int64_t)
@@ -358,6 +352,49 @@ cdef class CpuEngine(Engine):
             total[0] = add_sums(
                 total[0], unpack_cell(&self.shard_sums[shard, 0], packing, packing.words)
             )
+        return 0
+
+    cdef int sum_levels(self, Sums* sums) except -1 nogil:
+        cdef Packing packing = self.filler.scanner.packing
+        cdef Py_ssize_t level, n_levels = self.first_level[self.n_features]
+        cdef Py_ssize_t stride = n_levels * packing.words + 8
+        cdef size_t size = self.n_threads * stride * sizeof(int64_t)
+        cdef int64_t* tables = <int64_t*>memset(reserve(&self.sum_buffer, size), 0, size)
+        cdef int shard, i, feature
+        for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
+            for i in range(self.n_active):
+                feature = self.active[i]
+                if self.filler.bins.codes[feature] != NULL:
+                    sum_shard_levels(
+                        &self.filler,
+                        self.filler.bins.codes[feature],
+                        shard,
+                        tables + shard * stride + self.first_level[feature] * packing.words,
+                    )
+        for shard in range(1, self.n_threads):
+            for level in range(stride):
+                tables[level] += tables[shard * stride + level]
+        for level in range(n_levels):
+            sums[level] = unpack_cell(tables + level * packing.words, packing, packing.words)
+        return 0
+
+    cdef int rank_rows(self, const uint16_t* ranks) except -1 nogil:
+        cdef Py_ssize_t block, size = self.filler.shards.block
+        cdef int i, feature
+        for block in prange(
+            self.n_blocks(), num_threads=self.n_threads, schedule="static", chunksize=1
+        ):
+            for i in range(self.filler.bins.n_bundles):
+                feature = self.filler.bins.bundles[i].features[0]
+                if self.filler.bins.codes[feature] != NULL and self.filler.in_tree[feature]:
+                    write_ranks(
+                        &self.filler.bins,
+                        i,
+                        self.filler.bins.codes[feature],
+                        ranks + self.first_level[feature],
+                        block * size,
+                        block_size(&self.filler.shards, block * size, self.n_rows),
+                    )
         return 0
 
     cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:
@@ -487,7 +524,7 @@ cdef class CpuEngine(Engine):
         cdef Py_ssize_t i, row, stride = n_leaves + 8
         cdef const Run* run
         cdef size_t size = self.n_threads * stride * sizeof(int64_t)
-        cdef int64_t* sums = <int64_t*>memset(reserve(&self.weight_buffer, size), 0, size)
+        cdef int64_t* sums = <int64_t*>memset(reserve(&self.sum_buffer, size), 0, size)
         self.locate(tree, n_nodes, False)
         self.has_located_selected = True
         for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):

@@ -34,6 +34,8 @@ cdef class Engine:
         self.n_outputs = n_outputs
         self.n_bins = rows.n_bins
         self.first_bin = np.concatenate([[0], np.cumsum(rows.n_bins, dtype=np.int64)])
+        # Like `first_bin`, but counting only the bins of categorical features.
+        self.first_level = np.append(0, np.cumsum(rows.n_bins * rows.cuts.categorical, dtype="i8"))
         self.monotone = settings.monotone
         self.weighted = rows.weights.integers is not None
         self.weight_unit = rows.weights.unit
@@ -49,6 +51,14 @@ cdef class Engine:
 
         `features` flags the columns that this tree may use.
         """
+        return not_implemented()
+
+    cdef int sum_levels(self, Sums* sums) except -1 nogil:
+        """Sum the selected rows' derivatives by level, for the tree's categorical features."""
+        return not_implemented()
+
+    cdef int rank_rows(self, const uint16_t* ranks) except -1 nogil:
+        """Make each row's bin in the tree's categorical features the rank of its level."""
         return not_implemented()
 
     cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:

@@ -17,14 +17,15 @@ cdef struct Scratch:
     uint64_t* strips  # (PANEL // STRIP, STRIP_STRIDE)
     int64_t* cells  # FILL_BLOCK cells
     int64_t* tables  # zero between jobs
+    int64_t* member_table  # of one feature of a bundle; zero between uses
     int64_t* histograms  # two of one feature, for nodes that are not kept
 
 
 cdef struct Job:
-    # A task's rows in some shards, over some features of one panel.
+    # A task's rows in some shards, over some bundles of one panel.
     Task* task
-    const int32_t* features
-    int n_features
+    const int32_t* bundles
+    int n_bundles
     int first_shard, end_shard
     int64_t* partial  # if the job holds only part of the rows: the tables to leave its sums in
     int n_parts  # in the job that merges such tables
@@ -37,7 +38,8 @@ cdef struct Filler:
     Scanner scanner
     const int64_t* cells  # one a row
     const Buffer* slots
-    Py_ssize_t table_stride  # cells from one feature's table to the next
+    const uint8_t* in_tree  # a flag a feature
+    Py_ssize_t table_stride  # cells from one bundle's table to the next
     Py_ssize_t part_stride  # words from one job's partial tables to the next
     bint all_rows  # node 0 holds every row
 
@@ -124,10 +126,10 @@ cdef inline void gather(
     int64_t* gathered_cells,
     int words,
 ) noexcept nogil:
-    cdef Py_ssize_t panel = job.features[0] // PANEL, i, strip, row
+    cdef Py_ssize_t panel = job.bundles[0] // PANEL, i, strip, row
     cdef Py_ssize_t width = panel_width(&filler.bins, panel) // STRIP
-    cdef Py_ssize_t first = job.features[0] % PANEL // STRIP
-    cdef Py_ssize_t last = job.features[job.n_features - 1] % PANEL // STRIP
+    cdef Py_ssize_t first = job.bundles[0] % PANEL // STRIP
+    cdef Py_ssize_t last = job.bundles[job.n_bundles - 1] % PANEL // STRIP
     cdef const int64_t* cells = filler.cells
     cdef const uint64_t* source = <const uint64_t*>(
         filler.bins.panels + panel * PANEL * filler.bins.n_rows
@@ -175,19 +177,59 @@ cdef inline void finish_table(
     scan_feature(sibling, n_bins, feature, derived, &filler.scanner, &job.best[1], words)
 
 
+cdef inline void take_top_digit(
+    int64_t* table, Py_ssize_t rest, int radix, int64_t* member_table, int words
+) noexcept nogil:
+    """Sum a bundle's table by its top digit, and fold it onto its first `rest` cells."""
+    cdef Py_ssize_t digit, i, word
+    cdef int64_t[4] running
+    cdef int64_t* part
+    for digit in range(radix):
+        part = table + digit * rest * words
+        for word in range(words):
+            running[word] = 0
+        for i in range(rest):
+            for word in range(words):
+                running[word] += part[i * words + word]
+        copy_cell(member_table + digit * words, running, words)
+        if digit:
+            for i in range(rest * words):
+                table[i] += part[i]
+
+
+cdef inline void finish_bundle(
+    const Filler* filler, Job* job, const Bundle* bundle, int64_t* table, Scratch* scratch, int words
+) noexcept nogil:
+    cdef int member, feature, rest = bundle.size
+    cdef int64_t* own = table if bundle.n_features == 1 else scratch.member_table
+    for member in range(bundle.n_features - 1, -1, -1):
+        feature = bundle.features[member]
+        if own != table:
+            rest //= filler.bins.radix[feature]
+            take_top_digit(table, rest, filler.bins.radix[feature], own, words)
+        if filler.in_tree[feature]:
+            finish_table(filler, job, feature, own, scratch, words)
+        else:
+            memset(own, 0, filler.bins.radix[feature] * words * sizeof(int64_t))
+    if own != table:
+        memset(table, 0, bundle.size * words * sizeof(int64_t))
+
+
 cdef void finish_tables(
     const Filler* filler, Job* job, int first, int n, int64_t* tables, Scratch* scratch
 ) noexcept nogil:
-    cdef int k, feature, words = filler.scanner.packing.words
+    cdef int k, words = filler.scanner.packing.words
+    cdef const Bundle* bundle
     cdef int64_t* table
     for k in range(n):
-        feature, table = job.features[first + k], tables + k * filler.table_stride * words
+        bundle = &filler.bins.bundles[job.bundles[first + k]]
+        table = tables + k * filler.table_stride * words
         if words == 1:
-            finish_table(filler, job, feature, table, scratch, 1)
+            finish_bundle(filler, job, bundle, table, scratch, 1)
         elif words == 2:
-            finish_table(filler, job, feature, table, scratch, 2)
+            finish_bundle(filler, job, bundle, table, scratch, 2)
         else:
-            finish_table(filler, job, feature, table, scratch, 4)
+            finish_bundle(filler, job, bundle, table, scratch, 4)
 
 
 cdef void add_block(
@@ -204,19 +246,19 @@ cdef void add_block(
     If they are the whole node, each strip is finished at once and all use the same tables.
     """
     cdef const uint8_t* columns[STRIP]
-    cdef int first, width, k, feature, words = filler.scanner.packing.words
+    cdef int first, width, k, bundle, words = filler.scanner.packing.words
     cdef const int64_t* cells = scratch.cells
     if first_row >= 0:
         cells = filler.cells + first_row * words
-    for first from 0 <= first < job.n_features by STRIP:
-        width = min(<int>STRIP, job.n_features - first)
+    for first from 0 <= first < job.n_bundles by STRIP:
+        width = min(<int>STRIP, job.n_bundles - first)
         for k in range(width):
-            feature = job.features[first + k]
+            bundle = job.bundles[first + k]
             if first_row < 0:
-                columns[k] = <uint8_t*>(scratch.strips + feature % PANEL // STRIP * STRIP_STRIDE)
-                columns[k] += feature % STRIP
+                columns[k] = <uint8_t*>(scratch.strips + bundle % PANEL // STRIP * STRIP_STRIDE)
+                columns[k] += bundle % STRIP
             else:
-                columns[k] = filler.bins.columns + feature * filler.bins.n_rows + first_row
+                columns[k] = filler.bins.bundles[bundle].column + first_row
         add_strip(tables, columns, cells, n, width, first_row < 0, words)
         if is_whole_node:
             finish_tables(filler, job, first, width, tables, scratch)
@@ -231,8 +273,8 @@ cdef void add_two_byte_rows(
     cdef Py_ssize_t k, i, row
     cdef const uint16_t* column
     cdef int64_t* table
-    for k in range(job.n_features):
-        column = <const uint16_t*>filler.bins.columns + job.features[k] * filler.bins.n_rows
+    for k in range(job.n_bundles):
+        column = <const uint16_t*>filler.bins.bundles[job.bundles[k]].column
         table = tables + k * filler.table_stride * words
         for i in range(n):
             row = rows[i]
@@ -280,17 +322,17 @@ cdef void run_job(const Filler* filler, Job* job, Scratch* scratch) noexcept nog
     if held:
         add_block(filler, job, tables, scratch, -1, held, is_whole_node)
     if job.partial == NULL and not (held and is_whole_node):
-        finish_tables(filler, job, 0, job.n_features, tables, scratch)
+        finish_tables(filler, job, 0, job.n_bundles, tables, scratch)
 
 
 cdef void merge_parts(const Filler* filler, Job* job, Scratch* scratch) noexcept nogil:
-    """Add the partial tables of some features together, clearing them, and finish them."""
+    """Add the partial tables of some bundles together, clearing them, and finish them."""
     cdef Py_ssize_t k, part, i, size, words = filler.scanner.packing.words
     cdef int64_t* table
     cdef int64_t* other
-    for k in range(job.n_features):
+    for k in range(job.n_bundles):
         table = job.partial + k * filler.table_stride * words
-        size = filler.bins.count[job.features[k]] * words
+        size = filler.bins.bundles[job.bundles[k]].size * words
         for part in range(1, job.n_parts):
             other = table + part * filler.part_stride
             for i in range(size):

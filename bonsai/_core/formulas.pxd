@@ -39,6 +39,7 @@ cdef extern from "fixed_point.h" nogil:
         int shift
         int64_t bound
 
+    int64_t census_rows(const int64_t* census)
     Scale gradient_scale(const int64_t* census)
     Scale hessian_scale(const int64_t* census)
     int64_t round_gradient(double g, double unit)

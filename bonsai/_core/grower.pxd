@@ -1,5 +1,6 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
+from bonsai._core.categories cimport CategoryOrder
 from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport Route, Rules, Search, Split, Sums, Task
 from bonsai._core.memory cimport Buffer
@@ -19,6 +20,7 @@ cdef struct Node:
 
 cdef class Grower:
     cdef Engine engine
+    cdef readonly CategoryOrder categories
     cdef double learning_rate, lambda_l1, lambda_l2, min_child_hess, min_gain_to_split
     cdef double node_fraction
     cdef int max_depth

@@ -1,11 +1,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core.categories import CategoryOrder
 from bonsai._core.engine import Engine
 from bonsai._training.settings import Settings
 
 class Grower:
     def __init__(self, engine: Engine, settings: Settings) -> None: ...
+    @property
+    def categories(self) -> CategoryOrder: ...
     def grow(
         self, output: int, features: NDArray[np.uint8], key: int
     ) -> tuple[

@@ -42,6 +42,7 @@ cdef class Grower:
 
     def __init__(self, Engine engine not None, settings):
         self.engine = engine
+        self.categories = CategoryOrder(engine)
         self.learning_rate = settings.learning_rate
         self.lambda_l1 = settings.lambda_l1
         self.lambda_l2 = settings.lambda_l2
@@ -125,6 +126,7 @@ cdef class Grower:
         cdef Node* root = self.nodes
         memset(root, 0, sizeof(Node))
         self.engine.begin_tree(output, g, h, self.features, &root.total)
+        self.categories.arrange(self.features, root.total, &self.census[0, 0], g.shift)
         root.value = newton_step(root.total, &self.rules)
         root.lower, root.upper = -INFINITY, INFINITY
         root.key = key

@@ -7,9 +7,9 @@ cdef enum:
 
 
 cdef struct Panel:
-    # The features of a tree that one job may fill together.
-    const int32_t* features
-    int n_features
+    # The bundles of a tree that one job may fill together.
+    const int32_t* bundles
+    int n_bundles
     int64_t n_bins
 
 
@@ -20,16 +20,16 @@ cdef struct Plan:
 
 
 cdef inline int64_t work_of(const Task* task, const Panel* panel) noexcept nogil:
-    return task.filled.total.n * panel.n_features + SCAN_COST * panel.n_bins
+    return task.filled.total.n * panel.n_bundles + SCAN_COST * panel.n_bins
 
 
 cdef Job* add_job(
-    Buffer* buffer, int* n, Task* task, const int32_t* features, int n_features
+    Buffer* buffer, int* n, Task* task, const int32_t* bundles, int n_bundles
 ) except NULL nogil:
     cdef Job* job = <Job*>reserve(buffer, (n[0] + 1) * sizeof(Job)) + n[0]
     n[0] += 1
     memset(job, 0, sizeof(Job))
-    job.task, job.features, job.n_features = task, features, n_features
+    job.task, job.bundles, job.n_bundles = task, bundles, n_bundles
     job.best[0], job.best[1] = task.filled.best, task.derived.best
     return job
 
@@ -43,7 +43,7 @@ cdef int plan_jobs(
     int n_panels,
     int64_t* partial,
 ) except -1 nogil:
-    """Share out a large node by rows and a small one by features.
+    """Share out a large node by rows and a small one by bundles.
 
     Parts are cut only from work above the target size, so there are fewer than
     2 * JOBS_PER_THREAD of them a thread.
@@ -62,34 +62,34 @@ cdef int plan_jobs(
             panel = &panels[p]
             n_pieces = min(<int64_t>n_shards, (work_of(&tasks[t], panel) + target - 1) // target)
             if n_pieces > 1 and tasks[t].filled.total.n >= MIN_PART_ROWS * n_pieces:
-                size = panel.n_features
+                size = panel.n_bundles
                 for i in range(n_pieces):
                     job = add_job(
-                        &plan.fill_buffer, &plan.n_fills, &tasks[t], panel.features, size
+                        &plan.fill_buffer, &plan.n_fills, &tasks[t], panel.bundles, size
                     )
                     job.first_shard = i * n_shards // n_pieces
                     job.end_shard = (i + 1) * n_shards // n_pieces
                     job.partial = partial + i * filler.part_stride
             else:
-                n_pieces = max(1, min(n_pieces, panel.n_features // 4))
+                n_pieces = max(1, min(n_pieces, panel.n_bundles // 4))
                 for i in range(n_pieces):
-                    first = i * panel.n_features // n_pieces
-                    size = (i + 1) * panel.n_features // n_pieces - first
+                    first = i * panel.n_bundles // n_pieces
+                    size = (i + 1) * panel.n_bundles // n_pieces - first
                     job = add_job(
-                        &plan.fill_buffer, &plan.n_fills, &tasks[t], panel.features + first, size
+                        &plan.fill_buffer, &plan.n_fills, &tasks[t], panel.bundles + first, size
                     )
                     job.end_shard = n_shards
                 continue
 
-            size = (panel.n_features + n_pieces - 1) // n_pieces
+            size = (panel.n_bundles + n_pieces - 1) // n_pieces
             first = 0
-            while first < panel.n_features:
+            while first < panel.n_bundles:
                 job = add_job(
                     &plan.merge_buffer,
                     &plan.n_merges,
                     &tasks[t],
-                    panel.features + first,
-                    min(size, panel.n_features - first),
+                    panel.bundles + first,
+                    min(size, panel.n_bundles - first),
                 )
                 job.partial = partial + first * filler.table_stride * filler.scanner.packing.words
                 job.n_parts = n_pieces

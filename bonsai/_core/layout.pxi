@@ -4,11 +4,22 @@ cdef enum:
     PANEL = 64  # columns of the row-major copy that share a cache line
 
 
-cdef struct Bins:
-    const uint8_t* columns  # (n_features, n_rows), one or two bytes each
-    const uint8_t* panels  # one-byte bins again, row by row, PANEL columns at a time
-    Py_ssize_t n_rows
+cdef struct Bundle:
+    # A column as the fill reads it: one feature's bins, or several features' as digits of a byte.
+    const uint8_t* column
+    const int32_t* features
     int n_features
+    int size  # of its table
+
+
+cdef struct Bins:
+    const uint8_t** columns  # of each feature: a bin a row, of one or two bytes
+    const uint8_t** codes  # of a categorical feature, whose column holds ranks; else NULL
+    const Bundle* bundles
+    const uint8_t* panels  # one-byte bundles again, row by row, PANEL of them at a time
+    const int32_t* radix  # see `Bundles`
+    Py_ssize_t n_rows
+    int n_bundles
     bint two_bytes
     const int32_t* count  # bins of each feature, the missing one included
     const int64_t* first  # where each feature starts in a histogram
@@ -42,7 +53,7 @@ cdef inline Py_ssize_t block_size(
 cdef inline int panel_width(const Bins* bins, int panel) noexcept nogil:
     """Return the bytes of a row in a panel: a power of two, so that no row straddles a line."""
     cdef int width = 8
-    while width < min(<int>PANEL, bins.n_features - panel * PANEL):
+    while width < min(<int>PANEL, bins.n_bundles - panel * PANEL):
         width *= 2
     return width
 
@@ -50,14 +61,70 @@ cdef inline int panel_width(const Bins* bins, int panel) noexcept nogil:
 cdef void copy_to_panels(
     const Bins* bins, uint8_t* panels, Py_ssize_t start, Py_ssize_t n
 ) noexcept nogil:
-    cdef int feature, width
+    cdef int bundle, width
     cdef Py_ssize_t i, panel
     cdef uint8_t* target
     cdef const uint8_t* source
-    for feature in range(bins.n_features):
-        panel = feature // PANEL
+    for bundle in range(bins.n_bundles):
+        panel = bundle // PANEL
         width = panel_width(bins, panel)
-        source = bins.columns + feature * bins.n_rows + start
-        target = panels + panel * PANEL * bins.n_rows + start * width + feature % PANEL
+        source = bins.bundles[bundle].column + start
+        target = panels + panel * PANEL * bins.n_rows + start * width + bundle % PANEL
         for i in range(n):
             target[i * width] = source[i]
+
+
+cdef class Memory:
+    """Keeps arrays alive for as long as the engine."""
+
+    cdef list owned
+
+    def __init__(self, *owned):
+        self.owned = list(owned)
+
+    cdef const void* keep(self, array) except NULL:
+        self.owned.append(array)
+        return address_of(array)
+
+    cdef void* allocate(self, Py_ssize_t size) except NULL:
+        """Return zeroed memory that starts on a cache line."""
+        raw = np.zeros(size + 64, np.uint8)
+        return <void*>self.keep(raw[-raw.ctypes.data % 64:])
+
+
+cdef int lay_out_columns(Bins* bins, rows, Memory memory) except -1:
+    cdef Py_ssize_t feature, n_features = len(rows.bins), size = rows.bins[0].nbytes
+    cdef const uint8_t* given = <const uint8_t*>address_of(rows.bins)
+    bins.n_rows, bins.two_bytes = rows.bins.shape[1], rows.bins.itemsize == 2
+    bins.columns = <const uint8_t**>memory.allocate(n_features * sizeof(void*))
+    bins.codes = <const uint8_t**>memory.allocate(n_features * sizeof(void*))
+    for feature in range(n_features):
+        bins.columns[feature] = given + feature * size
+    for feature in np.flatnonzero(rows.cuts.categorical):
+        bins.codes[feature] = bins.columns[feature]
+        bins.columns[feature] = <const uint8_t*>memory.allocate(size)
+    return 0
+
+
+cdef int lay_out_bundles(Bins* bins, rows, Memory memory, int n_threads) except -1:
+    members, radix = plan_bundles(rows.bins, rows.n_bins, rows.cuts.categorical)
+    bins.n_bundles, bins.radix = len(members), <const int32_t*>memory.keep(radix)
+    cdef Bundle* bundles = <Bundle*>memory.allocate(bins.n_bundles * sizeof(Bundle))
+    cdef int32_t* features = <int32_t*>memory.allocate(len(radix) * sizeof(int32_t))
+    cdef Py_ssize_t i, k, start, n = bins.n_rows, last = (bins.n_bundles - 1) // PANEL
+    for i, own in enumerate(members):
+        bundles[i] = Bundle(bins.columns[own[0]], features, len(own), 1)
+        for k in range(len(own)):
+            features[k] = own[k]
+            bundles[i].size *= bins.radix[features[k]]
+        if len(own) > 1:
+            bundles[i].column = <const uint8_t*>memory.keep(pack(rows.bins, own, radix))
+        features += len(own)
+    bins.bundles = bundles
+    if bins.two_bytes:
+        return 0
+    cdef uint8_t* panels = <uint8_t*>memory.allocate(n * (last * PANEL + panel_width(bins, last)))
+    for start in prange(0, n, 256, nogil=True, num_threads=n_threads):
+        copy_to_panels(bins, panels, start, min(256, n - start))
+    bins.panels = panels
+    return 0

@@ -1,6 +1,7 @@
 core_modules = [
   'arrow',
   'binning',
+  'categories',
   'dense_grower',
   'draws',
   'engine',
@@ -11,6 +12,7 @@ core_modules = [
   'oblivious_grower',
   'predict',
   'renewal',
+  'row_predict',
   'shap',
 ]
 foreach name : core_modules
@@ -35,16 +37,19 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
   }
 endif
-foreach name, flags : instruction_sets
-  python.extension_module(
-    'cpu_engine_' + name,
-    'cpu_engine.pyx',
-    cython_args: cython_arguments + ['--module-name', 'bonsai._core.cpu_engine_' + name],
-    # The kernels are specialised by inlining them with constant arguments.
-    c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
-    include_directories: core_headers,
-    dependencies: [openmp, libm],
-    subdir: 'bonsai/_core',
-    install: true,
-  )
+foreach module : ['byte_predict', 'cpu_engine']
+  foreach instruction_set, flags : instruction_sets
+    name = module + '_' + instruction_set
+    python.extension_module(
+      name,
+      module + '.pyx',
+      cython_args: cython_arguments + ['--module-name', 'bonsai._core.' + name],
+      # The kernels are specialised by inlining them with constant arguments.
+      c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
+      include_directories: core_headers,
+      dependencies: [openmp, libm],
+      subdir: 'bonsai/_core',
+      install: true,
+    )
+  endforeach
 endforeach

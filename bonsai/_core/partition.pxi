@@ -51,19 +51,20 @@ cdef void divide_run(
     cdef Run run = run_of(shards, route.node, shard, left_out)[0]
     cdef uint32_t* rows = shards.rows + run.begin
     cdef uint32_t* spare = shards.spare + run_of(shards, 0, shard, False).begin
-    cdef Py_ssize_t at = route.feature * bins.n_rows, n = run.end - run.begin
+    cdef const uint8_t* column = bins.columns[route.feature]
+    cdef Py_ssize_t n = run.end - run.begin
     cdef uint32_t middle = run.begin
     if bins.two_bytes:
-        middle += divide_rows(<const uint16_t*>bins.columns + at, route[0], rows, spare, n)
+        middle += divide_rows(<const uint16_t*>column, route[0], rows, spare, n)
     else:
-        middle += divide_rows(bins.columns + at, route[0], rows, spare, n)
+        middle += divide_rows(column, route[0], rows, spare, n)
     run_of(shards, route.left, shard, left_out)[0] = Run(run.begin, middle, True)
     run_of(shards, route.left + 1, shard, left_out)[0] = Run(middle, run.end, True)
 
 
 cdef inline int bin_at(const Bins* bins, int feature, uint32_t row) noexcept nogil:
-    cdef Py_ssize_t at = feature * bins.n_rows + row
-    return (<const uint16_t*>bins.columns)[at] if bins.two_bytes else bins.columns[at]
+    cdef const uint8_t* column = bins.columns[feature]
+    return (<const uint16_t*>column)[row] if bins.two_bytes else column[row]
 
 
 cdef void locate_shard(

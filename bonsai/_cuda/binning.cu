@@ -58,12 +58,7 @@ __global__ void bin_chunk(const Value *values, Chunk chunk, Rule rule, Bins bins
         if (lane < height && column < width) {
             Value value = tile[column][lane];
             bin = std::is_integral_v<Value> ? (int)value : rule.bin_of(value, feature);
-            int64_t index = feature * bins.n_rows + chunk.first_row + top + lane;
-            if (bins.two_bytes) {
-                ((uint16_t *)bins.columns)[index] = bin;
-            } else {
-                bins.columns[index] = bin;
-            }
+            bins.set(feature, chunk.first_row + top + lane, bin);
         }
         binned[lane][column] = bin;
     }
@@ -174,6 +169,7 @@ void ingest(Fit *fit, const Source &source, int n_threads, int64_t chunk_bytes) 
                                           : stream_chunks<double>;
     if (chunk_bytes <= 0 || chunk_bytes > (int64_t)PINNED_BLOCK) chunk_bytes = PINNED_BLOCK;
     stream(fit, source, rule, n_threads, chunk_bytes);
+    keep_codes(fit);
 }
 
 }  // namespace bonsai

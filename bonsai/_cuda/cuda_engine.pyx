@@ -1,6 +1,6 @@
 """The CUDA engine: a binding of `Engine` to the steps in device.h."""
 
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libcpp.string cimport string
 
 from bonsai._core.engine cimport Engine
@@ -20,6 +20,7 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         int64_t n_rows
         int n_features, n_outputs, n_targets
         const int32_t* n_bins
+        const int64_t* first_level
         const int8_t* monotone
         const double* factors
         const int64_t* copies
@@ -56,6 +57,8 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     void sample_rows(Fit* fit, uint64_t key, double rate) except +
     void take_census(Fit* fit, int output, int64_t* g, int64_t* h) except +
     Sums begin_tree(Fit* fit, int output, Scale g, Scale h, const uint8_t* features) except +
+    void sum_levels(Fit* fit, Sums* sums) except +
+    void rank_rows(Fit* fit, const uint16_t* ranks) except +
     void search(Fit* fit, Task* tasks, int n, const Rules* rules) except +
     void score_level(Fit* fit, const Search* nodes, int n, const Rules* rules, bint first) except +
     void choose_level(Fit* fit, Search* nodes, int n, Split* best) except +
@@ -100,6 +103,7 @@ cdef class CudaEngine(Engine):
         problem.device, problem.n_rows, problem.n_features = index, self.n_rows, self.n_features
         problem.n_outputs, problem.n_targets = n_outputs, len(rows.targets)
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
+        problem.first_level = &self.first_level[0]
         problem.factors = <const double*>address_of(rows.weights.factors)
         problem.copies = <const int64_t*>address_of(rows.weights.copies)
         problem.integers = <const int64_t*>address_of(rows.weights.integers)
@@ -109,7 +113,8 @@ cdef class CudaEngine(Engine):
         with nogil:
             self.fit = open_fit(problem)
         self.n_slots, self.batch = slot_count(self.fit), LEAVES_AT_ONCE
-        self.read(rows.table, rows.cuts, settings.n_threads, settings.paths.chunk_bytes or 0)
+        table = rows.table if rows.bins is None else Table(rows.bins.T, cuts=rows.cuts)
+        self.read(table, rows.cuts, settings.n_threads, settings.paths.chunk_bytes or 0)
 
     def __dealloc__(self):
         with nogil:
@@ -204,6 +209,14 @@ cdef class CudaEngine(Engine):
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
     ) except -1 nogil:
         total[0] = begin_tree(self.fit, output, g, h, features)
+        return 0
+
+    cdef int sum_levels(self, Sums* sums) except -1 nogil:
+        sum_levels(self.fit, sums)
+        return 0
+
+    cdef int rank_rows(self, const uint16_t* ranks) except -1 nogil:
+        rank_rows(self.fit, ranks)
         return 0
 
     cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:

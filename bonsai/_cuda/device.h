@@ -20,6 +20,7 @@ struct Problem {
     int64_t n_rows;
     int n_features, n_outputs, n_targets;
     const int32_t *n_bins;
+    const int64_t *first_level; /* see `Engine` */
     const int8_t *monotone;
     const double *factors; /* see `Weights`; each of the three may be null */
     const int64_t *copies, *integers;
@@ -61,6 +62,9 @@ void compute_gradients(Fit *fit, Loss loss, const double *parameters);
 void sample_rows(Fit *fit, uint64_t key, double rate);
 void take_census(Fit *fit, int output, int64_t *g, int64_t *h);
 Sums begin_tree(Fit *fit, int output, Scale g, Scale h, const uint8_t *features);
+
+void sum_levels(Fit *fit, Sums *sums);
+void rank_rows(Fit *fit, const uint16_t *ranks);
 
 void search(Fit *fit, Task *tasks, int n, const Rules *rules);
 void score_level(Fit *fit, const Search *nodes, int n, const Rules *rules, bool first);

@@ -25,6 +25,9 @@ int64_t lay_out(Fit *fit, char *start) {
     int64_t n = problem.n_rows, width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
     arena.place(bins.columns, n * bins.n_features * (1 + bins.two_bytes));
     arena.place(bins.rows, bins.two_bytes ? 0 : n * width);
+    int64_t n_categorical = 0;
+    for (int f = 0; f < bins.n_features; f++) n_categorical += fit->first_level[f] < fit->first_level[f + 1];
+    arena.place(bins.codes, n * n_categorical * (1 + bins.two_bytes));
     arena.place(bins.count, width);
     arena.place(bins.first_line, bins.n_panels + 1);
     arena.place(fit->monotone, width);
@@ -111,6 +114,7 @@ Fit *open_fit(const Problem &problem) {
     fit->most_bins = *std::max_element(count.begin(), count.end());
     bins.two_bytes = fit->most_bins > 256;
     fit->slots.n_cells = fit->accumulators.n_cells = first_line.back() * PANEL;
+    fit->first_level.assign(problem.first_level, problem.first_level + problem.n_features + 1);
     allocate(fit.get());
 
     Queue &queue = fit->queue;

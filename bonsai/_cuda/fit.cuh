@@ -12,6 +12,7 @@ constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an obl
 struct Bins {
     uint8_t *columns; /* (n_features, n_rows), one or two bytes each */
     uint8_t *rows;    /* one-byte bins again, as (n_rows, n_panels * PANEL) */
+    uint8_t *codes;   /* the columns of categorical features, whose bins are replaced by ranks */
     int64_t n_rows;
     int n_features, n_panels;
     bool two_bytes;
@@ -21,6 +22,10 @@ struct Bins {
     __device__ int at(int feature, int64_t row) const {
         int64_t index = feature * n_rows + row;
         return two_bytes ? ((const uint16_t *)columns)[index] : columns[index];
+    }
+    __device__ void set(int feature, int64_t row, int bin) const {
+        if (two_bytes) ((uint16_t *)columns)[feature * n_rows + row] = bin;
+        if (!two_bytes) columns[feature * n_rows + row] = bin;
     }
     __device__ int height(int panel) const { return first_line[panel + 1] - first_line[panel]; }
 };
@@ -116,6 +121,7 @@ struct Fit {
     /* For the whole fit. */
     Bins bins;
     int most_bins, n_slots, n_accumulators;
+    std::vector<int64_t> first_level;
     int8_t *monotone;
     double *targets, *scores, *gradients, *hessians, *factors;
     int64_t *copies, *integers;
@@ -141,6 +147,8 @@ struct Fit {
 
     int level_blocks() const { return divide_up(most_bins, LEVEL_LINES); }
 };
+
+void keep_codes(Fit *fit);
 
 /* Cut a run into equal pieces of at most `size` rows, and return their number. */
 inline int cut_run(Run run, int64_t size, int owner, int table, std::vector<Piece> *pieces) {

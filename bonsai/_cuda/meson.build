@@ -30,6 +30,7 @@ python.extension_module(
   [
     'cuda_engine.pyx',
     'binning.cu',
+    'categories.cu',
     'fill.cu',
     'fit.cu',
     'gradients.cu',

@@ -156,6 +156,11 @@ class BaseBonsai(BaseEstimator):
         """Return fresh raw scores of shape (n_rows, n_outputs)."""
         if self._known_scores is not None and X is self._known_scores[0]:
             return self._known_scores[1].copy()
+        model, n_jobs = self.__dict__.get("model_"), self.n_jobs
+        if model and offset is None and (n_jobs is None or (type(n_jobs) is int and n_jobs)):
+            scores: Floats | None = model._row_scorer.score_array(X)
+            if scores is not None:
+                return scores
         table, offsets = self._read(X, offset)
         return self.model_._scores(table, offsets, self.n_jobs)
 

@@ -112,6 +112,8 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         return params["objective"] == "quantile" and rules.is_sequence(params["quantile"])
 
     def _predictions(self, scores: Floats) -> Floats:
+        if self.params_["objective"] == "squared_error":  # spares one row a few microseconds
+            return scores if scores.shape[1] > 1 else scores[:, 0]
         predictions = self._objective().link(scores)
         return predictions if scores.shape[1] > 1 or self._lists_quantiles() else predictions[:, 0]
 

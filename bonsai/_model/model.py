@@ -1,14 +1,17 @@
 """The immutable result of a fit."""
 
 import functools
+import importlib
 from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core.machine import instruction_sets
 from bonsai._core.matrix import Table
 from bonsai._core.predict import Predictor
+from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
 from bonsai._data import rules
 from bonsai._data.checks import Floats, Names
@@ -21,6 +24,7 @@ from bonsai._model.trees import DenseTree, ObliviousTree, Tree
 from bonsai._runtime.threads import resolve_threads
 
 _BLOCK_ROWS = 64  # what one thread takes at a time
+_MANY_ROWS = 200  # enough to repay turning their values into bytes
 
 
 class Model:
@@ -121,6 +125,17 @@ class Model:
         return Predictor(self._forest, self.n_outputs)
 
     @functools.cached_property
+    def _row_scorer(self) -> RowScorer:
+        takes_arrays = self._names is None and not self._cuts.levels
+        return RowScorer(self._predictor, self.base_scores, self._cuts, takes_arrays)
+
+    @functools.cached_property
+    def _byte_predictor(self) -> Any:
+        """None if the forest does not fit in bytes."""
+        module = importlib.import_module(f"bonsai._core.byte_predict_{instruction_sets()[-1]}")
+        return module.lay_out(self._predictor, self._forest)
+
+    @functools.cached_property
     def _explainer(self) -> Explainer:
         self._require_stamps("SHAP values")
         return Explainer(self._predictor, self._forest.cover)
@@ -153,9 +168,16 @@ class Model:
         self, table: Table, offsets: Floats | None, n_jobs: int | None, n_rounds: int | None = None
     ) -> Floats:
         """Add up as training does: the base and the offset, then one tree after another."""
+        is_plain = offsets is None and n_rounds is None
+        if is_plain and (few := self._row_scorer.score_table(table)) is not None:
+            return few
         scores = self._start(table, offsets)
         end = len(self._forest) if n_rounds is None else int(n_rounds) * self.n_outputs
-        self._predictor.walk(table, 0, end, self._threads(table, n_jobs, end), scores)
+        n_threads = self._threads(table, n_jobs, end)
+        if len(scores) >= _MANY_ROWS and self._byte_predictor is not None:
+            self._byte_predictor.add_scores(table, end, n_threads, scores)
+        else:
+            self._predictor.walk(table, 0, end, n_threads, scores)
         return scores
 
     def _stages(self, table: Table, offsets: Floats | None, n_jobs: int | None) -> Iterator[Floats]:

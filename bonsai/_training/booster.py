@@ -148,12 +148,15 @@ class Booster:
                 len(value),
                 settings.n_threads,
             )
+        set_size, set_words = self._grower.categories.sets(feature, bins)
         tree = Forest.single(
             oblivious=settings.grower == "oblivious",
             is_split=is_split,
             feature=feature,
-            threshold=rows.cuts.thresholds(feature, bins),
+            threshold=np.where(set_size, 0.0, rows.cuts.thresholds(feature, bins)),
             missing_left=missing_left,
+            set_size=set_size,
+            set_words=set_words,
             gain=gain,
             value=value,
             cover=cover,

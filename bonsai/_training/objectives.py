@@ -3,6 +3,7 @@
 A new objective is a formula in `_core/losses.h` and a row in `REGRESSION`.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -242,5 +243,6 @@ def regression_objective(params: Mapping[str, Any], n_targets: int) -> Objective
     return replace(objective, parameters=objective.parameters * n_targets)
 
 
+@functools.cache
 def classification_objective(n_classes: int) -> Objective:
     return Objective("logistic") if n_classes == 2 else Objective("softmax", (0.0,) * n_classes)

@@ -36,7 +36,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class TrainingRows(Rows):
-    """Rows with their cuts. `bins`, of shape (n_features, n_rows), is for the CPU engine."""
+    """Rows with their cuts. `bins` has shape (n_features, n_rows), or is left to a GPU to make."""
 
     bins: Bins | None
     cuts: Cuts

@@ -1,0 +1,55 @@
+"""Packing features with few bins into shared bytes, so that one update counts a row for all."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ROWS_PER_CELL = 16  # with fewer, separating a node's table costs more than the updates saved
+
+
+class Bundles(NamedTuple):
+    """Every feature is in one bundle, most of them alone.
+
+    Attributes
+    ----------
+    members : list of lists
+        A bundle's byte is a number with one digit a member, the lowest first.
+    radix : array of shape (n_features,)
+        How many values each feature's digit takes.
+    """
+
+    members: list[list[int]]
+    radix: NDArray[np.int32]
+
+
+def plan_bundles(
+    bins: NDArray[np.unsignedinteger], n_bins: NDArray[np.int32], categorical: NDArray[np.uint8]
+) -> Bundles:
+    """Categorical features stay alone, because their bins change with every tree."""
+    radix = n_bins.copy()
+    limit = min(256, bins.shape[1] // _ROWS_PER_CELL) if bins.itemsize == 1 else 0
+    is_small = (2 * (n_bins - 1) <= limit) & (categorical == 0)
+    small = np.flatnonzero(is_small)
+    for feature in small:
+        radix[feature] = int(bins[feature].max()) + 1
+    members = [[feature] for feature in np.flatnonzero(~is_small).tolist()]
+    size = limit + 1
+    for feature in small[np.argsort(radix[small], kind="stable")].tolist():
+        size *= int(radix[feature])
+        if size > limit:
+            members.append([])
+            size = int(radix[feature])
+        members[-1].append(feature)
+    return Bundles(members, radix)
+
+
+def pack(
+    bins: NDArray[np.uint8], members: list[int], radix: NDArray[np.int32]
+) -> NDArray[np.uint8]:
+    """Return the byte of each row."""
+    packed = bins[members[-1]].copy()
+    for feature in reversed(members[:-1]):
+        packed *= np.uint8(radix[feature])
+        packed += bins[feature]
+    return packed
