@@ -86,7 +86,7 @@ def from_arrow_stream(source: Any, dtype: str, unit: str | None = None) -> Numbe
     return Column(pieces, None if unit is None else TICKS[unit])
 
 
-def from_objects(objects: list[Any], is_text: bool = False) -> Coded:
+def from_objects(objects: list[Any], is_category: bool = False) -> Coded:
     """Code Python objects. They are numbers if there are some, and none of them is text."""
     try:
         distinct = dict.fromkeys(objects)
@@ -96,7 +96,7 @@ def from_objects(objects: list[Any], is_text: bool = False) -> Coded:
     codes = np.fromiter(map(code_of.__getitem__, objects), code_type(len(distinct)), len(objects))
     values = list(map(as_level, distinct))
     types = set(map(type, values))
-    return Coded(codes, values, is_text or str in types or types == {type(None)})
+    return Coded(codes, values, is_category or str in types or types == {type(None)})
 
 
 def from_dictionary(

@@ -43,17 +43,14 @@ def _read_pandas(array: Any) -> AnyColumn:
         return columns.from_numpy(array)
     pandas, dtype = sys.modules["pandas"], array.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        levels = dtype.categories
-        return columns.from_dictionary(
-            array.codes, len(levels), lambda codes: levels.array[codes].tolist()
-        )
+        return _read_pandas_codes(array.codes, dtype.categories)
     if isinstance(array, pandas.arrays.ArrowExtensionArray):
         return _read_arrow(array.__arrow_array__())
     if isinstance(dtype, pandas.StringDtype):
-        return columns.from_objects(np.asarray(array).tolist(), is_text=True)
+        return columns.from_objects(np.asarray(array).tolist(), is_category=True)
     if isinstance(dtype, pandas.IntervalDtype):
         codes, levels = array.factorize()
-        return columns.from_dictionary(codes, len(levels), lambda codes: list(levels[codes]))
+        return _read_pandas_codes(codes.astype(columns.code_type(len(levels))), levels)
     if isinstance(dtype, pandas.SparseDtype):  # mostly one value, so its codes are small
         return columns.as_coded(columns.from_numpy(np.asarray(array)))
     if isinstance(dtype, pandas.PeriodDtype):
@@ -63,6 +60,15 @@ def _read_pandas(array: Any) -> AnyColumn:
     elif dtype.kind in "biuf" and dtype.na_value is pandas.NA:
         return _read_nullable(array)
     return columns.from_numpy(np.asarray(array))
+
+
+def _read_pandas_codes(codes: Any, levels: Any) -> Coded:
+    def take(chosen: Any) -> list[Any]:
+        if len(chosen) <= 16:  # indexing by an array has the overhead of as many single lookups
+            return [levels[code] for code in chosen.tolist()]
+        return levels[chosen].tolist()
+
+    return columns.from_dictionary(codes, len(levels), take)
 
 
 def _read_nullable(array: Any) -> Column:
@@ -89,16 +95,16 @@ def _read_polars(series: Any) -> AnyColumn:
     if kind == "Float16":
         return _read_polars(series.cast(polars.Float32))
     if kind == "Date":
-        return columns.from_arrow_stream(series.to_physical(), "i4", "D")
+        return columns.from_arrow_stream(series, "i4", "D")
     if kind in ("Datetime", "Duration", "Time"):
         unit = "ns" if kind == "Time" else dtype.time_unit
-        return columns.from_arrow_stream(series.to_physical(), "i8", unit)
+        return columns.from_arrow_stream(series, "i8", unit)
     if kind in ("Decimal", "Int128", "UInt128", "Object", "Null"):
         return columns.from_objects(series.to_list())
     if kind not in ("String", "Categorical", "Enum"):
         raise UnusableError(f"has the type {dtype}")
     if len(series) <= FEW_ROWS:
-        return columns.from_objects(series.to_list(), is_text=True)
+        return columns.from_objects(series.to_list(), is_category=True)
     if kind != "Enum":
         series = series.cast(polars.String)
         series = series.cast(polars.Enum(series.unique().drop_nulls()))
@@ -127,13 +133,15 @@ def _read_arrow(array: Any) -> AnyColumn:
     if types.is_decimal(dtype) or types.is_null(dtype):
         return columns.from_objects(array.to_pylist())
     if types.is_dictionary(dtype):
+        if len(array) <= FEW_ROWS:
+            return columns.from_objects(array.to_pylist(), is_category=True)
         return _read_dictionaries(array)
     if getattr(dtype, "extension_name", None) in ("pandas.interval", "pandas.period"):
         return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
     if not (types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype)):
         raise UnusableError(f"has the type {dtype}")
     if len(array) <= FEW_ROWS:
-        return columns.from_objects(array.to_pylist(), is_text=True)
+        return columns.from_objects(array.to_pylist(), is_category=True)
     if types.is_string_view(dtype):
         array = array.cast("large_string")
     return _read_dictionaries(array.dictionary_encode())
