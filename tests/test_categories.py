@@ -159,6 +159,13 @@ def test_names_indices_and_masks_choose_the_same_columns(choice):
         assert pickle.dumps(estimator.fit(rows, y).model_) == pickle.dumps(expected)
 
 
+@pytest.mark.parametrize("choice", [FRAME.columns[1:], FRAME.dtypes != "float64"])
+def test_a_pandas_index_or_mask_is_saved_as_a_list(choice):
+    expected = file_bytes(small(categorical_features=choice.tolist()).fit(FRAME, y))
+    for rows in (FRAME, Dataset(FRAME, categorical_features=choice)):
+        assert file_bytes(small(categorical_features=choice).fit(rows, y)) == expected
+
+
 @pytest.mark.parametrize(
     "form",
     [

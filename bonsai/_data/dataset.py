@@ -64,6 +64,7 @@ class Dataset:
         rules.MAX_BIN.check("max_bin", max_bin)
         rules.MISSING.check("missing", missing)
         rules.CATEGORICAL_FEATURES.check("categorical_features", categorical_features)
+        categorical_features = rules.unwrapped(categorical_features)
         if isinstance(X, Dataset):
             raise TypeError("X is already a Dataset. To bin it differently, pass the raw rows.")
         cuts, names = (None, None) if reference is None else _cuts_and_names(reference)

@@ -1,6 +1,7 @@
 """Rules for the value of one parameter, each with the words that describe it."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -42,6 +43,12 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
     )
+
+
+def unwrapped(value: Any) -> Any:
+    """Return a pandas Index or Series, such as some of a frame's columns, as a list."""
+    pandas = sys.modules.get("pandas")
+    return value.tolist() if pandas and isinstance(value, pandas.Index | pandas.Series) else value
 
 
 def integer(least: int, most: float = math.inf) -> Rule:
@@ -89,5 +96,7 @@ CALLABLE = Rule(callable, "a callable")
 MAX_BIN = integer(2, MOST_BINS)
 MISSING = Rule(is_number, "a number or NaN")
 CATEGORICAL_FEATURES = (
-    one_of("from_dtype") | Rule(is_sequence, "a list of names or indices, or a mask") | NONE
+    one_of("from_dtype")
+    | Rule(lambda value: is_sequence(unwrapped(value)), "a list of names or indices, or a mask")
+    | NONE
 )

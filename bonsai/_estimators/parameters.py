@@ -138,7 +138,7 @@ def _plain(value: Any) -> Any:
         return float(value)
     if isinstance(value, Mapping):
         return dict(value)
-    return copy.deepcopy(value) if rules.is_sequence(value) else value
+    return copy.deepcopy(value) if rules.is_sequence(value) else rules.unwrapped(value)
 
 
 def _check_combinations(params: Parameters) -> None:

@@ -56,6 +56,7 @@ def _encode_parameters(params: Parameters) -> dict[str, Any]:
 
 def _encode(value: Any) -> Any:
     """Write as JSON; what JSON lacks becomes an object with one key that names its type."""
+    value = rules.unwrapped(value)
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if value is None or isinstance(value, bool | int | str):
