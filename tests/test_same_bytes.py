@@ -47,6 +47,7 @@ SHARED = {
     "interaction_constraints": None,
     "max_bin": 255,
     "missing": math.nan,
+    "categorical_features": None,
     "early_stopping_rounds": None,
     "validation_fraction": 0.1,
     "scoring": None,
@@ -67,6 +68,7 @@ STORED = {task: (task, None, {}) for task in TASKS} | {
     "columns": ("poisson", None, {"feature_fraction": 0.7, "feature_fraction_bynode": 0.5}),
     "dart": ("squared_error", None, {"dart_drop_rate": 0.4}),
     "monotone": ("quantile", None, {"monotone_constraints": {0: 1, 2: -1}}),
+    "categories": ("binary", "whole", {"categorical_features": [3], "max_bin": 40}),
     "two-byte bins": ("binary", None, {"max_bin": 700}),
     "early stopping": ("multiclass", None, {"early_stopping_rounds": 2, "n_estimators": 30}),
 }
@@ -86,6 +88,8 @@ def stored_fit(case, grower, device):
     """Return a fit's two hashes. If only the file's differs, the trees are as they were."""
     task, weight_kind, params = STORED[case]
     X, y = make_table(1000, missing=0.05)
+    if case == "categories":
+        X[:, 3] = np.floor(60 * X[:, 3]) * 7 % 60
     # numpy promises the stream of RandomState alone, so the weights come from there too.
     u = np.random.RandomState(1).random_sample((2, 1000))
     weights = {

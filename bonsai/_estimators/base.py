@@ -24,12 +24,14 @@ from bonsai._estimators.parameters import (
     Unsaved,
     check_constraints_held,
     resolve,
+    unsettled,
 )
 from bonsai._estimators.preparation import Arguments, prepare
 from bonsai._estimators.scoring import scorer_as_measure
 from bonsai._estimators.tasks import Task
 from bonsai._model.container import write_atomically
 from bonsai._model.model import Model
+from bonsai._training import automatic
 from bonsai._training.loop import PARTS, History, train
 from bonsai._training.objectives import Objective
 from bonsai._training.settings import Paths
@@ -113,10 +115,11 @@ class BaseBonsai(BaseEstimator):
             type(self).__name__,
             self._paths,
         )
-        fitted: dict[str, Any] = {"params_": params}
+        chosen = automatic.choose(unsettled(params), prepared.job)
+        job = replace(prepared.job, settings=replace(prepared.job.settings, **chosen))
+        fitted: dict[str, Any] = {"params_": params | chosen}
         if prepared.task.classes is not None:
             fitted["classes_"] = prepared.task.classes
-        job = prepared.job
         if warm:
             check_constraints_held(
                 job.settings, self.params_, self.n_features_in_, self.model_._names

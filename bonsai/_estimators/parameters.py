@@ -16,6 +16,7 @@ from bonsai._data import rules
 from bonsai._data.checks import Names
 from bonsai._data.rules import CALLABLE, NONE, Rule, find_column, instance, integer, number, one_of
 from bonsai._model.forest import MOST_LEVELS
+from bonsai._training.automatic import PILOT
 from bonsai._training.engines import GROWERS
 from bonsai._training.settings import Paths, Settings
 
@@ -36,6 +37,7 @@ class Unsaved:
 
 
 _SHARE, _PENALTY, _LEVEL = number("(0, 1]"), number("[0, inf)"), number("(0, 1)")
+_AUTO = one_of("auto")
 _FLAG = instance(bool | np.bool_, "True or False")
 _SEQUENCE = Rule(rules.is_sequence, "a sequence")
 
@@ -47,20 +49,20 @@ RULES: dict[str, Rule] = {
     ),
     "huber_delta": number("(0, inf)"),
     "tweedie_power": number("[1, 2]"),
-    "n_estimators": integer(1),
-    "learning_rate": number("(0, inf)"),
+    "n_estimators": integer(1) | _AUTO,
+    "learning_rate": number("(0, inf)") | _AUTO,
     "grower": one_of(*GROWERS),
-    "max_depth": integer(1) | one_of("auto") | NONE,
-    "max_leaves": integer(2) | NONE,
+    "max_depth": integer(1) | _AUTO | NONE,
+    "max_leaves": integer(2) | _AUTO | NONE,
     "min_data_in_leaf": integer(1),
     "min_child_hess": _PENALTY,
     "lambda_l2": _PENALTY,
     "lambda_l1": _PENALTY,
     "min_gain_to_split": _PENALTY,
-    "feature_fraction": _SHARE,
-    "feature_fraction_bynode": _SHARE,
+    "feature_fraction": _SHARE | _AUTO,
+    "feature_fraction_bynode": _SHARE | _AUTO,
     "sampler": one_of("bernoulli", "goss"),
-    "subsample": _SHARE,
+    "subsample": _SHARE | _AUTO,
     "goss_top_rate": _LEVEL,
     "goss_other_rate": _LEVEL,
     "dart_drop_rate": number("[0, 1]"),
@@ -105,7 +107,7 @@ RULES: dict[str, Rule] = {
 
 
 def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> Parameters:
-    """Check the parameters, and settle the automatic ones.
+    """Check the parameters, and settle the automatic ones that do not depend on the data.
 
     `earlier` holds the resolved parameters of the fit that a warm start continues.
     """
@@ -120,6 +122,8 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
     params = {name: _plain(value) for name, value in given.items()}
     if params["max_depth"] == "auto":
         params["max_depth"] = None if params["grower"] == "leafwise" else AUTO_DEPTH
+    if earlier is not None:
+        params |= {name: earlier[name] for name in unsettled(params)}
     if not rules.is_integer(params["random_state"]):
         params["random_state"] = (
             int(check_random_state(params["random_state"]).randint(2**32, dtype=np.int64))
@@ -128,6 +132,10 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
         )
     _check_combinations(params)
     return params
+
+
+def unsettled(params: Parameters) -> list[str]:
+    return [name for name in PILOT if params[name] == "auto"]
 
 
 def _plain(value: Any) -> Any:
@@ -169,6 +177,8 @@ def _check_combinations(params: Parameters) -> None:
 def make_settings(
     params: Parameters, n_features: int, names: Names, n_threads: int, paths: Paths
 ) -> Settings:
+    """Until they are chosen, the unsettled parameters have the pilot's values."""
+    params = params | {name: PILOT[name] for name in unsettled(params)}
     shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
     return Settings(
         **{name: params[name] for name in shared},

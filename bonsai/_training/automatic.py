@@ -1,0 +1,99 @@
+"""The rules behind the parameters that default to "auto".
+
+They read two numbers: the rows, and the share of the training loss that a short pilot fit leaves.
+A high share means noisy data, which bear less boosting. doc/parameters.md states the rules.
+"""
+
+import functools
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bonsai._core import exact
+from bonsai._training.booster import Booster
+from bonsai._training.loop import Job
+
+# Each automatic parameter, with its value in the pilot.
+PILOT: dict[str, Any] = {
+    "n_estimators": 16,
+    "learning_rate": 0.3,
+    "max_leaves": 8,
+    "subsample": 1.0,
+    "feature_fraction": 1.0,
+    "feature_fraction_bynode": 1.0,
+}
+ROUNDS, STOPPING_ROUNDS = 500, 5000
+_SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
+_LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_ROUNDS = 200, 30
+_UNKNOWN_SHARE = 0.5
+
+
+def choose(names: Collection[str], job: Job) -> dict[str, Any]:
+    """Return values for the named parameters, to suit the data and the job's other settings."""
+    settings, weights = job.settings, job.train.weights
+    n_rows = weights.n_rows if weights.copies is None else int(weights.total)
+    share = functools.cache(lambda: _share_left(job))
+
+    def total_shrinkage() -> float:
+        """Return what the rounds times the rate should come to."""
+        total = 5 * _power(n_rows / 3000, 0.5) / _power(share(), 0.8)
+        total *= 2 / 3 if job.objective.loss in ("logistic", "softmax") else 1
+        return min(total * (1.5 if settings.grower == "oblivious" else 1), 60)
+
+    rounds, rate, leaves = settings.n_estimators, settings.learning_rate, settings.max_leaves
+    stops = bool(settings.early_stopping_rounds)
+    if "n_estimators" in names:
+        if stops or "learning_rate" in names:
+            rounds = STOPPING_ROUNDS if stops else ROUNDS
+        else:
+            rounds = round(_clip(total_shrinkage() / rate, 10, 2000))
+    if "learning_rate" in names:
+        planned = min(rounds, ROUNDS) if stops else rounds
+        rate = float(f"{_clip(total_shrinkage() / planned, 0.03 if stops else 0.001, 0.3):.2g}")
+    if "max_leaves" in names:
+        left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
+        leaves = int(_clip(16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15), 4, 63))
+
+    chosen = {"n_estimators": rounds, "learning_rate": rate, "max_leaves": leaves}
+    chosen |= _SAMPLING if rounds >= _LEAST_SAMPLED_ROUNDS else dict.fromkeys(_SAMPLING, 1.0)
+    if n_rows < _LEAST_SAMPLED_ROWS:
+        chosen["subsample"] = 1.0
+    return {name: chosen[name] for name in names}
+
+
+def _share_left(job: Job) -> float:
+    objective = job.objective
+    if objective.function is not None:
+        return _UNKNOWN_SHARE
+    settings = replace(
+        job.settings,
+        **PILOT,
+        grower="leafwise",
+        max_depth=None,
+        sampler="bernoulli",
+        dart_drop_rate=0.0,
+    )
+    booster = Booster(job.start, job.train, objective, settings)
+    before = objective.mean_loss(job.train, booster.scores(), settings.n_threads)
+    for _ in range(settings.n_estimators):
+        booster.add_round()
+    after = objective.mean_loss(job.train, booster.scores(), settings.n_threads)
+    if not (0 < before < math.inf and after < before):
+        return 1.0
+    share = after / before
+    # A loss that grows with the error itself, and not with its square, falls more slowly.
+    return max(share * share if objective.loss == "pinball" else share, 0.001)
+
+
+def _power(base: float, exponent: float) -> float:
+    """The last bit of libm's pow differs between machines, and could tip a rounding."""
+    result = np.array([exponent * exact.log(base)])
+    exact.apply_exp(result)
+    return float(result[0])
+
+
+def _clip(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
