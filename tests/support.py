@@ -8,6 +8,15 @@ import numpy as np
 
 from bonsai._training.settings import Paths
 
+# Values for the automatic parameters, for tests that compare fits on different rounds or targets.
+FIXED = {
+    "learning_rate": 0.1,
+    "max_leaves": 31,
+    "subsample": 1.0,
+    "feature_fraction": 1.0,
+    "feature_fraction_bynode": 1.0,
+}
+
 
 def make_table(n_rows=600, n_features=6, *, missing=0.0, seed=0):
     """Return uniform columns and a noisy target of the first five.

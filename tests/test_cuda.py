@@ -3,11 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from bonsai._training import booster
-from tests.support import as_classes, assert_identical, file_bytes, make_table, through
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, through
 
 pytestmark = pytest.mark.gpu
 
@@ -50,7 +52,7 @@ def test_device_bins_equal_the_hosts(engines, layout, dtype, max_bin, drops_rows
     X[:, 1] = rng.choice([-np.inf, -1, -0.0, 0.0, 1e-40, 1, np.inf, np.nan, -999.1], len(X))
     X[:, 40] = X[:, 40].round(1)
     weights = np.arange(len(X)) % 3 if drops_rows else None
-    model = BonsaiRegressor(n_estimators=1, max_bin=max_bin, missing=-999.1, device="cuda")
+    model = BonsaiRegressor(n_estimators=1, max_bin=max_bin, missing=-999.1, device="cuda", **FIXED)
     through(model, chunk_bytes=20_000).fit(LAYOUTS[layout](X.astype(dtype)), y, weights)
     ((engine, rows),) = engines
     assert_identical(engine.bins(), rows.cuts.assign(rows.table, 1))
@@ -61,6 +63,13 @@ def test_a_view_of_a_dataset_trains_as_on_the_host(grower, max_bin):
     X, y = make_table(3000, 40, missing=0.1)
     model = BonsaiRegressor(grower=grower, n_estimators=3, max_bin=max_bin)
     assert_same_file(model, Dataset(X, max_bin=max_bin)[::2], y[::2], chunk_bytes=5000)
+
+
+def test_frames_and_sparse_matrices_train_as_on_the_host(grower):
+    X, y = make_table(3000, 5)
+    frame = pd.DataFrame(X).assign(text=(40 * X[:, 3]).astype(int).astype(str), flag=X[:, 4] > 0.5)
+    for rows in (frame, sparse.csr_array(np.where(X < 0.6, 0, X))):
+        assert_same_file(BonsaiRegressor(grower=grower, n_estimators=40), rows, y)
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
@@ -105,7 +114,9 @@ def test_nothing_by_row_crosses_the_bus_between_trees(engines, grower, objective
     model = BonsaiRegressor(objective=objective)
     if objective == "log_loss":
         model, y = BonsaiClassifier(), as_classes(y, 2)
-    model.set_params(grower=grower, max_depth=4, max_leaves=12, subsample=0.8, device="cuda")
+    model.set_params(**FIXED).set_params(
+        grower=grower, max_depth=4, max_leaves=12, subsample=0.8, device="cuda"
+    )
     for rounds in (1, 11):
         model.set_params(n_estimators=rounds).fit(X, y, X[:, 7] if weighted else None)
     first, second = (engine.traffic() for engine, _ in engines)
@@ -118,7 +129,7 @@ def test_nothing_by_row_crosses_the_bus_between_trees(engines, grower, objective
 
 def test_too_little_memory_names_the_need_and_the_next_fit_works():
     X, y = make_table()
-    model = through(BonsaiRegressor(n_estimators=2, device="cuda"), device_bytes=1 << 20)
+    model = through(BonsaiRegressor(n_estimators=2, device="cuda", **FIXED), device_bytes=1 << 20)
     with pytest.raises(MemoryError, match=r'needs \d+\.\d MiB.* 1\.0 MiB are free.*device="cpu"'):
         model.fit(X, y)
     assert_same_file(model, X, y, device_bytes=(257 << 20) + 100_000)

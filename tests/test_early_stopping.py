@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from bonsai._training.booster import Booster
-from tests.support import as_classes, assert_identical, file_bytes, make_table
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table
 
 (X, y), (X_VAL, y_VAL) = make_table(400), make_table(200, seed=1)
 WATCHED = {"X_val": X_VAL, "y_val": y_VAL}
@@ -32,12 +32,12 @@ def test_every_path_uses_the_best_round_and_reproduces_its_loss(
     if n_classes:
         kind, method, metric = BonsaiClassifier, "predict_proba", metrics.log_loss
         target, watched = as_classes(y, n_classes), as_classes(y_VAL, n_classes)
-    stopped = kind(grower=grower, device=device, **OVERFITS)
+    stopped = kind(grower=grower, device=device, **FIXED | OVERFITS)
     losses = stopped.fit(X, target, X_val=X_VAL, y_val=watched).history_["validation"]
     best = losses.argmin() + 1
     assert stopped.n_iter_ == stopped.model_.n_rounds == best == len(losses) - 4
 
-    plain = kind(grower=grower, n_estimators=best, learning_rate=0.6).fit(X, target)
+    plain = kind(grower=grower, n_estimators=best, **FIXED | {"learning_rate": 0.6}).fit(X, target)
     stopped.save(tmp_path / "model")
     for estimator in (stopped, bonsai.load(tmp_path / "model")):
         predicted = getattr(estimator, method)(X_VAL)
@@ -219,9 +219,11 @@ def test_a_score_that_is_never_defined_is_an_error_not_a_one_round_model():
 def test_callbacks_all_see_every_round_and_true_stops_the_fit():
     seen = []
     callbacks = [lambda progress: np.int64(progress.round) == 3, seen.append]
-    stopped = BonsaiRegressor().fit(X, y, callbacks=callbacks)
+    stopped = BonsaiRegressor(n_estimators=9, **FIXED).fit(X, y, callbacks=callbacks)
     assert [(p.round, p.losses, p.model.n_rounds) for p in seen] == [(n, {}, n) for n in (1, 2, 3)]
-    assert_identical(stopped.predict(X), BonsaiRegressor(n_estimators=3).fit(X, y).predict(X))
+    assert_identical(
+        stopped.predict(X), BonsaiRegressor(n_estimators=3, **FIXED).fit(X, y).predict(X)
+    )
 
 
 def test_a_callback_that_returns_a_count_does_not_stop_the_fit(tmp_path):

@@ -420,7 +420,7 @@ def test_an_object_array_from_a_nullable_frame_is_numbers():
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("kind", ["float", "integer", "nullable", "date", "category"])
 def test_a_table_is_never_copied_as_floats(library, kind):
-    n_rows, n_columns = 8_000, 100
+    n_rows, n_columns = 24_000, 100  # large enough that buffers of a fixed size are a small part
     whole = np.arange(n_rows) * 7 % 50
     column = {
         "float": whole / 2,

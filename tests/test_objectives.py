@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._training.objectives import REGRESSION
-from tests.support import as_classes, assert_identical, file_bytes, make_table
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table
 
 (X, y), (X_NEW, y_NEW) = make_table(1000), make_table(500, seed=1)
 WEIGHTS, NEW_WEIGHTS = X[:, 5] + 0.5, X_NEW[:, 5] + 0.5
@@ -104,7 +104,7 @@ def test_counts_that_are_nearly_all_zero_stay_finite(objective):
 
 def test_a_fit_that_diverges_says_what_to_change():
     with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
-        BonsaiRegressor(learning_rate=1e30).fit(X, y)
+        BonsaiRegressor(learning_rate=1e30, n_estimators=100).fit(X, y)
 
 
 def test_several_quantiles_never_cross(grower):
@@ -139,7 +139,7 @@ def test_a_list_of_quantiles_refuses_several_targets(levels):
 @every_objective
 def test_several_targets_equal_one_model_each(objective):
     targets = np.column_stack([y, 1e6 * X[:, 0] + 1, 40 - y])
-    estimator = BonsaiRegressor(objective=objective, n_estimators=5, **KNOBS)
+    estimator = BonsaiRegressor(objective=objective, n_estimators=5, **FIXED, **KNOBS)
     apart = [estimator.fit(X, target, WEIGHTS).predict(X_NEW) for target in targets.T]
     assert_identical(estimator.fit(X, targets, WEIGHTS).predict(X_NEW), np.column_stack(apart))
 

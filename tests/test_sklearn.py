@@ -17,7 +17,7 @@ from sklearn.utils import estimator_checks
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from tests.support import as_classes, assert_identical, file_bytes, make_table
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table
 
 KINDS = [BonsaiRegressor, BonsaiClassifier]
 # The checks' samples are tiny: under the default floor of 20 rows most of their trees cannot split.
@@ -119,7 +119,7 @@ def test_a_parallel_grid_search_equals_a_serial_one():
 
 def test_selection_calibration_and_partial_dependence_work():
     X, y = make_table(n_features=8)
-    selector = SelectFromModel(BonsaiRegressor(n_estimators=30), threshold=0.02).fit(X, y)
+    selector = SelectFromModel(BonsaiRegressor(n_estimators=30, **FIXED), threshold=0.02).fit(X, y)
     assert selector.get_support(indices=True).tolist() == [0, 1, 2, 3, 4]
     curve = partial_dependence(selector.estimator_, X, [3], grid_resolution=4)["average"][0]
     assert (np.diff(curve) > 1).all()

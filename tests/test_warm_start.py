@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
-from tests.support import as_classes, assert_identical, file_bytes, make_table
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table
 
 (X, y), (X_NEW, y_NEW) = make_table(400, missing=0.05), make_table(300, seed=1)
 COLUMNS = {"feature_fraction": 0.8, "feature_fraction_bynode": 0.8}
@@ -40,7 +40,10 @@ def test_ten_rounds_and_ten_more_equal_twenty_also_through_a_file(
     if extras:
         arguments |= {"sample_weight": y / 13, "offset": y / 50}
         arguments |= {"X_val": X[:50], "y_val": target[:50], "offset_val": y[:50] / 50}
-    estimator = clone(estimator).set_params(grower=grower, device=device, n_estimators=20)
+    explicit = {name: FIXED[name] for name in FIXED if getattr(estimator, name) == "auto"}
+    estimator = clone(estimator).set_params(
+        grower=grower, device=device, n_estimators=20, **explicit
+    )
     expected = file_bytes(estimator.fit(**arguments))
     estimator.set_params(n_estimators=10).fit(**arguments).save(tmp_path / "half")
     for half in (estimator, bonsai.load(tmp_path / "half")):

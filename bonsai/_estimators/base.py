@@ -115,9 +115,8 @@ class BaseBonsai(BaseEstimator):
             type(self).__name__,
             self._paths,
         )
-        chosen = automatic.choose(unsettled(params), prepared.job)
-        job = replace(prepared.job, settings=replace(prepared.job.settings, **chosen))
-        fitted: dict[str, Any] = {"params_": params | chosen}
+        job = prepared.job
+        fitted: dict[str, Any] = {"params_": params}
         if prepared.task.classes is not None:
             fitted["classes_"] = prepared.task.classes
         if warm:
@@ -127,7 +126,9 @@ class BaseBonsai(BaseEstimator):
         if params["scoring"] is not None and job.validation is not None:
             snapshot = functools.partial(self._snapshot, fitted)
             job = replace(job, measure=scorer_as_measure(params["scoring"], prepared, snapshot))
-        model, history = train(job)
+        chosen = automatic.choose(unsettled(params), job)
+        params.update(chosen)
+        model, history = train(replace(job, settings=replace(job.settings, **chosen)))
         if warm:
             history = _continued(self.history_, self.model_.n_rounds, history)
         self._adopt(fitted | {"model_": model, "history_": history})

@@ -25,7 +25,7 @@ PILOT: dict[str, Any] = {
     "feature_fraction": 1.0,
     "feature_fraction_bynode": 1.0,
 }
-ROUNDS, STOPPING_ROUNDS = 500, 5000
+ROUNDS, STOPPING_ROUNDS = 500, 2000
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
 _LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_ROUNDS = 200, 30
 _UNKNOWN_SHARE = 0.5

@@ -1,0 +1,87 @@
+"""The parameters that default to "auto"."""
+
+import numpy as np
+import pytest
+
+import bonsai
+from bonsai import BonsaiClassifier, BonsaiRegressor
+from bonsai._training import automatic
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, through
+
+X, y = make_table(1000)
+
+
+def chosen(estimator):
+    return {name: estimator.params_[name] for name in automatic.PILOT}
+
+
+@pytest.mark.parametrize("kind", [BonsaiRegressor, BonsaiClassifier])
+def test_params_shows_numbers_that_give_the_same_model(kind, grower):
+    target = y if kind is BonsaiRegressor else as_classes(y, 3)
+    model = kind(grower=grower).fit(X, target)
+    assert model.n_estimators == "auto"
+    assert model.n_iter_ == model.params_["n_estimators"] == 500
+    explicit = kind(grower=grower, **chosen(model)).fit(X, target)
+    assert_identical(explicit.model_.predict_raw(X), model.model_.predict_raw(X))
+
+
+def test_the_rules_are_those_of_the_manual():
+    pilot = BonsaiRegressor(**automatic.PILOT).fit(X, y)
+    u = np.mean((pilot.predict(X) - y) ** 2) / y.var()
+    total = 5 * (1000 / 3000) ** 0.5 / u**0.8
+    assert chosen(BonsaiRegressor().fit(X, y)) == {
+        "n_estimators": 500,
+        "learning_rate": pytest.approx(total / 500, rel=0.05),
+        "max_leaves": int(16 * (1000 / 3000) ** 0.3 / u**0.15),
+        "subsample": 0.9,
+        "feature_fraction": 0.8,
+        "feature_fraction_bynode": 0.4,
+    }
+    assert BonsaiRegressor(learning_rate=0.25).fit(X, y).n_iter_ == round(total / 0.25)
+    rate = BonsaiRegressor(n_estimators=200).fit(X, y).params_["learning_rate"]
+    assert rate == pytest.approx(total / 200, rel=0.05)
+
+
+def test_noise_is_boosted_less_than_signal():
+    noise = np.random.default_rng(0).normal(size=len(y))
+    rates = [BonsaiRegressor().fit(X, target).params_["learning_rate"] for target in (noise, y)]
+    assert 5 * rates[0] < rates[1]
+
+
+def test_tiny_data_and_few_rounds_are_not_sampled():
+    assert BonsaiRegressor().fit(X[:199], y[:199]).params_["subsample"] == 1
+    few = chosen(BonsaiRegressor(n_estimators=29).fit(X, y))
+    assert few["subsample"] == few["feature_fraction"] == few["feature_fraction_bynode"] == 1
+
+
+def test_early_stopping_raises_the_round_count():
+    model = BonsaiRegressor(early_stopping_rounds=5).fit(X, y)
+    assert model.n_iter_ < model.params_["n_estimators"] == 2000
+
+
+def test_a_warm_start_keeps_the_values_also_through_a_file(tmp_path):
+    model = BonsaiRegressor(n_estimators=100).fit(X, y)
+    model.save(tmp_path / "model")
+    expected = chosen(model) | {"n_estimators": 120}
+    for each in (model, bonsai.load(tmp_path / "model")):
+        each.set_params(warm_start=True, n_estimators=120).fit(X[:150], y[150:300])
+        assert chosen(each) == expected
+
+
+def test_explicit_settings_run_no_pilot(monkeypatch):
+    monkeypatch.setattr(automatic, "Booster", lambda *_: pytest.fail("a pilot ran"))
+    assert BonsaiRegressor(n_estimators=3, **FIXED).fit(X, y).n_iter_ == 3
+
+
+@pytest.mark.parametrize("objective", ["squared_error", "quantile", "gamma"])
+def test_the_defaults_give_the_same_bytes_however_they_are_run(device, objective):
+    model = BonsaiRegressor(objective=objective, n_jobs=1)
+    expected = file_bytes(through(model, instruction_set="baseline").fit(X, y))
+    assert file_bytes(through(model).set_params(device=device, n_jobs=2).fit(X, y)) == expected
+
+
+def test_whole_weights_count_as_repeated_rows():
+    weights = 1 + np.arange(len(y)) % 4
+    model = BonsaiRegressor(min_data_in_leaf=1, subsample=1.0)
+    expected = model.fit(X.repeat(weights, axis=0), y.repeat(weights)).predict(X)
+    assert_identical(model.fit(X, y, weights).predict(X), expected)
