@@ -94,3 +94,10 @@ def test_a_rows_values_do_not_depend_on_its_block_or_thread():
     X = random_rows(rng, 200, 6)
     alone = [model._contributions(Table(row[None]), None, 1)[0] for row in X]
     assert_identical(model._contributions(Table(X), None, 3), alone)
+
+
+def test_a_row_is_explained_alike_alone_and_among_many(grower):
+    X, y = make_table(700, missing=0.1)
+    model = plain(grower=grower, n_estimators=6, max_depth=7, learning_rate=0.3).fit(X, y)
+    alone = [model.predict_contributions(X[i : i + 1]) for i in range(0, 700, 23)]
+    assert_identical(np.concatenate(alone), model.predict_contributions(X)[::23])

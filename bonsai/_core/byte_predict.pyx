@@ -5,8 +5,9 @@ order, which gives the bits that `Predictor.walk` gives.
 """
 
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t
+from libc.math cimport NAN
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from bonsai._core.matrix cimport Matrix, Table, read_column
 from bonsai._core.memory cimport address_of
@@ -22,9 +23,11 @@ cdef extern from "byte_walk.h" nogil:
     ctypedef struct ByteSplit:
         const uint8_t* right_codes
         int32_t column
-        int8_t last_left
-        uint8_t first_leaf, first_right_leaf
+        uint32_t last_left, first_leaf, left_leaves
 
+    uint32_t four_times(uint8_t byte)
+    uint64_t order_key(double value)
+    void count_exceeded(const uint64_t* tree, int depth, const uint64_t* keys, int8_t* bytes)
     void add_to_set(uint8_t* bits, uint8_t byte)
     void walk_splits(
         const ByteSplit* splits, int n_splits, const int8_t* block, uint8_t* leaves, bint oblivious
@@ -32,7 +35,6 @@ cdef extern from "byte_walk.h" nogil:
 
 
 cdef enum:
-    LANES = 8
     TREES_AT_ONCE = 4
     MOST_THRESHOLDS = 255
     SET_BYTES = 32
@@ -43,70 +45,42 @@ cdef enum:
 cdef struct Input:
     # What some splits read of a feature. It fills two columns: missing goes left, then right.
     int32_t feature
-    int32_t size  # of `thresholds`, a power of two; 0 for category codes
-    double[MOST_THRESHOLDS + 1] thresholds  # rising, and padded with infinity
+    int32_t depth  # of the search tree; 0 for category codes
+    uint64_t* tree  # of the thresholds' keys, from index 1
 
 
-cdef inline void count_exceeded(
-    const double* thresholds, Py_ssize_t size, const double* values, int8_t* bytes, Py_ssize_t n
-) noexcept nogil:
-    """Make LANES bisections in step. NaN exceeds nothing."""
-    cdef Py_ssize_t[LANES] low
-    cdef Py_ssize_t i, lane, half
-    for i from 0 <= i < n by LANES:
-        for lane in range(LANES):
-            low[lane] = 0
-        half = size >> 1
-        while half:
-            for lane in range(LANES):
-                low[lane] += half & -<Py_ssize_t>(
-                    values[i + lane] > thresholds[low[lane] + half - 1]
-                )
-            half >>= 1
-        for lane in range(LANES):
-            bytes[i + lane] = <int8_t>(low[lane] - 128)
-
-
-cdef inline void count_few_exceeded(
-    const double* thresholds, Py_ssize_t size, const double* values, int8_t* bytes, Py_ssize_t n
-) noexcept nogil:
-    """Compare with every threshold, which vectorises."""
-    cdef int64_t[32] counts
-    cdef Py_ssize_t start, i, t
-    cdef double threshold
-    for start from 0 <= start < n by 32:
-        for i in range(32):
-            counts[i] = -128
-        for t in range(size - 1):
-            threshold = thresholds[t]
-            if threshold == INFINITY:
-                break
-            for i in range(32):
-                counts[i] += values[start + i] > threshold
-        for i in range(32):
-            bytes[start + i] = <int8_t>counts[i]
+cdef inline Py_ssize_t node_of_rank(Py_ssize_t rank, int depth) noexcept nogil:
+    cdef Py_ssize_t node = (1 << depth) + rank + 1
+    while node % 2 == 0:
+        node //= 2
+    return node // 2
 
 
 cdef void read_input(
-    const Matrix* matrix, const Input* source, Py_ssize_t start, Py_ssize_t n, int8_t* bytes
+    const Matrix* matrix, Input source, Py_ssize_t start, Py_ssize_t n, int8_t* bytes
 ) noexcept nogil:
     cdef double[WALK_ROWS] values
+    cdef uint64_t[WALK_ROWS] keys
     cdef Py_ssize_t i
     cdef double value
+    cdef uint64_t any_missing = 0
     read_column(matrix, source.feature, start, n, values)
-    for i in range(n, WALK_ROWS):
-        values[i] = 0
-    if source.size == 0:
+    if source.depth == 0:
         for i in range(n):
             value = values[i] if 0 <= values[i] < OTHER_CODE else OTHER_CODE
             bytes[i] = <int8_t>(<int32_t>(value if values[i] == values[i] else MISSING_CODE) - 128)
         return
-    if source.size <= 32:
-        count_few_exceeded(source.thresholds, source.size, values, bytes, n)
-    else:
-        count_exceeded(source.thresholds, source.size, values, bytes, n)
+    for i in range(n, WALK_ROWS):
+        values[i] = 0
     for i in range(WALK_ROWS):
-        bytes[WALK_ROWS + i] = bytes[i] if values[i] == values[i] else 127
+        keys[i] = order_key(values[i])
+        any_missing |= keys[i] == 0
+    for i from 0 <= i < n by 8:
+        count_exceeded(source.tree, source.depth, keys + i, bytes + i)
+    memcpy(bytes + WALK_ROWS, bytes, WALK_ROWS)
+    if any_missing:
+        for i in range(n):
+            bytes[WALK_ROWS + i] = bytes[i] if keys[i] else 127
 
 
 cdef inline void add_leaves(
@@ -134,8 +108,7 @@ def lay_out(Predictor predictor not None, forest):
     keys, inputs = np.unique(2 * forest.feature.astype(np.int64) + is_set, return_inverse=True)
     order = np.lexsort((forest.threshold, inputs))
     ordered, owners = forest.threshold[order], inputs[order]
-    is_new = np.ones(len(order), bool)
-    is_new[1:] = (ordered[1:] != ordered[:-1]) | (owners[1:] != owners[:-1])
+    is_new = (ordered != np.roll(ordered, 1)) | (np.diff(owners, prepend=-1) > 0)
     counts = np.bincount(owners[is_new], minlength=len(keys))
     if counts.max(initial=0) > MOST_THRESHOLDS:
         return None
@@ -159,6 +132,7 @@ cdef class BytePredictor:
     def __init__(self, Predictor predictor, forest, keys, counts, inputs, ranks):
         """A split reads one of `inputs`, and has one of `ranks` among that input's thresholds."""
         cdef Py_ssize_t i, t, first
+        cdef Input* source
         cdef const int64_t* input_of = <const int64_t*>address_of(inputs)
         cdef const int64_t* rank_of = <const int64_t*>address_of(ranks)
         cdef const double* thresholds = <const double*>address_of(forest.threshold)
@@ -170,12 +144,14 @@ cdef class BytePredictor:
         self.values = <double*>self.allocate(len(forest.value) * sizeof(double))
         self.next_set = <uint8_t*>self.allocate(np.count_nonzero(forest.set_size) * SET_BYTES)
         for i, (key, count) in enumerate(zip(keys.tolist(), counts.tolist())):
+            size = sizeof(uint64_t) << count.bit_length()
             self.inputs[i].feature = key // 2
-            self.inputs[i].size = 0 if key % 2 else 1 << count.bit_length()
-            for t in range(MOST_THRESHOLDS + 1):
-                self.inputs[i].thresholds[t] = INFINITY
+            self.inputs[i].depth = 0 if key % 2 else count.bit_length()
+            self.inputs[i].tree = <uint64_t*>memset(self.allocate(size), 255, size)
         for i in range(len(inputs)):
-            self.inputs[input_of[i]].thresholds[rank_of[i]] = thresholds[i]
+            source = &self.inputs[input_of[i]]
+            if source.depth:
+                source.tree[node_of_rank(rank_of[i], source.depth)] = order_key(thresholds[i])
         for t in range(predictor.n_trees):
             first = self.first_split[t]
             self.translate(
@@ -194,6 +170,7 @@ cdef class BytePredictor:
         cdef int i, n_waiting = 1, n_splits = 0, n_leaves = 0
         cdef int[257] waiting, parent  # nodes to visit, and the split whose right child each is
         cdef const Step* step
+        cdef ByteSplit* above
         if tree.oblivious:
             for i in range(tree.depth):
                 splits[i] = self.byte_split(&tree.steps[i], inputs[i], ranks[i])
@@ -205,13 +182,14 @@ cdef class BytePredictor:
             n_waiting -= 1
             step = &tree.steps[waiting[n_waiting]]
             if parent[n_waiting] >= 0:
-                splits[parent[n_waiting]].first_right_leaf = n_leaves
+                above = &splits[parent[n_waiting]]
+                above.left_leaves = four_times(n_leaves) - above.first_leaf
             if step.leaf >= 0:
                 values[n_leaves] = stored[step.leaf]
                 n_leaves += 1
                 continue
             splits[n_splits] = self.byte_split(step, inputs[step.left // 2], ranks[step.left // 2])
-            splits[n_splits].first_leaf = n_leaves
+            splits[n_splits].first_leaf = four_times(n_leaves)
             waiting[n_waiting], parent[n_waiting] = step.left + 1, n_splits
             waiting[n_waiting + 1], parent[n_waiting + 1] = step.left, -1
             n_waiting, n_splits = n_waiting + 2, n_splits + 1
@@ -219,9 +197,10 @@ cdef class BytePredictor:
     cdef ByteSplit byte_split(self, const Step* step, int input, int rank) noexcept:
         cdef const uint32_t* sets = &self.predictor.set_words[0]
         cdef uint8_t* bits = self.next_set
-        cdef int code
+        cdef int code, column
         if not step.set_size:
-            return ByteSplit(NULL, 2 * input + (not step.missing_left), rank - 128, 0, 0)
+            column = 2 * input + (not step.missing_left)
+            return ByteSplit(NULL, column, four_times(rank ^ 128), 0, 0)
         self.next_set += SET_BYTES
         for code in range(MISSING_CODE + 1):
             if not goes_left(step, sets, NAN if code == MISSING_CODE else code):
@@ -258,7 +237,7 @@ cdef class BytePredictor:
         cdef Py_ssize_t i, output, n_outputs = self.predictor.n_outputs
         cdef Py_ssize_t n = min(<Py_ssize_t>WALK_ROWS, matrix.n_rows - start)
         for i in range(self.n_inputs):
-            read_input(matrix, &self.inputs[i], start, n, block + 2 * i * WALK_ROWS)
+            read_input(matrix, self.inputs[i], start, n, block + 2 * i * WALK_ROWS)
         for output in range(n_outputs):
             for i in range(n):
                 own[i] = scores[(start + i) * n_outputs + output]

@@ -22,15 +22,19 @@
 #define LIVE_VECTORS (WALK_ROWS / VECTOR_BYTES < 8 ? WALK_ROWS / VECTOR_BYTES : 8)
 
 typedef int8_t Bytes __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
-typedef uint8_t Indices __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+typedef uint8_t Indices __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t Words __attribute__((vector_size(VECTOR_BYTES)));
 
 /* A dense tree's splits come in depth-first order and its leaves are numbered left to right. */
 typedef struct {
     const uint8_t *right_codes; /* for a set, a bit for each byte that goes right; else NULL */
     int32_t column;
-    int8_t last_left;
-    uint8_t first_leaf, first_right_leaf;
+    uint32_t last_left, first_leaf, left_leaves; /* each is one byte, four times */
 } ByteSplit;
+
+/* Four bytes load into every lane in one instruction, where one byte takes three. */
+FORMULA uint32_t four_times(uint8_t byte) { return byte * 0x01010101u; }
+FORMULA Indices spread(uint32_t four) { return (Indices)((Words){0} + four); }
 
 /* `bits[byte % 16 + 16 * (byte / 128)]` holds the byte's flag in bit `byte / 16 % 8`. */
 FORMULA Bytes in_set(const uint8_t *bits, Bytes bytes) {
@@ -62,19 +66,50 @@ FORMULA void add_to_set(uint8_t *bits, uint8_t byte) {
     bits[byte % 16 + 16 * (byte / 128)] |= 1 << (byte / 16 % 8);
 }
 
-FORMULA void follow_split(ByteSplit split, const Bytes *column, Indices *leaf, int oblivious,
-                          int is_set) {
+FORMULA void follow_split(const ByteSplit *split, const Bytes *column, Indices *leaf,
+                          int oblivious, int is_set) {
+    /* Keeps the compiler from starting on both kinds at once, which runs out of registers. */
+    if (is_set) __asm__ volatile("" : "+r"(split), "+r"(column));
+    Indices first_leaf = spread(split->first_leaf), left_leaves = spread(split->left_leaves);
+    Bytes last_left = (Bytes)spread(split->last_left);
 #pragma GCC unroll 8
     for (int v = 0; v < LIVE_VECTORS; v++) {
-        Bytes right = (Bytes)(column[v] > split.last_left);
-        if (is_set) right = in_set(split.right_codes, column[v]);
+        Bytes right = (Bytes)(column[v] > last_left);
+        if (is_set) right = in_set(split->right_codes, column[v]);
         if (oblivious) {
             leaf[v] = leaf[v] + leaf[v] - (Indices)right;
         } else {
             /* A row holds the first leaf that it may yet reach, so it is here if that is ours. */
-            Indices moves = (Indices)right & (Indices)(leaf[v] == split.first_leaf);
-            leaf[v] += moves & (uint8_t)(split.first_right_leaf - split.first_leaf);
+            Indices moves = (Indices)right & (Indices)(leaf[v] == first_leaf);
+            leaf[v] += moves & left_leaves;
         }
+    }
+}
+
+/* An integer that orders as the number does. NaN is below all others. */
+FORMULA uint64_t order_key(double value) {
+    int64_t bits = bits_of(value + 0.0);
+    return value == value ? (uint64_t)(bits ^ (bits >> 63 | INT64_MIN)) : 0;
+}
+
+/* Count the keys of a search tree that each of eight keys exceeds. Node k's children are 2k and
+ * 2k + 1, so a step is a compare and an add with carry. */
+FORMULA void count_exceeded(const uint64_t *tree, int depth, const uint64_t *keys, int8_t *bytes) {
+    uint64_t node[8] = {1, 1, 1, 1, 1, 1, 1, 1};
+    for (int level = 0; level < depth; level++) {
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++) {
+#ifdef __x86_64__
+            uint64_t pivot = tree[node[i]];
+            __asm__("cmp %2, %1; adc %0, %0" : "+r"(node[i]) : "r"(pivot), "m"(keys[i]) : "cc");
+#else
+            node[i] = 2 * node[i] + (tree[node[i]] < keys[i]);
+#endif
+        }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) { /* volatile: packing them into one store is slower */
+        ((volatile int8_t *)bytes)[i] = (int8_t)(node[i] - (1u << depth) - 128);
     }
 }
 
@@ -86,13 +121,13 @@ FORMULA void walk_splits(const ByteSplit *splits, int n_splits, const int8_t *bl
         for (const ByteSplit *split = splits; split < splits + n_splits; split++) {
             const Bytes *column = (const Bytes *)(block + (int64_t)split->column * WALK_ROWS + start);
             if (split->right_codes) {
-                follow_split(*split, column, leaf, oblivious, 1);
+                follow_split(split, column, leaf, oblivious, 1);
             } else {
-                follow_split(*split, column, leaf, oblivious, 0);
+                follow_split(split, column, leaf, oblivious, 0);
             }
         }
 #pragma GCC unroll 8
-        for (int v = 0; v < LIVE_VECTORS; v++) ((Indices *)(leaves + start))[v] = leaf[v];
+        for (int v = 0; v < LIVE_VECTORS; v++) ((Bytes *)(leaves + start))[v] = (Bytes)leaf[v];
     }
 }
 

@@ -50,8 +50,9 @@ cdef class CpuEngine(Engine):
     cdef Panel* panels
     cdef Split* level_best
     cdef Buffer* slots
-    cdef int n_allocated_slots
-    cdef Buffer cell_buffer, run_buffer, gain_buffer, sum_buffer
+    cdef int n_allocated_slots, cell_words
+    cdef object cells
+    cdef Buffer run_buffer, gain_buffer, sum_buffer
 
     def __init__(self, rows, int n_outputs, settings):
         super().__init__(rows, n_outputs, settings)
@@ -84,7 +85,6 @@ cdef class CpuEngine(Engine):
         for slot in range(self.n_allocated_slots):
             free(self.slots[slot].data)
         free(self.slots)
-        free(self.cell_buffer.data)
         free(self.run_buffer.data)
         free(self.gain_buffer.data)
         free(self.sum_buffer.data)
@@ -337,12 +337,13 @@ cdef class CpuEngine(Engine):
         self.filler.scanner.monotone = &self.monotone[0]
         self.filler.slots = self.slots
         self.filler.all_rows = self.selected == NULL
-        self.filler.part_stride = (
-            min(self.panel_size, self.filler.bins.n_bundles) * self.filler.table_stride * packing.words
-        )
-        self.filler.cells = <int64_t*>reserve(
-            &self.cell_buffer, self.n_rows * packing.words * sizeof(int64_t)
-        )
+        self.filler.part_stride = self.filler.table_stride * packing.words
+        self.filler.part_stride *= min(self.panel_size, self.filler.bins.n_bundles)
+        if packing.words > self.cell_words:
+            with gil:  # numpy asks for huge pages, which make gathers quicker
+                self.cells = aligned_zeros(self.n_rows * packing.words * sizeof(int64_t))
+                self.filler.cells = <const int64_t*>address_of(self.cells)
+                self.cell_words = packing.words
         self.n_known_nodes, self.has_located_selected = 0, False
         self.make_runs(1)
         for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):

@@ -9,7 +9,7 @@ cdef enum:
     FILL_BLOCK = 2048
     STRIP_STRIDE = FILL_BLOCK + 8  # the padding spreads strips, and tables, over the cache's sets
     TABLE_STRIDE = 256 + 8
-    PREFETCH_ROWS = 16
+    PREFETCH_ROWS = 32
 
 
 cdef struct Scratch:
@@ -198,7 +198,12 @@ cdef inline void take_top_digit(
 
 
 cdef inline void finish_bundle(
-    const Filler* filler, Job* job, const Bundle* bundle, int64_t* table, Scratch* scratch, int words
+    const Filler* filler,
+    Job* job,
+    const Bundle* bundle,
+    int64_t* table,
+    Scratch* scratch,
+    int words,
 ) noexcept nogil:
     cdef int member, feature, rest = bundle.size
     cdef int64_t* own = table if bundle.n_features == 1 else scratch.member_table

@@ -74,6 +74,12 @@ cdef void copy_to_panels(
             target[i * width] = source[i]
 
 
+cdef object aligned_zeros(Py_ssize_t size):
+    """Return bytes that start on a cache line."""
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64:]
+
+
 cdef class Memory:
     """Keeps arrays alive for as long as the engine."""
 
@@ -87,9 +93,7 @@ cdef class Memory:
         return address_of(array)
 
     cdef void* allocate(self, Py_ssize_t size) except NULL:
-        """Return zeroed memory that starts on a cache line."""
-        raw = np.zeros(size + 64, np.uint8)
-        return <void*>self.keep(raw[-raw.ctypes.data % 64:])
+        return <void*>self.keep(aligned_zeros(size))
 
 
 cdef int lay_out_columns(Bins* bins, rows, Memory memory) except -1:

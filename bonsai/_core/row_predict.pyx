@@ -1,14 +1,16 @@
 """Scoring a few rows with little overhead, several trees at a time."""
 
-from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, uint32_t
 from libc.stdlib cimport free, malloc
 
 from bonsai._core.formulas cimport value_goes_left
-from bonsai._core.matrix cimport Table, read_column
+from bonsai._core.matrix cimport FLOAT32, FLOAT64, Matrix, Table, read_column
 from bonsai._core.predict cimport Predictor, Step, Tree, goes_left
 
-from numpy import empty, ndarray
+from numpy import dtype, empty, ndarray
+
+cdef frozenset PLAIN_TYPES = frozenset([dtype("f4"), dtype("f8")])
 
 cdef enum:
     LANES = 8
@@ -35,12 +37,11 @@ cdef inline bint find_leaves_in_step(
     """Walk LANES trees together, so that their loads overlap, if they have only thresholds."""
     cdef const Step* steps[LANES]
     cdef const Step* step
-    cdef int lane, depth = 0, unfinished
+    cdef int lane, unfinished = -1
     for lane in range(LANES):
         if trees[lane].oblivious or trees[lane].has_sets:
             return False
-        steps[lane], depth = trees[lane].steps, max(depth, trees[lane].depth)
-    unfinished = -depth
+        steps[lane] = trees[lane].steps
     while unfinished < 0:
         unfinished = 0
         for lane in range(LANES):
@@ -64,31 +65,44 @@ cdef class RowScorer:
     cdef Predictor predictor
     cdef const double[::1] base_scores
     cdef Py_ssize_t n_features
-    cdef object missing
+    cdef Table template
     cdef bint takes_arrays
 
     def __init__(self, Predictor predictor not None, base_scores, cuts, bint takes_arrays):
         self.predictor, self.base_scores, self.takes_arrays = predictor, base_scores, takes_arrays
-        self.n_features, self.missing = cuts.n_features, cuts.missing
+        self.n_features = cuts.n_features
+        self.template = Table(empty((1, cuts.n_features)), None, cuts.missing)
 
     def score_array(self, X):
         """Return `score_table` of X, or None if X is anything but a few rows of plain floats."""
-        if not self.takes_arrays or type(X) is not ndarray:
+        cdef Py_buffer view
+        cdef Matrix matrix
+        if not self.takes_arrays or type(X) is not ndarray or X.dtype not in PLAIN_TYPES:
             return None
-        shape, dtype = X.shape, X.dtype
-        if len(shape) != 2 or shape[1] != self.n_features or not 0 < shape[0] <= MOST_ROWS:
-            return None
-        if dtype.char not in ("f", "d") or not dtype.isnative or not X.flags.aligned:
-            return None
-        return self.score_table(Table(X, None, self.missing))
+        PyObject_GetBuffer(X, &view, PyBUF_STRIDES)
+        try:
+            if view.ndim != 2 or view.shape[1] != self.n_features or view.shape[0] == 0:
+                return None
+            if (<size_t>view.buf | view.strides[0] | view.strides[1]) % view.itemsize:
+                return None
+            matrix = self.template.matrix
+            matrix.data, matrix.n_rows = <const char*>view.buf, view.shape[0]
+            matrix.row_stride, matrix.feature_stride = view.strides[0], view.strides[1]
+            matrix.storage = FLOAT32 if view.itemsize == 4 else FLOAT64
+            return self.score(&matrix)
+        finally:
+            PyBuffer_Release(&view)
 
-    cpdef score_table(self, Table table):
+    def score_table(self, Table table not None):
         """Return scores of shape (n_rows, n_outputs), or None if there are too many rows."""
+        return self.score(&table.matrix)
+
+    cdef object score(self, const Matrix* matrix):
         cdef Py_ssize_t i, column, n_columns = self.predictor.features.shape[0]
         cdef Py_buffer view
-        if table.matrix.n_rows > MOST_ROWS:
+        if matrix.n_rows > MOST_ROWS:
             return None
-        scores = empty((table.matrix.n_rows, self.predictor.n_outputs))
+        scores = empty((matrix.n_rows, self.predictor.n_outputs))
         PyObject_GetBuffer(scores, &view, PyBUF_WRITABLE)
         cdef double* sums = <double*>view.buf
         PyBuffer_Release(&view)
@@ -97,9 +111,9 @@ cdef class RowScorer:
             raise MemoryError
         row[0] = 0  # which leaves read
         with nogil:
-            for i in range(table.matrix.n_rows):
+            for i in range(matrix.n_rows):
                 for column in range(n_columns):
-                    read_column(&table.matrix, self.predictor.features[column], i, 1, row + column)
+                    read_column(matrix, self.predictor.features[column], i, 1, row + column)
                 self.score_row(row, sums + i * self.predictor.n_outputs)
         free(row)
         return scores
@@ -107,6 +121,7 @@ cdef class RowScorer:
     cdef void score_row(self, const double* row, double* scores) noexcept nogil:
         cdef const Tree* trees = self.predictor.trees
         cdef const double* values = &self.predictor.values[0]
+        cdef const uint32_t* sets = &self.predictor.set_words[0]
         cdef int32_t[LANES] leaves
         cdef Py_ssize_t first, lane, n, output = 0
         for lane in range(self.predictor.n_outputs):
@@ -115,7 +130,7 @@ cdef class RowScorer:
             n = min(<Py_ssize_t>LANES, self.predictor.n_trees - first)
             if n < LANES or not find_leaves_in_step(trees + first, row, leaves):
                 for lane in range(n):
-                    leaves[lane] = find_leaf(trees + first + lane, &self.predictor.set_words[0], row)
+                    leaves[lane] = find_leaf(trees + first + lane, sets, row)
             for lane in range(n):
                 scores[output] += values[trees[first + lane].first_leaf + leaves[lane]]
                 output = 0 if output + 1 == self.predictor.n_outputs else output + 1

@@ -161,9 +161,11 @@ cdef inline void scan_feature(
     cdef Side side
     if not node.scan or (node.allowed != NULL and not node.allowed[feature]):
         return
-    cdef Sums extra, missing = missing_sums(cells, n_bins, scanner.packing, words)
-    for missing_right in range(1 + (missing.n > 0)):
-        extra = Sums(0, 0, 0) if missing_right else missing
+    cdef Sums extra = missing_sums(cells, n_bins, scanner.packing, words)
+    cdef int n_sides = 1 + (extra.n > 0)
+    for missing_right in range(n_sides):
+        if missing_right:
+            extra = Sums(0, 0, 0)
         if scanner.exhaustive:
             side = Side(cells, extra, node.total, 0, 0)
             for b in range(n_bins - 1):

@@ -10,6 +10,9 @@ the leaf gives feature i
 The integrand is a polynomial, which Gauss-Legendre quadrature integrates exactly. One walk of the
 tree carries the product of all f_j down and its value-weighted sum back up. Each edge credits its
 feature with that sum times (o - z) / f, less what the feature's last edge above will credit.
+
+In an oblivious tree a row's leaf tells which splits it passes, so many rows are served from a table
+that one row a leaf has filled.
 """
 
 from cython.parallel cimport prange, threadid
@@ -21,12 +24,28 @@ from bonsai._core.predict cimport BLOCK_ROWS, Predictor, Step, Tree, goes_left
 import numpy as np
 
 
+ctypedef const int64_t* Mask
+
+cdef extern from "shap_edges.h" nogil:
+    ctypedef struct Outcomes:
+        double passes, fails, failed
+
+    void pass_threshold(const double*, double, int, int, Mask, int64_t*, int64_t)
+    void multiply_down(Outcomes, Mask, Mask, const double*, double*, double*, int64_t)
+    void credit_up(Outcomes, Mask, Mask, const double*, double*, double*, int64_t)
+    void credit_leaf(Outcomes, Outcomes, Mask, Mask, const double*, double*, double*, int64_t)
+
+
+cdef enum:
+    MOST_TABLE_LEVELS = 10
+
+
 cdef struct Frame:
     # A node on the current path, and the edge into it.
     int32_t node, next_side, column
     int32_t earlier  # the depth of the last frame on the same feature, or 0
     double share, z
-    double[BLOCK_ROWS] o
+    int64_t[BLOCK_ROWS] o  # all ones for 1
 
 
 cdef struct Walk:
@@ -40,7 +59,8 @@ cdef struct Walk:
     Py_ssize_t n
     Frame* frames
     double* products  # (depth + 1, 2, n_points, BLOCK_ROWS): going down, then coming up
-    double* credits  # laid out like the block
+    double* credits  # laid out like the block; for an oblivious tree, by level
+    const int32_t* leaves  # which the rows reach, if the tree is oblivious
 
 
 cdef inline const Step* split_at(const Tree* tree, int node, int depth) noexcept nogil:
@@ -67,6 +87,21 @@ cdef inline double* products_at(const Walk* walk, Py_ssize_t depth, bint up) noe
     return walk.products + (2 * depth + up) * walk.n_points * BLOCK_ROWS
 
 
+cdef inline Outcomes factors_at(const Frame* frame, const Frame* earlier, double t) noexcept nogil:
+    """Return the edge's f over that of the feature's last edge above."""
+    cdef double scale = 1 / (earlier.z * (1 - t) + t), absent = frame.z * (1 - t)
+    return Outcomes((absent + t) * scale, absent * scale, frame.share)
+
+
+cdef inline Outcomes shares_at(
+    const Frame* frame, const Frame* earlier, double t, double weight
+) noexcept nogil:
+    """Return the edge's (o - z) / f, less that of the feature's last edge above."""
+    cdef double before = (1 - earlier.z) / (earlier.z * (1 - t) + t)
+    cdef double passes = (1 - frame.z) / (frame.z * (1 - t) + t)
+    return Outcomes(weight * (passes - before), weight * (-1 / (1 - t) - before), 0)
+
+
 cdef void descend(const Walk* walk, int depth, const Step* step, int side) noexcept nogil:
     """Make the frame at `depth`, a child of the one above, and its products."""
     cdef Frame* frame = &walk.frames[depth]
@@ -80,25 +115,27 @@ cdef void descend(const Walk* walk, int depth, const Step* step, int side) noexc
     frame.share = walk.covers[frame.node] / walk.covers[parent] if walk.covers[parent] > 0 else 0
     frame.z = earlier.z * frame.share
 
-    cdef Step split = step[0]
-    cdef const double* values = walk.block + split.column * n
-    for i in range(n):
-        frame.o[i] = earlier.o[i] if goes_left(&split, walk.sets, values[i]) != side else 0
-
-    cdef const double* above = products_at(walk, depth - 1, False)
-    cdef double* own = products_at(walk, depth, False)
-    cdef double* sums = products_at(walk, depth, True)
-    cdef double t, before, passes, fails, failed = frame.share
-    for q in range(walk.n_points):
-        t = walk.points[q]
-        before = earlier.z * (1 - t) + t
-        passes, fails = (frame.z * (1 - t) + t) / before, frame.z * (1 - t) / before
+    cdef const double* values = walk.block + step.column * n
+    if walk.tree.oblivious:
         for i in range(n):
-            own[i] = above[i] * (
-                passes if frame.o[i] != 0 else (fails if earlier.o[i] != 0 else failed)
+            frame.o[i] = earlier.o[i] & -((walk.leaves[i] >> (walk.tree.depth - depth) & 1) == side)
+    elif step.set_size:
+        for i in range(n):
+            frame.o[i] = earlier.o[i] & -(goes_left(step, walk.sets, values[i]) != side)
+    else:
+        pass_threshold(values, step.threshold, step.missing_left, side, earlier.o, frame.o, n)
+
+    if leaf_at(walk.tree, frame.node) < 0:
+        for q in range(walk.n_points):
+            multiply_down(
+                factors_at(frame, earlier, walk.points[q]),
+                frame.o,
+                earlier.o,
+                products_at(walk, depth - 1, False) + q * BLOCK_ROWS,
+                products_at(walk, depth, False) + q * BLOCK_ROWS,
+                products_at(walk, depth, True) + q * BLOCK_ROWS,
+                n,
             )
-            sums[i] = 0
-        above, own, sums = above + BLOCK_ROWS, own + BLOCK_ROWS, sums + BLOCK_ROWS
 
 
 cdef void ascend(const Walk* walk, int depth) noexcept nogil:
@@ -106,21 +143,24 @@ cdef void ascend(const Walk* walk, int depth) noexcept nogil:
     cdef const Frame* frame = &walk.frames[depth]
     cdef const Frame* earlier = &walk.frames[frame.earlier]
     cdef int leaf = leaf_at(walk.tree, frame.node)
-    cdef double value = walk.values[leaf] if leaf >= 0 else 1
-    cdef const double* sums = products_at(walk, depth, leaf < 0)
-    cdef double* above = products_at(walk, depth - 1, True)
-    cdef double* credits = walk.credits + frame.column * walk.n
-    cdef double t, weight, before, passes, fails
-    cdef Py_ssize_t i, q, n = walk.n
+    cdef Py_ssize_t q, n = walk.n
+    cdef double* credits = walk.credits + (depth - 1 if walk.tree.oblivious else frame.column) * n
+    cdef const double* own
+    cdef double* above
+    cdef double t, value
+    cdef Outcomes shares, factors
     for q in range(walk.n_points):
-        t, weight = walk.points[q], value * walk.points[walk.n_points + q]
-        before = (1 - earlier.z) / (earlier.z * (1 - t) + t)
-        passes = weight * ((1 - frame.z) / (frame.z * (1 - t) + t) - before)
-        fails = weight * (-1 / (1 - t) - before)
-        for i in range(n):
-            credits[i] += sums[i] * (passes if frame.o[i] != 0 else fails * earlier.o[i])
-            above[i] += value * sums[i]
-        sums, above = sums + BLOCK_ROWS, above + BLOCK_ROWS
+        t, above = walk.points[q], products_at(walk, depth - 1, True) + q * BLOCK_ROWS
+        shares = shares_at(frame, earlier, t, walk.points[walk.n_points + q])
+        if leaf < 0:
+            own = products_at(walk, depth, True) + q * BLOCK_ROWS
+            credit_up(shares, frame.o, earlier.o, own, above, credits, n)
+            continue
+        factors, value = factors_at(frame, earlier, t), walk.values[leaf]
+        factors = Outcomes(value * factors.passes, value * factors.fails, value * factors.failed)
+        shares = Outcomes(shares.passes * factors.passes, shares.fails * factors.fails, 0)
+        own = products_at(walk, depth - 1, False) + q * BLOCK_ROWS
+        credit_leaf(factors, shares, frame.o, earlier.o, own, above, credits, n)
 
 
 cdef void explain_block(const Walk* walk) noexcept nogil:
@@ -130,7 +170,7 @@ cdef void explain_block(const Walk* walk) noexcept nogil:
     cdef const Step* step
     frame.node, frame.next_side, frame.z = 0, 0, 1
     for i in range(walk.n):
-        frame.o[i] = 1
+        frame.o[i] = -1
     for i in range(walk.n_points * BLOCK_ROWS):
         products_at(walk, 0, False)[i] = 1
         products_at(walk, 0, True)[i] = 0
@@ -146,6 +186,21 @@ cdef void explain_block(const Walk* walk) noexcept nogil:
             depth -= 1
         else:
             return
+
+
+cdef void credit_levels(Walk walk, const int32_t* leaves) noexcept nogil:
+    """Write what each level of an oblivious tree credits to rows that reach `leaves`."""
+    cdef Py_ssize_t i
+    walk.leaves = leaves
+    for i in range(walk.tree.depth * walk.n):
+        walk.credits[i] = 0
+    explain_block(&walk)
+
+
+cdef inline Py_ssize_t table_size(const Tree* tree, Py_ssize_t n_rows) noexcept nogil:
+    if tree.oblivious and tree.depth <= MOST_TABLE_LEVELS and n_rows > 1 << tree.depth:
+        return tree.depth << tree.depth
+    return 0
 
 
 cdef class Explainer:
@@ -171,8 +226,8 @@ cdef class Explainer:
         for t in range(predictor.n_trees):
             self.expected[t % predictor.n_outputs] += self.weigh_nodes(t, leaf_covers)
 
-        # A path has no more features than its length, and n points integrate degree 2n - 1.
-        self.n_points = np.minimum(predictor.depths, len(predictor.used_features)) // 2 + 1
+        # A path of d features has degree d - 1, and n points integrate degree 2n - 1.
+        self.n_points = (np.clip(predictor.depths, 1, len(predictor.used_features) or 1) + 1) // 2
         sizes, which = np.unique(self.n_points, return_inverse=True)
         rules = [np.polynomial.legendre.leggauss(size) for size in sizes]
         self.points = np.concatenate([[], *(np.append(x + 1, w) / 2 for x, w in rules)])
@@ -199,55 +254,105 @@ cdef class Explainer:
                 mean += covers[node] / covers[0] * values[leaf]
         return mean
 
+    cdef void choose_tree(self, Walk* walk, Py_ssize_t t) noexcept nogil:
+        walk.tree = &self.predictor.trees[t]
+        walk.values = &self.predictor.values[walk.tree.first_leaf]
+        walk.covers = &self.covers[self.first_node[t]]
+        walk.points, walk.n_points = &self.points[self.first_point[t]], self.n_points[t]
+
+    cdef void tabulate(self, Walk walk, Py_ssize_t t, double* table) noexcept nogil:
+        """Write what each level of an oblivious tree credits to a row in each leaf."""
+        cdef int32_t[BLOCK_ROWS] leaves
+        cdef Py_ssize_t first, i, level, n_leaves = 1 << self.predictor.trees[t].depth
+        self.choose_tree(&walk, t)
+        for first from 0 <= first < n_leaves by BLOCK_ROWS:
+            walk.n = min(<Py_ssize_t>BLOCK_ROWS, n_leaves)
+            for i in range(walk.n):
+                leaves[i] = first + i
+            credit_levels(walk, leaves)
+            for level in range(walk.tree.depth):
+                for i in range(walk.n):
+                    table[level * n_leaves + first + i] = walk.credits[level * walk.n + i]
+
+    cdef void add_oblivious(self, Walk walk, const double* table, double* credits) noexcept nogil:
+        """Add the same numbers in the same order, with or without a table."""
+        cdef int32_t[BLOCK_ROWS] leaves
+        cdef Py_ssize_t level, i
+        cdef double* own
+        self.predictor.find_leaves(walk.tree, walk.block, walk.n, leaves)
+        if table == NULL:
+            credit_levels(walk, leaves)
+        for level in range(walk.tree.depth):
+            own = credits + walk.tree.steps[level].column * walk.n
+            for i in range(walk.n):
+                if table == NULL:
+                    own[i] += walk.credits[level * walk.n + i]
+                else:
+                    own[i] += table[(level << walk.tree.depth) + leaves[i]]
+
     cdef void explain_rows(
         self,
+        Walk walk,
         const Matrix* matrix,
         const int32_t[::1] columns,
+        const double* tables,
+        const int64_t* first_entry,
         Py_ssize_t start,
-        Frame* frames,
-        double* products,
-        double* block,
         double[:, :, ::1] result,
     ) noexcept nogil:
         cdef Py_ssize_t n = min(<Py_ssize_t>BLOCK_ROWS, matrix.n_rows - start), output, t, i, column
-        cdef Walk walk
-        walk.sets, walk.block, walk.n = &self.predictor.set_words[0], block, n
-        walk.frames, walk.products, walk.credits = frames, products, block + columns.shape[0] * n
-        self.predictor.read_block(matrix, columns, start, n, block)
+        cdef double* by_level = walk.credits
+        cdef double* credits = <double*>walk.block + columns.shape[0] * n
+        cdef const double* own
+        walk.n = n
+        self.predictor.read_block(matrix, columns, start, n, <double*>walk.block)
         for output in range(self.predictor.n_outputs):
             for i in range(columns.shape[0] * n):
-                walk.credits[i] = 0
+                credits[i] = 0
             t = output
             while t < self.predictor.n_trees:
-                walk.tree = &self.predictor.trees[t]
-                walk.values = &self.predictor.values[walk.tree.first_leaf]
-                walk.covers = &self.covers[self.first_node[t]]
-                walk.points, walk.n_points = &self.points[self.first_point[t]], self.n_points[t]
-                explain_block(&walk)
+                self.choose_tree(&walk, t)
+                walk.credits = by_level if walk.tree.oblivious else credits
+                if walk.tree.oblivious:
+                    own = tables + first_entry[t] if first_entry[t] < first_entry[t + 1] else NULL
+                    self.add_oblivious(walk, own, credits)
+                else:
+                    explain_block(&walk)
                 t += self.predictor.n_outputs
             for i in range(n):
                 for column in range(columns.shape[0]):
-                    result[start + i, output, self.predictor.features[column]] = walk.credits[
+                    result[start + i, output, self.predictor.features[column]] = credits[
                         column * n + i
                     ]
 
     def explain(self, Table table not None, double[:, :, ::1] result, int n_threads):
         """Write the used features' values to `result`, of shape (n_rows, n_outputs, any)."""
         cdef const int32_t[::1] columns = self.predictor.columns_of(0, self.predictor.n_trees)
-        cdef Py_ssize_t start, n_frames = self.predictor.depths.max(initial=0) + 1
+        cdef const Matrix* matrix = &table.matrix
+        cdef Py_ssize_t t, start, n_frames = self.predictor.depths.max(initial=0) + 1
         cdef Py_ssize_t n_products = 2 * n_frames * np.max(self.n_points, initial=1) * BLOCK_ROWS
         cdef double[:, ::1] frames = np.empty((n_threads, n_frames * sizeof(Frame) // 8))
         cdef double[:, ::1] products = np.empty((n_threads, n_products))
+        cdef double[:, ::1] by_level = np.empty((n_threads, n_frames * BLOCK_ROWS))
         cdef double[:, ::1] blocks = np.empty((n_threads, 2 * columns.shape[0] * BLOCK_ROWS + 8))
+        cdef int64_t[::1] memory = np.zeros(n_threads * sizeof(Walk) // 8, np.int64)
+        cdef Walk* walks = <Walk*>&memory[0]
+        for t in range(n_threads):
+            walks[t].sets, walks[t].block = &self.predictor.set_words[0], &blocks[t, 0]
+            walks[t].frames, walks[t].products = <Frame*>&frames[t, 0], &products[t, 0]
+            walks[t].credits = &by_level[t, 0]
+
+        cdef int64_t[::1] first_entry = np.zeros(self.predictor.n_trees + 1, np.int64)
+        for t in range(self.predictor.n_trees):
+            first_entry[t + 1] = first_entry[t]
+            first_entry[t + 1] += table_size(&self.predictor.trees[t], table.matrix.n_rows)
+        cdef double[::1] tables = np.empty(first_entry[self.predictor.n_trees] + 1)
+        for t in prange(self.predictor.n_trees, nogil=True, num_threads=n_threads):
+            if first_entry[t] < first_entry[t + 1]:
+                self.tabulate(walks[threadid()], t, &tables[first_entry[t]])
         for start in prange(
             0, table.matrix.n_rows, BLOCK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
         ):
             self.explain_rows(
-                &table.matrix,
-                columns,
-                start,
-                <Frame*>&frames[threadid(), 0],
-                &products[threadid(), 0],
-                &blocks[threadid(), 0],
-                result,
+                walks[threadid()], matrix, columns, &tables[0], &first_entry[0], start, result
             )

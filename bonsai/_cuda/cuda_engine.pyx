@@ -18,7 +18,7 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     cdef struct Problem:
         int device
         int64_t n_rows
-        int n_features, n_outputs, n_targets
+        int n_features, n_outputs
         const int32_t* n_bins
         const int64_t* first_level
         const int8_t* monotone
@@ -42,7 +42,7 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         int64_t bytes_up, bytes_down, waits
 
     cdef enum Plane:
-        TARGETS, SCORES, GRADIENTS, HESSIANS, SELECTION, COLUMNS
+        SCORES, GRADIENTS, HESSIANS, SELECTION, COLUMNS
 
     int count_gpus "bonsai::count_devices"(string* reason) except +
     Fit* open_fit(const Problem& problem) except +
@@ -52,6 +52,7 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     void upload(Fit* fit, Plane plane, const void* host) except +
     void download(Fit* fit, Plane plane, void* host) except +
     void ingest(Fit* fit, const Source& source, int n_threads, int64_t chunk_bytes) except +
+    void set_targets(Fit* fit, const double* targets, int n_targets) except +
     void fill_scores(Fit* fit, const double* by_output) except +
     void compute_gradients(Fit* fit, Loss loss, const double* parameters) except +
     void sample_rows(Fit* fit, uint64_t key, double rate) except +
@@ -101,7 +102,7 @@ cdef class CudaEngine(Engine):
         super().__init__(rows, n_outputs, settings)
         cdef Problem problem
         problem.device, problem.n_rows, problem.n_features = index, self.n_rows, self.n_features
-        problem.n_outputs, problem.n_targets = n_outputs, len(rows.targets)
+        problem.n_outputs = n_outputs
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
         problem.first_level = &self.first_level[0]
         problem.factors = <const double*>address_of(rows.weights.factors)
@@ -156,9 +157,10 @@ cdef class CudaEngine(Engine):
         """Return the bytes sent each way so far, and how often the host has waited."""
         return traffic(self.fit)
 
-    def set_loss(self, Loss loss, const double[::1] parameters, targets):
+    def set_loss(self, Loss loss, const double[::1] parameters, const double[:, ::1] targets):
         self.loss, self.parameters = loss, parameters
-        self.put(TARGETS, targets, targets.shape, np.float64)
+        with nogil:
+            set_targets(self.fit, &targets[0, 0], targets.shape[0])
 
     def set_scores(self, scores):
         cdef const double[::1] by_output

@@ -18,7 +18,7 @@ struct Fit;
 struct Problem {
     int device;
     int64_t n_rows;
-    int n_features, n_outputs, n_targets;
+    int n_features, n_outputs;
     const int32_t *n_bins;
     const int64_t *first_level; /* see `Engine` */
     const int8_t *monotone;
@@ -44,7 +44,7 @@ struct Traffic {
     int64_t bytes_up, bytes_down, waits;
 };
 
-enum Plane { TARGETS, SCORES, GRADIENTS, HESSIANS, SELECTION, COLUMNS };
+enum Plane { SCORES, GRADIENTS, HESSIANS, SELECTION, COLUMNS };
 
 int count_devices(std::string *reason);
 Fit *open_fit(const Problem &problem);
@@ -57,6 +57,7 @@ void download(Fit *fit, Plane plane, void *host);
 /* `chunk_bytes` of 0 leaves the size of the staging buffers open. */
 void ingest(Fit *fit, const Source &source, int n_threads, int64_t chunk_bytes);
 
+void set_targets(Fit *fit, const double *targets, int n_targets);
 void fill_scores(Fit *fit, const double *by_output);
 void compute_gradients(Fit *fit, Loss loss, const double *parameters);
 void sample_rows(Fit *fit, uint64_t key, double rate);

@@ -31,7 +31,6 @@ int64_t lay_out(Fit *fit, char *start) {
     arena.place(bins.count, width);
     arena.place(bins.first_line, bins.n_panels + 1);
     arena.place(fit->monotone, width);
-    arena.place(fit->targets, n * problem.n_targets);
     for (double **plane : {&fit->scores, &fit->gradients, &fit->hessians}) {
         arena.place(*plane, n * problem.n_outputs);
     }
@@ -60,7 +59,7 @@ void allocate(Fit *fit) {
     int64_t available = free_bytes, limit = fit->problem.memory_limit;
     if (limit) available = std::min(available, limit);
     fit->n_slots = LEAST_SLOTS, fit->n_accumulators = 1;
-    int64_t least = lay_out(fit, nullptr) + RESERVE_BYTES;
+    int64_t least = lay_out(fit, nullptr) + fit->bins.n_rows * sizeof(double) + RESERVE_BYTES;
     if (least > available) fail_for_memory(least, available);
 
     int64_t size = fit->slots.n_cells * Histograms::CELL_BYTES;
@@ -79,7 +78,6 @@ std::pair<void *, size_t> locate(const Fit *fit, Plane plane) {
     const Problem &problem = fit->problem;
     size_t column = problem.n_rows * sizeof(double);
     switch (plane) {
-        case TARGETS: return {fit->targets, column * problem.n_targets};
         case SCORES: return {fit->scores, column * problem.n_outputs};
         case GRADIENTS: return {fit->gradients, column * problem.n_outputs};
         case HESSIANS: return {fit->hessians, column * problem.n_outputs};

@@ -115,12 +115,12 @@ struct alignas(16) Step {
 struct Fit {
     Problem problem; /* its pointers are not kept */
     int n_processors, shared_limit;
-    DeviceMemory memory;
+    DeviceMemory memory, target_memory;
     Queue queue;
 
     /* For the whole fit. */
     Bins bins;
-    int most_bins, n_slots, n_accumulators;
+    int n_targets, most_bins, n_slots, n_accumulators;
     std::vector<int64_t> first_level;
     int8_t *monotone;
     double *targets, *scores, *gradients, *hessians, *factors;

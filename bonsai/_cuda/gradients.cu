@@ -119,6 +119,15 @@ void choose_features(Fit *fit, const uint8_t *features) {
 
 }  // namespace
 
+void set_targets(Fit *fit, const double *targets, int n_targets) {
+    OnDevice current(fit->problem.device);
+    size_t size = n_targets * fit->bins.n_rows * sizeof(double);
+    fit->target_memory = allocate_device(size);
+    fit->targets = (double *)fit->target_memory.get(), fit->n_targets = n_targets;
+    fit->queue.upload(fit->targets, targets, size);
+    fit->queue.wait();
+}
+
 void fill_scores(Fit *fit, const double *by_output) {
     OnDevice current(fit->problem.device);
     int64_t n = fit->bins.n_rows;
@@ -139,7 +148,7 @@ void compute_gradients(Fit *fit, Loss loss, const double *parameters) {
     }
     for (int k = 0; k < fit->problem.n_outputs; k++) {
         fit->queue.launch(derive, blocks, THREADS, 0, loss, parameters[k],
-                          fit->targets + k % fit->problem.n_targets * n, fit->scores + k * n,
+                          fit->targets + k % fit->n_targets * n, fit->scores + k * n,
                           fit->gradients + k * n, fit->hessians + k * n, n);
     }
 }
