@@ -78,11 +78,7 @@ def predict(
     """Time ``predict`` on the first `n_rows` test rows, or all, over many calls."""
     model, _ = fit(library, settings, split)
     options = {library.predict_threads: settings.n_jobs} if library.predict_threads else {}
-    call = partial(model.predict, split.X_test[:n_rows], **options)
-    first = cost_of(call)
-    timer = timeit.Timer(call)
-    n_calls, _ = timer.autorange()
-    return model, Cost(statistics.median(timer.repeat(3, n_calls)) / n_calls, first.memory)
+    return model, _cost_of_many(partial(model.predict, split.X_test[:n_rows], **options))
 
 
 def shap(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
@@ -90,6 +86,38 @@ def shap(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]
     assert library.shap is not None
     model, _ = fit(library, settings, split)
     return model, cost_of(partial(library.shap, model, split.X_test[:SHAP_ROWS]))
+
+
+def predict_on_gpu(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
+    """Time ``predict`` over many calls, on training rows that are already on the GPU."""
+    model, rows = _fit_and_upload(library, settings, split)
+    return model, _cost_of_many(partial(model.predict, rows))
+
+
+def shap_on_gpu(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
+    """Time a model's first call for the SHAP values of those rows."""
+    assert library.shap is not None
+    model, rows = _fit_and_upload(library, settings, split)
+    return model, cost_of(partial(library.shap, model, rows))
+
+
+def _fit_and_upload(library: Library, settings: Settings, split: Split) -> tuple[Any, Any]:
+    assert library.to_gpu is not None
+    model, _ = fit(library, settings, split)
+    return model, library.to_gpu(model, split.X_train, split.y_train)
+
+
+def offers(library: Library, job: Job) -> bool:
+    """Return whether a library has what a job times."""
+    if job in (predict_on_gpu, shap_on_gpu):
+        return library.to_gpu is not None
+    return job is not shap or library.shap is not None
+
+
+def _cost_of_many(call: Callable[[], object]) -> Cost:
+    first, timer = cost_of(call), timeit.Timer(call)
+    n_calls, _ = timer.autorange()
+    return Cost(statistics.median(timer.repeat(3, n_calls)) / n_calls, first.memory)
 
 
 def cost_of(call: Callable[[], object]) -> Cost:

@@ -207,6 +207,19 @@ def _catboost_shap(model: Any, X: Any) -> Any:
     return model.get_feature_importance(catboost.Pool(X), "ShapValues", thread_count=threads)
 
 
+def _bonsai_to_gpu(model: Any, X: Any, y: Any) -> Any:
+    return importlib.import_module("bonsai").Dataset(X, reference=model, device="cuda")
+
+
+def _bonsai_gbt_to_gpu(model: Any, X: Any, y: Any) -> Any:
+    """The training rows, binned again with the same settings, get the model's cuts."""
+    return importlib.import_module("bonsai").Dataset(X, y, max_bin=MAX_BIN, device="cuda")
+
+
+def _xgboost_to_gpu(model: Any, X: Any, y: Any) -> Any:
+    return importlib.import_module("cupy").asarray(X)
+
+
 @dataclass(frozen=True)
 class Library:
     """How to get a scikit-learn style estimator from a library.
@@ -223,6 +236,8 @@ class Library:
         The argument by which ``predict`` takes a thread count, if it ignores the estimator's.
     shap : callable or None
         From a fitted estimator and rows to their exact SHAP values, if it has them.
+    to_gpu : callable or None
+        From a fitted estimator and its training rows to what it predicts from on a GPU.
     """
 
     module: str
@@ -231,6 +246,7 @@ class Library:
     usual_grower: Grower | None = None
     predict_threads: str | None = None
     shap: Callable[[Any, Any], Any] | None = None
+    to_gpu: Callable[[Any, Any, Any], Any] | None = None
 
     @property
     def package(self) -> str:
@@ -252,9 +268,13 @@ class Library:
 
 
 LIBRARIES = {
-    OURS: Library("bonsai", "Bonsai", _bonsai, shap=_bonsai_shap),
-    NAMESAKE: Library("bonsai", "Bonsai", _bonsai_gbt, shap=_bonsai_gbt_shap),
-    "xgboost": Library("xgboost", "XGB", _xgboost, "depthwise", shap=_xgboost_shap),
+    OURS: Library("bonsai", "Bonsai", _bonsai, shap=_bonsai_shap, to_gpu=_bonsai_to_gpu),
+    NAMESAKE: Library(
+        "bonsai", "Bonsai", _bonsai_gbt, shap=_bonsai_gbt_shap, to_gpu=_bonsai_gbt_to_gpu
+    ),
+    "xgboost": Library(
+        "xgboost", "XGB", _xgboost, "depthwise", shap=_xgboost_shap, to_gpu=_xgboost_to_gpu
+    ),
     "lightgbm": Library("lightgbm", "LGBM", _lightgbm, "leafwise", shap=_lightgbm_shap),
     "catboost": Library(
         "catboost", "CatBoost", _catboost, "oblivious", "thread_count", _catboost_shap

@@ -60,7 +60,7 @@ class Workload:
         entrants = [
             Entrant(name, LIBRARIES[name].grower_against(grower, self.settings))
             for name in libraries
-            if self.job is not jobs.shap or LIBRARIES[name].shap
+            if jobs.offers(LIBRARIES[name], self.job)
         ]
         return [each for each in entrants if each.same_tree(grower) or not self.same_tree_only]
 
@@ -81,9 +81,17 @@ _NARROW = Synthetic(1_000_000, 28, n_classes=2)
 _SMALL = Synthetic(10_000, 20)
 _SERVED = Synthetic(100_000, 28)
 _GPU_TALL = Synthetic(16_777_216, 128)
+_GPU_SERVED = Synthetic(1_048_576, 128)
 
 _EVERY: tuple[Grower, ...] = ("depthwise", "leafwise", "oblivious")
 _on_gpu = partial(Settings, device="cuda", n_jobs=16)
+_served_on_gpu = partial(
+    Workload,
+    _GPU_SERVED,
+    settings=_on_gpu(n_estimators=500),
+    growers=("depthwise", "oblivious"),
+    same_tree_only=True,
+)
 
 WORKLOADS = {
     "cpu": {
@@ -122,5 +130,7 @@ WORKLOADS = {
         "leafwise-255": Workload(
             _GPU_TALL, 1.5, _on_gpu(max_depth=None, max_leaves=255), ("leafwise",)
         ),
+        "shap": _served_on_gpu(3.0, job=jobs.shap_on_gpu),
+        "predict": _served_on_gpu(1.0, job=jobs.predict_on_gpu),
     },
 }

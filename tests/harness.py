@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 
 from bonsai import BonsaiRegressor, Model
 from bonsai._core.matrix import Table
+from bonsai._data.binner import Binner
 from bonsai._data.cuts import Cuts
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import make_settings
 from bonsai._model.forest import Forest
+from bonsai._runtime.devices import gpu_index
 from bonsai._training.engines import make_engine
 from bonsai._training.rows import TrainingRows
 from bonsai._training.settings import Paths
@@ -73,15 +75,17 @@ def settings_for(n_features, *, n_threads=1, paths=None, **params):
     return make_settings(params, n_features, None, n_threads, Paths(**paths or {}))
 
 
-def rows_for(X, y):
+def rows_for(X, y, device="cpu"):
     table = Table(X)
     cuts = Cuts.find(table, None, 255, math.nan, 1)
     targets, weights = np.array([y], float), Weights.of(None, len(X))
-    return TrainingRows(table, targets, weights, None, cuts.assign(table, 1), cuts)
+    bins = Binner(gpu_index(device), 1).assign(table, cuts)
+    return TrainingRows(table, targets, weights, None, bins, cuts)
 
 
 def engine_for(X, y, n_outputs=1, **params):
-    return make_engine(rows_for(X, y), n_outputs, settings_for(X.shape[1], **params))
+    settings = settings_for(X.shape[1], **params)
+    return make_engine(rows_for(X, y, settings.device), n_outputs, settings)
 
 
 def weights_of(kind, rng, n_rows):

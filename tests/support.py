@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bonsai._runtime.devices import cuda
 from bonsai._training.settings import Paths
 
 # Values for the automatic parameters, for tests that compare fits on different rounds or targets.
@@ -47,6 +48,13 @@ def file_bytes(estimator):
     with tempfile.TemporaryDirectory() as folder:
         estimator.save(Path(folder) / "model")
         return (Path(folder) / "model").read_bytes()
+
+
+def traffic_of(call, *arguments, **keywords):
+    """Return the bytes that a call sends to and from the GPU, and how often it waits."""
+    before = cuda().traffic()
+    call(*arguments, **keywords)
+    return {key: count - before[key] for key, count in cuda().traffic().items()}
 
 
 def peak_memory(action):

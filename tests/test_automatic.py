@@ -42,6 +42,21 @@ def test_the_rules_are_those_of_the_manual():
     assert rate == pytest.approx(total / 200, rel=0.05)
 
 
+def test_dart_gets_a_rate_that_makes_up_for_its_drops():
+    noisy = y + 10 * np.random.default_rng(0).normal(size=len(y))
+    fits = [BonsaiRegressor(n_estimators=200, dart_drop_rate=r).fit(X, noisy) for r in (0, 0.1)]
+    plain, dart = (fit.params_["learning_rate"] for fit in fits)
+    worth = sum(1 / max(1, 0.1 * t) for t in range(200))
+    assert dart * worth == pytest.approx(plain * 200, rel=0.1)
+
+
+def test_the_oblivious_pilot_ignores_the_row_floor_too():
+    fits = [
+        BonsaiRegressor(grower="oblivious", min_data_in_leaf=n, n_estimators=60) for n in (1, 400)
+    ]
+    assert chosen(fits[0].fit(X, y)) == chosen(fits[1].fit(X, y))
+
+
 def test_noise_is_boosted_less_than_signal():
     noise = np.random.default_rng(0).normal(size=len(y))
     rates = [BonsaiRegressor().fit(X, target).params_["learning_rate"] for target in (noise, y)]

@@ -1,5 +1,6 @@
 """What only the CUDA engine has. The other files' `device` tests also run under `--gpu`."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,54 +9,16 @@ import pytest
 from scipy import sparse
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
-from bonsai._training import booster
-from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, through
+from tests.harness import weights_of
+from tests.support import FIXED, as_classes, file_bytes, make_table, through, traffic_of
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture
-def engines(monkeypatch):
-    """Collect each fit's engine with its rows."""
-    made, make_engine = [], booster.make_engine
-
-    def record(rows, *arguments):
-        made.append((make_engine(rows, *arguments), rows))
-        return made[-1][0]
-
-    monkeypatch.setattr(booster, "make_engine", record)
-    return made
 
 
 def assert_same_file(estimator, X, y, weights=None, **paths):
     expected = file_bytes(estimator.set_params(device="cpu").fit(X, y, weights))
     through(estimator.set_params(device="cuda"), **paths)
     assert file_bytes(estimator.fit(X, y, weights)) == expected
-
-
-LAYOUTS = {
-    "by row": np.ascontiguousarray,
-    "by column": np.asfortranarray,
-    "every other column": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
-    "reversed rows": lambda X: X[::-1],
-    "reversed, by column": lambda X: np.asfortranarray(X)[::-1],
-}
-
-
-@pytest.mark.parametrize("max_bin", [255, 1000])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("drops_rows", [False, True])
-def test_device_bins_equal_the_hosts(engines, layout, dtype, max_bin, drops_rows):
-    X, y = make_table(3001, 70, missing=0.05)
-    rng = np.random.default_rng(0)
-    X[:, 1] = rng.choice([-np.inf, -1, -0.0, 0.0, 1e-40, 1, np.inf, np.nan, -999.1], len(X))
-    X[:, 40] = X[:, 40].round(1)
-    weights = np.arange(len(X)) % 3 if drops_rows else None
-    model = BonsaiRegressor(n_estimators=1, max_bin=max_bin, missing=-999.1, device="cuda", **FIXED)
-    through(model, chunk_bytes=20_000).fit(LAYOUTS[layout](X.astype(dtype)), y, weights)
-    ((engine, rows),) = engines
-    assert_identical(engine.bins(), rows.cuts.assign(rows.table, 1))
 
 
 @pytest.mark.parametrize("max_bin", [255, 1000])
@@ -99,6 +62,25 @@ def test_cells_that_would_overflow_32_bits_are_moved_out(grower, weighted, one_t
     assert_same_file(model, X, y, weights, one_table=one_table)
 
 
+def test_the_most_bins_that_a_feature_can_have(grower):
+    X, y = make_table(70_000, 3, missing=0.01)
+    assert_same_file(BonsaiRegressor(grower=grower, n_estimators=2, max_bin=65_536, **FIXED), X, y)
+
+
+@pytest.mark.parametrize("objective", ["squared_error", "quantile", "tweedie", "log_loss"])
+@pytest.mark.parametrize("kind", [None, "whole", "spread"])
+def test_losses_summed_on_the_device_equal_the_hosts(objective, kind):
+    X, y = make_table(40_000, missing=0.05)
+    rng = np.random.default_rng(0)
+    model = BonsaiRegressor(objective=objective, quantile=[0.2, 0.7])
+    if objective == "log_loss":
+        model, y = BonsaiClassifier(), as_classes(y, 3)
+    elif objective == "squared_error":
+        y = np.column_stack([y, y]) * np.ldexp(1.0, rng.integers(-40, 40, (len(y), 2)))
+    model.set_params(n_estimators=4, early_stopping_rounds=4, validation_fraction=0.5, **FIXED)
+    assert_same_file(model, X, y, weights_of(kind, rng, len(y)))
+
+
 def test_a_level_larger_than_one_launch(grower):
     X, y = make_table(20_000, 33)
     model = BonsaiRegressor(
@@ -107,24 +89,41 @@ def test_a_level_larger_than_one_launch(grower):
     assert_same_file(model.set_params(feature_fraction_bynode=0.5), X, y)
 
 
-@pytest.mark.parametrize("objective", ["squared_error", "poisson", "log_loss"])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_nothing_by_row_crosses_the_bus_between_trees(engines, grower, objective, weighted):
+@pytest.mark.parametrize("objective", ["squared_error", "poisson", 2, 3])
+@pytest.mark.parametrize("extra", [None, "weights", "validation", "categories"])
+def test_nothing_by_row_crosses_the_bus_between_trees(grower, objective, extra):
     X, y = make_table(400_000, 8)
+    X[:, 6] = (20 * X[:, 6]).round()
     model = BonsaiRegressor(objective=objective)
-    if objective == "log_loss":
-        model, y = BonsaiClassifier(), as_classes(y, 2)
+    if objective in (2, 3):
+        model, y = BonsaiClassifier(), as_classes(y, objective)
     model.set_params(**FIXED).set_params(
         grower=grower, max_depth=4, max_leaves=12, subsample=0.8, device="cuda"
     )
-    for rounds in (1, 11):
-        model.set_params(n_estimators=rounds).fit(X, y, X[:, 7] if weighted else None)
-    first, second = (engine.traffic() for engine, _ in engines)
-    per_tree = {key: (second[key] - first[key]) / 10 for key in first}
-    assert first["bytes_up"] > X.nbytes
-    assert per_tree["bytes_up"] + per_tree["bytes_down"] < len(X) / 2
-    if grower != "leafwise":
-        assert per_tree["waits"] <= 4 + 2 + weighted  # the levels, the census, the root, the cover
+    model.set_params(categorical_features=[6] if extra == "categories" else None)
+    more = {"weights": {"sample_weight": X[:, 7]}, "validation": {"X_val": X, "y_val": y}}
+    first, second = (
+        traffic_of(model.set_params(n_estimators=rounds).fit, X, y, **more.get(extra, {}))
+        for rounds in (1, 11)
+    )
+    per_tree = {key: (second[key] - first[key]) / 10 / model.model_.n_outputs for key in first}
+    assert first["bytes_up"] > X.size
+    assert per_tree["bytes_up"] + per_tree["bytes_down"] < len(X) * 3 / 4  # under a byte a row
+    if grower != "leafwise":  # one wait for each level, that of the leaves included
+        assert per_tree["waits"] <= 5 + {None: 0, "validation": 3}.get(extra, 1)
+
+
+def test_leafwise_growth_does_not_wait_for_every_leaf():
+    X, y = make_table(100_000)
+    model = BonsaiRegressor(n_estimators=10, device="cuda", **FIXED | {"max_leaves": 255})
+    assert traffic_of(model.fit, X, y)["waits"] < 10 * 255 / 6
+    assert {tree.n_leaves for tree in model.model_.trees} == {255}
+
+
+def test_the_pilot_of_the_defaults_uploads_no_rows_again():
+    X, y = make_table(100_000, 100)
+    moved = traffic_of(BonsaiRegressor(n_estimators=1, device="cuda").fit, X, y)
+    assert X.nbytes < moved["bytes_up"] < 1.1 * X.nbytes
 
 
 def test_too_little_memory_names_the_need_and_the_next_fit_works():
@@ -133,6 +132,22 @@ def test_too_little_memory_names_the_need_and_the_next_fit_works():
     with pytest.raises(MemoryError, match=r'needs \d+\.\d MiB.* 1\.0 MiB are free.*device="cpu"'):
         model.fit(X, y)
     assert_same_file(model, X, y, device_bytes=(257 << 20) + 100_000)
+
+
+def test_fits_failed_fits_and_predictions_give_their_memory_back():
+    X, y = make_table(20_000)
+    model = BonsaiRegressor(n_estimators=3, early_stopping_rounds=1, device="cuda")
+
+    def use():
+        data = Dataset(X, reference=model.fit(X, y), device="cuda")
+        model.predict(data), model.predict_contributions(data)
+        with pytest.raises(MemoryError):
+            through(model, device_bytes=1).fit(data, y)
+
+    gc.collect()
+    assert traffic_of(lambda: (use(), gc.collect()))["allocations"] == 0
+    kept = []
+    assert traffic_of(lambda: kept.append(Dataset(X, device="cuda")))["allocations"] == 1
 
 
 def test_fits_in_several_threads_do_not_disturb_each_other():

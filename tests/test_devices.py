@@ -77,6 +77,21 @@ except RuntimeError as error:
     assert 'device="cpu"' in message
 
 
+def test_a_dataset_or_an_array_on_an_absent_gpu_is_refused(monkeypatch):
+    class OnGpu:
+        def __dlpack_device__(self):
+            return 2, 0
+
+    monkeypatch.setattr(devices, "_extension", lambda: None)
+    with pytest.raises(RuntimeError, match=r"device='cuda'.*no CUDA extension"):
+        bonsai.Dataset(X, device="cuda")
+    with pytest.raises(ValueError, match="'device' parameter"):
+        bonsai.Dataset(X, device="gpu")
+    for arguments, name in [((OnGpu(), y), "X"), ((X, OnGpu()), "y")]:
+        with pytest.raises(TypeError, match=f"{name} is on a GPU, but .*no CUDA extension"):
+            BonsaiRegressor().fit(*arguments)
+
+
 def test_show_versions_says_why_there_is_no_gpu(monkeypatch, capsys):
     monkeypatch.setattr(devices, "_extension", lambda: None)
     bonsai.show_versions()

@@ -105,6 +105,14 @@ def test_a_parameter_that_a_pickle_or_file_lacks_loads_at_its_default(path):
         assert old.get_params()["lambda_l2"] == old.params_["lambda_l2"] == 1.0
 
 
+def test_a_file_whose_automatic_values_are_not_resolved_is_refused(path):
+    header, arrays = container.unpack(file_bytes(BonsaiRegressor(n_estimators=2).fit(X, y)))
+    header["resolved"]["learning_rate"] = "auto"
+    path.write_bytes(container.pack(header, arrays))
+    with pytest.raises(ValueError, match="learning_rate is not resolved"):
+        bonsai.load(path)
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

@@ -107,7 +107,7 @@ def test_training_scores_equal_predictions_from_raw_rows_sampled_or_not(
     grower, device, objective, sampling
 ):
     X, y = make_table(1500, missing=0.1)
-    rows = rows_for(X, y)
+    rows = rows_for(X, y, device)
     settings = settings_for(6, grower=grower, device=device, n_threads=2, **sampling)
     booster = Booster(model_of([], 6, [2.0]), rows, REGRESSION[objective]({}), settings)
     for _ in range(4):

@@ -2,11 +2,9 @@
 
 from cython cimport floating
 from cython.parallel cimport prange
-from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
-from bonsai._core.formulas cimport value_goes_left
+from bonsai._core.formulas cimport cut_between, place_cuts, value_goes_left
 from bonsai._core.matrix cimport Matrix, Table, read_column
 
 import numpy as np
@@ -35,16 +33,10 @@ def read_columns(Table table not None, Py_ssize_t first, floating[:, ::1] column
                     columns[feature, start + i] = <floating>values[i]
 
 
-cdef inline double cut_between(double low, double high) noexcept nogil:
-    """Return a cut with low <= cut < high; finite values stay on the finite side."""
-    cdef double middle = DBL_MAX if high == INFINITY else 0.5 * low + 0.5 * high
-    return (middle if low <= middle < high else low) + 0.0
-
-
 cdef Py_ssize_t merge_equal(
-    const floating* ordered, const int64_t* weights, Py_ssize_t n, double* values, int64_t* mass
+    const floating* ordered, const int64_t* weights, Py_ssize_t n, double* values, int64_t* ends
 ) noexcept nogil:
-    """List the distinct values that are not missing, with the weight of each."""
+    """List the distinct values that are not missing, with the weight up to and including each."""
     cdef Py_ssize_t i, last = 0
     cdef int64_t running = 0
     while n and ordered[n - 1] != ordered[n - 1]:
@@ -54,53 +46,8 @@ cdef Py_ssize_t merge_equal(
     for i in range(n):
         last += i > 0 and ordered[i] != ordered[i - 1]
         running += 1 if weights == NULL else weights[i]
-        values[last], mass[last] = ordered[i], running
-    for i in range(last, 0, -1):
-        mass[i] -= mass[i - 1]
+        values[last], ends[last] = ordered[i], running
     return last + 1
-
-
-cdef Py_ssize_t place_cuts(
-    const double* values, const int64_t* mass, Py_ssize_t n, Py_ssize_t n_bins, double* cuts
-) noexcept nogil:
-    """Cut distinct values into at most `n_bins` bins of about equal weight.
-
-    A value that weighs a whole bin gets one to itself, and the others share the bins left.
-    """
-    cdef Py_ssize_t i, n_cuts = 0, n_heavy = -1, found = 0, bins_left = n_bins
-    cdef int64_t light = 0, held = 0, heavy = 0
-    cdef bint closes
-    if n <= n_bins:
-        for i in range(n - 1):
-            cuts[i] = cut_between(values[i], values[i + 1])
-        return max(n - 1, 0)
-
-    for i in range(n):
-        light += mass[i]
-    while found != n_heavy:
-        n_heavy, bins_left = found, n_bins - found
-        heavy = (light + bins_left - 1) // bins_left
-        found = light = 0
-        for i in range(n):
-            found += mass[i] >= heavy
-            light += mass[i] if mass[i] < heavy else 0
-
-    for i in range(n - 1):
-        if mass[i] >= heavy:
-            closes, light, held = True, light - held, 0
-        else:
-            held += mass[i]
-            closes = (bins_left > 1 or held == light) and (
-                mass[i + 1] >= heavy
-                or <double>(2 * held + mass[i + 1]) * bins_left >= <double>(2 * light)
-                or n - 1 - i < bins_left
-            )
-            if closes:
-                light, held, bins_left = light - held, 0, bins_left - 1
-        if closes and n_cuts < n_bins - 1:
-            cuts[n_cuts] = cut_between(values[i], values[i + 1])
-            n_cuts += 1
-    return n_cuts
 
 
 def find_cuts(const floating[:, ::1] ordered, const int64_t[:, ::1] weights, Py_ssize_t n_bins):
@@ -109,9 +56,9 @@ def find_cuts(const floating[:, ::1] ordered, const int64_t[:, ::1] weights, Py_
     `weights` is None or holds the positive weight of each value. `n_bins` does not count the
     missing bin.
     """
-    cdef Py_ssize_t feature, n_distinct, n = ordered.shape[1]
+    cdef Py_ssize_t feature, i, n_distinct, n = ordered.shape[1]
     cdef double[::1] values = np.empty(n)
-    cdef int64_t[::1] mass = np.empty(n, np.int64)
+    cdef int64_t[::1] ends = np.empty(n, np.int64), lasts = np.empty(min(n_bins, n), np.int64)
     cuts = np.empty((ordered.shape[0], min(n_bins, n)))
     counts = np.empty(ordered.shape[0], np.int64)
     cdef double[:, ::1] cut_view = cuts
@@ -124,11 +71,11 @@ def find_cuts(const floating[:, ::1] ordered, const int64_t[:, ::1] weights, Py_
                 &weights[feature, 0] if is_weighted else NULL,
                 n,
                 &values[0],
-                &mass[0],
+                &ends[0],
             )
-            count_view[feature] = place_cuts(
-                &values[0], &mass[0], n_distinct, n_bins, &cut_view[feature, 0]
-            )
+            count_view[feature] = place_cuts(&ends[0], n_distinct, n_bins, &lasts[0])
+            for i in range(count_view[feature]):
+                cut_view[feature, i] = cut_between(values[lasts[i]], values[lasts[i] + 1])
     return [row[:count] for row, count in zip(cuts, counts)]
 
 

@@ -6,17 +6,19 @@ from libc.stdint cimport int64_t
 from bonsai._core.formulas cimport (
     CENSUS_SIZE,
     HUBER,
+    LIMB_BITS,
     LOGISTIC,
     PINBALL,
     SOFTMAX,
     SQUARED,
     TWEEDIE,
+    Limbs,
     Loss,
-    biased_exponent,
-    bits_of,
+    largest_of,
+    limbs_of,
+    loss_of_row,
     portable_exp,
     portable_log,
-    row_loss,
     sigmoid,
 )
 
@@ -33,34 +35,30 @@ LOSS_CODES = {
     "softmax": SOFTMAX,
 }
 
-cdef enum:
-    LIMB_BITS = 26
 
-
-cdef inline void add_limbs(int64_t* limbs, double value, int64_t copies) noexcept nogil:
-    cdef int64_t exponent = biased_exponent(value), bits = bits_of(value)
-    cdef int64_t mantissa = bits & ((<int64_t>1 << 52) - 1) | <int64_t>(exponent > 0) << 52
-    copies *= 1 | bits >> 63
-    limbs[2 * exponent] += copies * (mantissa & ((1 << LIMB_BITS) - 1))
-    limbs[2 * exponent + 1] += copies * (mantissa >> LIMB_BITS)
+cdef inline void add_limbs(int64_t* sums, Limbs limbs) noexcept nogil:
+    sums[2 * limbs.exponent] += limbs.low
+    sums[2 * limbs.exponent + 1] += limbs.high
 
 
 def exact_sum(const double[::1] values, const int64_t[::1] copies=None, int n_threads=1):
     """Return the sum of `copies` times `values` as a Fraction, or None if one is not finite.
 
-    Mantissas are added as integers, apart for each exponent. The copies must total under 2^36.
+    The copies must total under 2^36.
     """
     cdef Py_ssize_t i
     cdef bint has_copies = copies is not None
     parts = np.zeros((n_threads, 2 * CENSUS_SIZE), np.int64)
     cdef int64_t[:, ::1] limbs = parts
-    cdef Py_ssize_t n_bad = 0
     for i in prange(values.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        n_bad += biased_exponent(values[i]) == CENSUS_SIZE - 1
-        add_limbs(&limbs[threadid(), 0], values[i], copies[i] if has_copies else 1)
-    if n_bad:
+        add_limbs(&limbs[threadid(), 0], limbs_of(values[i], copies[i] if has_copies else 1))
+    return as_fraction(parts.sum(axis=0))
+
+
+def as_fraction(totals):
+    """Return what the sums of `Limbs`, two for each exponent, come to; None if it is not finite."""
+    if totals[2 * (CENSUS_SIZE - 1)]:
         return None
-    totals = parts.sum(axis=0)
     numerator = 0
     for at in np.flatnonzero(totals).tolist():
         numerator += int(totals[at]) << (max(at // 2, 1) - 1 + at % 2 * LIMB_BITS)
@@ -91,34 +89,18 @@ def binary_probabilities(const double[::1] scores):
     return result
 
 
-cdef inline double largest_of(const double* scores, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t k
-    cdef double largest = scores[0]
-    for k in range(1, n):
-        largest = max(largest, scores[k])
-    return largest
-
-
 def apply_softmax(double[:, ::1] scores):
     """Replace each row of scores with its probabilities."""
     cdef Py_ssize_t i, k, n_classes = scores.shape[1]
     cdef double largest, total
     with nogil:
         for i in range(scores.shape[0]):
-            largest, total = largest_of(&scores[i, 0], n_classes), 0
+            largest, total = largest_of(&scores[i, 0], 1, n_classes), 0
             for k in range(n_classes):
                 scores[i, k] = portable_exp(scores[i, k] - largest)
                 total += scores[i, k]
             for k in range(n_classes):
                 scores[i, k] /= total
-
-
-cdef inline double softmax_loss(const double* scores, Py_ssize_t n, int label) noexcept nogil:
-    cdef Py_ssize_t k
-    cdef double largest = largest_of(scores, n), total = 0
-    for k in range(n):
-        total += portable_exp(scores[k] - largest)
-    return portable_log(total) + (largest - scores[label])
 
 
 def row_losses(
@@ -132,18 +114,11 @@ def row_losses(
 
     `targets` has shape (1 or n_outputs, n_rows), and `scores` (n_rows, n_outputs).
     """
-    cdef Py_ssize_t i, k, n_outputs = scores.shape[1]
-    cdef double total
+    cdef Py_ssize_t i, y_stride = targets.shape[1] if targets.shape[0] > 1 else 0
     result = np.empty(scores.shape[0])
     cdef double[::1] losses = result
     for i in prange(scores.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        if loss == SOFTMAX:
-            losses[i] = softmax_loss(&scores[i, 0], n_outputs, <int>targets[0, i])
-            continue
-        total = 0
-        for k in range(n_outputs):
-            total = total + row_loss(
-                loss, parameters[k], targets[k % targets.shape[0], i], scores[i, k]
-            )
-        losses[i] = total / n_outputs
+        losses[i] = loss_of_row(
+            loss, &parameters[0], &targets[0, i], y_stride, &scores[i, 0], 1, scores.shape[1]
+        )
     return result

@@ -16,9 +16,9 @@ typedef struct {
     int64_t bound; /* above the sum of the stored magnitudes */
 } Scale;
 
-/* The sum of 2^exponent over the census without its `skip` largest rows, as a multiple of 2^*top. */
-FORMULA double census_sum(const int64_t *census, int64_t skip, int *top) {
-    int high = CENSUS_SIZE - 2;
+/* The sum of 2^exponent over the census without its `skip` largest rows, as a multiple of 2^*top.
+ * No finite bucket above `high` holds rows. */
+FORMULA double census_sum(const int64_t *census, int high, int64_t skip, int *top) {
     for (; high > 0 && census[high] <= skip; high--) skip -= census[high];
     *top = high - 1023;
     if (high == 0) return 0.0;
@@ -35,12 +35,11 @@ FORMULA int64_t census_rows(const int64_t *census) {
 
 /* Give the mean row 14 bits, more on small data, as far as a total of `sum_bits` allows. The
  * largest rows are left out of the mean, so that a few outliers cannot round the rest to zero. */
-FORMULA Scale choose_scale(const int64_t *census, int sum_bits) {
-    int64_t rows = census_rows(census);
+FORMULA Scale choose_scale(const int64_t *census, int64_t rows, int highest, int sum_bits) {
     int64_t outliers = 64 + rows / 1024 < rows / 4 ? 64 + rows / 1024 : rows / 4;
     int top, trimmed_top;
-    double all = census_sum(census, 0, &top);
-    double trimmed = census_sum(census, outliers, &trimmed_top);
+    double all = census_sum(census, highest, 0, &top);
+    double trimmed = census_sum(census, highest, outliers, &trimmed_top);
     Scale scale = {0, rows + 1};
     if (all == 0.0) return scale;
     if (trimmed == 0.0) trimmed = all, trimmed_top = top;
@@ -57,13 +56,15 @@ FORMULA Scale choose_scale(const int64_t *census, int sum_bits) {
     return scale;
 }
 
-FORMULA Scale gradient_scale(const int64_t *census) { return choose_scale(census, SUM_BITS); }
+FORMULA Scale gradient_scale(const int64_t *census, int64_t rows, int highest) {
+    return choose_scale(census, rows, highest, SUM_BITS);
+}
 
 /* A lower ceiling lets a sum of hessians and a row count share 64 bits on all but huge data. */
-FORMULA Scale hessian_scale(const int64_t *census) {
-    int row_bits = bit_length(census_rows(census));
+FORMULA Scale hessian_scale(const int64_t *census, int64_t rows, int highest) {
+    int row_bits = bit_length(rows);
     int sum_bits = 63 - row_bits > row_bits + 18 ? 63 - row_bits : row_bits + 18;
-    return choose_scale(census, sum_bits < SUM_BITS ? sum_bits : SUM_BITS);
+    return choose_scale(census, rows, highest, sum_bits < SUM_BITS ? sum_bits : SUM_BITS);
 }
 
 /* `unit` is 2^shift. */
@@ -72,6 +73,26 @@ FORMULA int64_t round_gradient(double g, double unit) { return to_integer(g * un
 FORMULA int64_t round_hessian(double h, double unit) {
     double scaled = h * unit;
     return to_integer(h > 0.0 && scaled < 1.0 ? 1.0 : scaled);
+}
+
+/* An exact sum adds the two halves of mantissas as integers, apart for each exponent. A term that
+ * is not finite counts 1 at the last exponent. */
+#define LIMB_BITS 26
+
+typedef struct {
+    int exponent;
+    int64_t low, high;
+} Limbs;
+
+FORMULA Limbs limbs_of(double value, int64_t copies) {
+    int exponent = biased_exponent(value);
+    int64_t bits = bits_of(value);
+    int64_t mantissa = (bits & ((INT64_C(1) << 52) - 1)) | (int64_t)(exponent > 0) << 52;
+    copies *= 1 | bits >> 63;
+    if (exponent == CENSUS_SIZE - 1) mantissa = copies = 1;
+    Limbs limbs = {exponent, copies * (mantissa & ((1 << LIMB_BITS) - 1)),
+                   copies * (mantissa >> LIMB_BITS)};
+    return limbs;
 }
 
 #endif

@@ -28,20 +28,35 @@ cdef extern from "losses.h" nogil:
     double sigmoid(double score)
     Derivatives row_derivatives(Loss loss, double parameter, double y, double score)
     Derivatives softmax_derivatives(double share, double total, bint is_label)
-    double row_loss(Loss loss, double parameter, double y, double score)
+    double largest_of(const double* scores, int64_t stride, int n)
+    double loss_of_row(
+        Loss loss,
+        const double* parameters,
+        const double* y,
+        int64_t y_stride,
+        const double* scores,
+        int64_t stride,
+        int n_outputs,
+    )
 
 
 cdef extern from "fixed_point.h" nogil:
     enum:
         CENSUS_SIZE
+        LIMB_BITS
 
     ctypedef struct Scale:
         int shift
         int64_t bound
 
+    ctypedef struct Limbs:
+        int exponent
+        int64_t low, high
+
+    Limbs limbs_of(double value, int64_t copies)
     int64_t census_rows(const int64_t* census)
-    Scale gradient_scale(const int64_t* census)
-    Scale hessian_scale(const int64_t* census)
+    Scale gradient_scale(const int64_t* census, int64_t rows, int highest)
+    Scale hessian_scale(const int64_t* census, int64_t rows, int highest)
     int64_t round_gradient(double g, double unit)
     int64_t round_hessian(double h, double unit)
 
@@ -93,6 +108,12 @@ cdef extern from "splits.h" nogil:
     int bin_goes_left(int bin, int split_bin, int also_left)
     int value_goes_left(double value, double threshold, int missing_left)
     int category_goes_left(double code, const uint32_t* set, int n_words, int missing_left)
+
+
+cdef extern from "cuts.h" nogil:
+    int bin_of(double value, const double* edges, int n_edges)
+    double cut_between(double low, double high)
+    int64_t place_cuts(const int64_t* ends, int64_t n, int64_t n_bins, int64_t* lasts)
 
 
 cdef extern from "cells.h" nogil:

@@ -9,6 +9,7 @@ from bonsai._core.draws cimport keep_random_subset
 from bonsai._core.formulas cimport (
     CENSUS_SIZE,
     Scale,
+    census_rows,
     clamp,
     gradient_scale,
     hessian_scale,
@@ -108,7 +109,9 @@ cdef class Grower:
         self.engine.take_census(output, &self.census[0, 0], &self.census[1, 0])
         if self.census[0, CENSUS_SIZE - 1] or self.census[1, CENSUS_SIZE - 1]:
             raise_overflow()
-        g, h = gradient_scale(&self.census[0, 0]), hessian_scale(&self.census[1, 0])
+        cdef int64_t rows = census_rows(&self.census[0, 0])
+        g = gradient_scale(&self.census[0, 0], rows, CENSUS_SIZE - 2)
+        h = hessian_scale(&self.census[1, 0], rows, CENSUS_SIZE - 2)
         self.g_shift, self.h_shift = g.shift, h.shift
         self.rules.l1 = min(ldexp(self.lambda_l1, g.shift), HUGE_PENALTY)
         self.rules.l2 = min(ldexp(self.lambda_l2, h.shift), HUGE_PENALTY)

@@ -72,4 +72,27 @@ FORMULA double row_loss(Loss loss, double parameter, double y, double score) {
     return 0.5 * error * error;
 }
 
+FORMULA double largest_of(const double *scores, int64_t stride, int n) {
+    double largest = scores[0];
+    for (int k = 1; k < n; k++) {
+        if (scores[k * stride] > largest) largest = scores[k * stride];
+    }
+    return largest;
+}
+
+/* A row's loss, averaged over outputs. `y_stride` is 0 where they share one target. */
+FORMULA double loss_of_row(Loss loss, const double *parameters, const double *y, int64_t y_stride,
+                           const double *scores, int64_t stride, int n_outputs) {
+    double total = 0.0;
+    if (loss == SOFTMAX) {
+        double largest = largest_of(scores, stride, n_outputs);
+        for (int k = 0; k < n_outputs; k++) total += portable_exp(scores[k * stride] - largest);
+        return portable_log(total) + (largest - scores[(int)*y * stride]);
+    }
+    for (int k = 0; k < n_outputs; k++) {
+        total += row_loss(loss, parameters[k], y[k * y_stride], scores[k * stride]);
+    }
+    return total / n_outputs;
+}
+
 #endif

@@ -1,5 +1,6 @@
 """Raw values or bins: a strided array, a sparse matrix, or columns that each have a type."""
 
+from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 
@@ -67,6 +68,11 @@ ctypedef fused Stored:
     double
     uint8_t
     uint16_t
+
+
+cdef inline double round_missing(double missing) noexcept nogil:
+    """Data that were once float32 hold the missing value as it rounds to float32."""
+    return <float>missing if FLT_MIN <= abs(missing) <= FLT_MAX else NAN
 
 
 cdef inline void hide_missing(const Matrix* matrix, Py_ssize_t n, double* values) noexcept nogil:

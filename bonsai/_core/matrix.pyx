@@ -1,7 +1,6 @@
 """The one way in which kernels read features."""
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
-from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport NAN
 from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
@@ -255,9 +254,7 @@ cdef class Table:
             self.describe_columns(columns, values is None)
         if rows is not None:
             self.matrix.n_rows, self.matrix.rows = len(rows), <const int64_t*>address_of(rows)
-        # Data that were once float32 hold the missing value as it rounds to float32.
-        self.matrix.missing = missing
-        self.matrix.rounded_missing = <float>missing if FLT_MIN <= abs(missing) <= FLT_MAX else NAN
+        self.matrix.missing, self.matrix.rounded_missing = missing, round_missing(missing)
         if cuts is not None:
             self.matrix.missing = NAN
             self.matrix.edges = <const double*>address_of(cuts.edges)
@@ -341,6 +338,10 @@ cdef class Table:
     @property
     def is_float32(self):
         return self.matrix.storage == FLOAT32 and self.matrix.columns == NULL
+
+    @property
+    def holds_bins(self):
+        return self.matrix.edges != NULL
 
     @property
     def is_strided(self):

@@ -30,6 +30,10 @@ cdef extern from "shap_edges.h" nogil:
     ctypedef struct Outcomes:
         double passes, fails, failed
 
+    double cover_share(double own, double parent)
+    Outcomes edge_factors(double earlier, double share, double t)
+    Outcomes edge_shares(double earlier, double share, double t, double weight)
+    void fold_leaf(double value, Outcomes* factors, Outcomes* shares)
     void pass_threshold(const double*, double, int, int, Mask, int64_t*, int64_t)
     void multiply_down(Outcomes, Mask, Mask, const double*, double*, double*, int64_t)
     void credit_up(Outcomes, Mask, Mask, const double*, double*, double*, int64_t)
@@ -87,21 +91,6 @@ cdef inline double* products_at(const Walk* walk, Py_ssize_t depth, bint up) noe
     return walk.products + (2 * depth + up) * walk.n_points * BLOCK_ROWS
 
 
-cdef inline Outcomes factors_at(const Frame* frame, const Frame* earlier, double t) noexcept nogil:
-    """Return the edge's f over that of the feature's last edge above."""
-    cdef double scale = 1 / (earlier.z * (1 - t) + t), absent = frame.z * (1 - t)
-    return Outcomes((absent + t) * scale, absent * scale, frame.share)
-
-
-cdef inline Outcomes shares_at(
-    const Frame* frame, const Frame* earlier, double t, double weight
-) noexcept nogil:
-    """Return the edge's (o - z) / f, less that of the feature's last edge above."""
-    cdef double before = (1 - earlier.z) / (earlier.z * (1 - t) + t)
-    cdef double passes = (1 - frame.z) / (frame.z * (1 - t) + t)
-    return Outcomes(weight * (passes - before), weight * (-1 / (1 - t) - before), 0)
-
-
 cdef void descend(const Walk* walk, int depth, const Step* step, int side) noexcept nogil:
     """Make the frame at `depth`, a child of the one above, and its products."""
     cdef Frame* frame = &walk.frames[depth]
@@ -112,7 +101,7 @@ cdef void descend(const Walk* walk, int depth, const Step* step, int side) noexc
     while frame.earlier and walk.frames[frame.earlier].column != step.column:
         frame.earlier -= 1
     cdef const Frame* earlier = &walk.frames[frame.earlier]
-    frame.share = walk.covers[frame.node] / walk.covers[parent] if walk.covers[parent] > 0 else 0
+    frame.share = cover_share(walk.covers[frame.node], walk.covers[parent])
     frame.z = earlier.z * frame.share
 
     cdef const double* values = walk.block + step.column * n
@@ -128,7 +117,7 @@ cdef void descend(const Walk* walk, int depth, const Step* step, int side) noexc
     if leaf_at(walk.tree, frame.node) < 0:
         for q in range(walk.n_points):
             multiply_down(
-                factors_at(frame, earlier, walk.points[q]),
+                edge_factors(earlier.z, frame.share, walk.points[q]),
                 frame.o,
                 earlier.o,
                 products_at(walk, depth - 1, False) + q * BLOCK_ROWS,
@@ -147,18 +136,17 @@ cdef void ascend(const Walk* walk, int depth) noexcept nogil:
     cdef double* credits = walk.credits + (depth - 1 if walk.tree.oblivious else frame.column) * n
     cdef const double* own
     cdef double* above
-    cdef double t, value
+    cdef double t
     cdef Outcomes shares, factors
     for q in range(walk.n_points):
         t, above = walk.points[q], products_at(walk, depth - 1, True) + q * BLOCK_ROWS
-        shares = shares_at(frame, earlier, t, walk.points[walk.n_points + q])
+        shares = edge_shares(earlier.z, frame.share, t, walk.points[walk.n_points + q])
         if leaf < 0:
             own = products_at(walk, depth, True) + q * BLOCK_ROWS
             credit_up(shares, frame.o, earlier.o, own, above, credits, n)
             continue
-        factors, value = factors_at(frame, earlier, t), walk.values[leaf]
-        factors = Outcomes(value * factors.passes, value * factors.fails, value * factors.failed)
-        shares = Outcomes(shares.passes * factors.passes, shares.fails * factors.fails, 0)
+        factors = edge_factors(earlier.z, frame.share, t)
+        fold_leaf(walk.values[leaf], &factors, &shares)
         own = products_at(walk, depth - 1, False) + q * BLOCK_ROWS
         credit_leaf(factors, shares, frame.o, earlier.o, own, above, credits, n)
 
@@ -210,12 +198,16 @@ cdef class Explainer:
     ----------
     expected : array of shape (n_outputs,)
         The cover-weighted mean of the trees, summed by output.
+    covers, first_node : arrays
+        The cover of every node, an oblivious tree's as if dense, and where each tree's start.
+    points, first_point, n_points : arrays
+        For each tree, the points of its quadrature and then their weights.
     """
 
     cdef Predictor predictor
     cdef readonly object expected
-    cdef double[::1] covers, points
-    cdef int64_t[::1] first_node, first_point, n_points
+    cdef readonly double[::1] covers, points
+    cdef readonly int64_t[::1] first_node, first_point, n_points
 
     def __init__(self, Predictor predictor not None, const double[::1] leaf_covers):
         self.predictor = predictor

@@ -5,6 +5,7 @@
 #ifndef BONSAI_SHAP_EDGES_H
 #define BONSAI_SHAP_EDGES_H
 
+#include "shap_terms.h"
 #include "splits.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
@@ -27,12 +28,6 @@ EDGE_KERNEL void pass_threshold(const double *restrict values, double threshold,
         passes[i] = earlier[i] & (left ^ flip);
     }
 }
-
-/* What an edge multiplies by, or credits, at one point: for rows that pass it, for those that
- * fail here, and for those that failed an earlier split on its feature. */
-typedef struct {
-    double passes, fails, failed;
-} Outcomes;
 
 FORMULA double outcome(Outcomes outcomes, int64_t passes, int64_t earlier) {
     return where(passes, outcomes.passes, where(earlier, outcomes.fails, outcomes.failed));

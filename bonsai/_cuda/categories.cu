@@ -89,7 +89,7 @@ void keep_codes(Fit *fit) {
 }
 
 void sum_levels(Fit *fit, Sums *sums) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     std::vector<Category> categories = list_categories(fit, true);
     if (categories.empty()) return;
     int64_t n_levels = fit->first_level.back(), *found = fit->queue.zeros<int64_t>(2 * n_levels);
@@ -103,7 +103,7 @@ void sum_levels(Fit *fit, Sums *sums) {
 }
 
 void rank_rows(Fit *fit, const uint16_t *ranks) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     std::vector<Category> categories = list_categories(fit, true);
     if (categories.empty()) return;
     fit->queue.launch(write_ranks, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,

@@ -1,14 +1,31 @@
-"""The CUDA engine: a binding of `Engine` to the steps in device.h."""
+"""The CUDA engine: a binding of `Engine` to the steps in device.h.
 
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+The included files bind the rest of that header. They are one module, to share one CUDA runtime.
+"""
+
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libcpp.string cimport string
 
 from bonsai._core.engine cimport Engine
-from bonsai._core.formulas cimport Loss, Route, Rules, Scale, Search, Split, Sums, Task
-from bonsai._core.matrix cimport Table
+from bonsai._core.formulas cimport (
+    CENSUS_SIZE,
+    Loss,
+    Route,
+    Rules,
+    Scale,
+    Search,
+    Split,
+    Sums,
+    Task,
+)
 from bonsai._core.memory cimport address_of
 
 import numpy as np
+
+from bonsai._core.exact import as_fraction
+
+include "arrays.pxi"
+include "forest.pxi"
 
 
 cdef extern from "device.h" namespace "bonsai" nogil:
@@ -16,9 +33,8 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         pass
 
     cdef struct Problem:
-        int device
-        int64_t n_rows
-        int n_features, n_outputs
+        View columns
+        int n_outputs
         const int32_t* n_bins
         const int64_t* first_level
         const int8_t* monotone
@@ -29,35 +45,22 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         bint wide_sums, one_table
         int64_t memory_limit
 
-    cdef struct Source:
-        const char* data
-        int64_t row_stride, feature_stride
-        int item_size
-        const int64_t* rows
-        double missing, rounded_missing
-        const double* edges
-        const int64_t* first_edge
-
-    cdef struct Traffic:
-        int64_t bytes_up, bytes_down, waits
-
     cdef enum Plane:
-        SCORES, GRADIENTS, HESSIANS, SELECTION, COLUMNS
+        SCORES, GRADIENTS, HESSIANS, SELECTION
 
     int count_gpus "bonsai::count_devices"(string* reason) except +
     Fit* open_fit(const Problem& problem) except +
     void close_fit(Fit* fit)
     int slot_count(const Fit* fit)
-    Traffic traffic(const Fit* fit)
     void upload(Fit* fit, Plane plane, const void* host) except +
     void download(Fit* fit, Plane plane, void* host) except +
-    void ingest(Fit* fit, const Source& source, int n_threads, int64_t chunk_bytes) except +
-    void set_targets(Fit* fit, const double* targets, int n_targets) except +
+    void set_targets(Fit* fit, const double* on_device, int n_targets)
     void fill_scores(Fit* fit, const double* by_output) except +
     void compute_gradients(Fit* fit, Loss loss, const double* parameters) except +
+    void sum_training_losses(Fit* fit, Loss loss, const double* parameters, int64_t* limbs) except +
     void sample_rows(Fit* fit, uint64_t key, double rate) except +
     void take_census(Fit* fit, int output, int64_t* g, int64_t* h) except +
-    Sums begin_tree(Fit* fit, int output, Scale g, Scale h, const uint8_t* features) except +
+    Sums begin_tree(Fit* fit, Scale g, Scale h, const uint8_t* features) except +
     void sum_levels(Fit* fit, Sums* sums) except +
     void rank_rows(Fit* fit, const uint16_t* ranks) except +
     void search(Fit* fit, Task* tasks, int n, const Rules* rules) except +
@@ -92,17 +95,19 @@ cdef int wanted_slots(settings, Py_ssize_t n_rows) except -1:
 
 
 cdef class CudaEngine(Engine):
-    """Trains on GPU number `index`, and bins the rows there. See `Engine` and `CpuEngine`."""
+    """Trains on the GPU that holds the rows' bins. See `Engine` and `CpuEngine`."""
 
     cdef Fit* fit
     cdef Loss loss
     cdef const double[::1] parameters
+    cdef DeviceArray columns, targets
+    cdef int n_threads
 
-    def __init__(self, rows, int n_outputs, settings, int index):
+    def __init__(self, rows, int n_outputs, settings):
         super().__init__(rows, n_outputs, settings)
+        self.columns, self.n_threads = rows.bins.T, settings.n_threads
         cdef Problem problem
-        problem.device, problem.n_rows, problem.n_features = index, self.n_rows, self.n_features
-        problem.n_outputs = n_outputs
+        problem.columns, problem.n_outputs = self.columns.view, n_outputs
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
         problem.first_level = &self.first_level[0]
         problem.factors = <const double*>address_of(rows.weights.factors)
@@ -114,26 +119,10 @@ cdef class CudaEngine(Engine):
         with nogil:
             self.fit = open_fit(problem)
         self.n_slots, self.batch = slot_count(self.fit), LEAVES_AT_ONCE
-        table = rows.table if rows.bins is None else Table(rows.bins.T, cuts=rows.cuts)
-        self.read(table, rows.cuts, settings.n_threads, settings.paths.chunk_bytes or 0)
 
     def __dealloc__(self):
         with nogil:
             close_fit(self.fit)
-
-    cdef int read(self, Table table, cuts, int n_threads, int64_t chunk_bytes) except -1:
-        cdef Source source
-        source.data, source.rows = table.matrix.data, table.matrix.rows
-        source.item_size = table.view.itemsize
-        source.row_stride = table.matrix.row_stride
-        source.feature_stride = table.matrix.feature_stride
-        source.missing = table.matrix.missing
-        source.rounded_missing = table.matrix.rounded_missing
-        source.edges = <const double*>address_of(cuts.edges)
-        source.first_edge = <const int64_t*>address_of(cuts.first_edge)
-        with nogil:
-            ingest(self.fit, source, n_threads, chunk_bytes)
-        return 0
 
     cdef int put(self, Plane plane, values, shape, dtype) except -1:
         values = np.ascontiguousarray(np.broadcast_to(values, shape), dtype)
@@ -149,18 +138,17 @@ cdef class CudaEngine(Engine):
             download(self.fit, plane, host)
         return values
 
-    def bins(self):
-        """Return the bins that the device made, as `Cuts.assign` would."""
-        return self.get(COLUMNS, self.n_features, np.uint16 if max(self.n_bins) > 256 else np.uint8)
-
-    def traffic(self):
-        """Return the bytes sent each way so far, and how often the host has waited."""
-        return traffic(self.fit)
-
-    def set_loss(self, Loss loss, const double[::1] parameters, const double[:, ::1] targets):
+    def set_loss(self, Loss loss, const double[::1] parameters, targets):
         self.loss, self.parameters = loss, parameters
+        self.targets = to_device(targets, self.columns.device, self.n_threads)
+        set_targets(self.fit, <const double*>self.targets.view.data, len(targets))
+
+    def sum_losses(self):
+        """Return the exact sum of the rows' weighted losses, or None if it is not finite."""
+        cdef int64_t[::1] limbs = np.empty(2 * CENSUS_SIZE, np.int64)
         with nogil:
-            set_targets(self.fit, &targets[0, 0], targets.shape[0])
+            sum_training_losses(self.fit, self.loss, &self.parameters[0], &limbs[0])
+        return as_fraction(limbs.base)
 
     def set_scores(self, scores):
         cdef const double[::1] by_output
@@ -210,7 +198,8 @@ cdef class CudaEngine(Engine):
     cdef int begin_tree(
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
     ) except -1 nogil:
-        total[0] = begin_tree(self.fit, output, g, h, features)
+        cdef Sums root = begin_tree(self.fit, g, h, features)
+        total[0] = root
         return 0
 
     cdef int sum_levels(self, Sums* sums) except -1 nogil:

@@ -1,6 +1,7 @@
-/* What the binding sees of the device: one fit's state, and the steps of `Engine` on it.
+/* What the binding sees of the device: matrices, forests, and the steps of `Engine` on a fit.
  *
- * A step returns as soon as its kernels are queued, unless it has something to tell the host.
+ * A step of a fit returns as soon as its kernels are queued, unless it has something to tell the
+ * host. Everything else returns when it is done.
  * A failure throws std::bad_alloc or std::runtime_error, with a message for the user. */
 #ifndef BONSAI_DEVICE_H
 #define BONSAI_DEVICE_H
@@ -14,11 +15,96 @@
 namespace bonsai {
 
 struct Fit;
+class Queue;
+
+/* Some rows of a matrix, on the host or a device. */
+struct View {
+    char *data;
+    int64_t n_rows, n_features;
+    int64_t row_stride, feature_stride; /* in bytes */
+    int item_size;
+    int device;          /* -1 for the host */
+    const int64_t *rows; /* the stored row of each row, in host memory; or null */
+};
+
+enum Change { COPY, HIDE_MISSING, BIN };
+
+/* What becomes of values on their way to a device. Hiding writes the NaN that sorts last. */
+struct Coding {
+    Change change;
+    double missing, rounded_missing;
+    const double *edges; /* see `Cuts` */
+    const int64_t *first_edge;
+};
+
+/* Of the whole process. */
+struct Traffic {
+    int64_t bytes_up, bytes_down, waits;
+    int64_t allocations; /* not yet released */
+};
+
+int count_devices(std::string *reason);
+Traffic traffic() noexcept;
+char *allocate(int device, int64_t size);
+void release(int device, char *data) noexcept;
+void wait_for_default_stream(int device);
+Queue *open_queue(int device);
+void close_queue(Queue *queue) noexcept;
+
+/* One of the two is on a device, or both are on the same. `chunk_bytes` may be 0, for the usual. */
+void transfer(View from, View to, Coding coding, int n_threads, int64_t chunk_bytes);
+
+/* Write `n_bins` cuts for each packed column, of which the first `counts` are real. */
+void find_cuts(View columns, int n_bins, double *cuts, int64_t *counts);
+
+/* A node of a dense tree, or a level of an oblivious one. A leaf has left == -1 and its index in
+ * `bin`. A negative `bin` is the complement of where a set starts: a bit for each bin that goes left. */
+struct alignas(16) Step {
+    int32_t left, feature, bin, also_left;
+};
+
+/* An oblivious tree's levels are followed by one leaf of index 0. */
+struct Tree {
+    int64_t first_step, first_leaf;
+    int32_t depth, oblivious;
+};
+
+/* Host arrays. */
+struct Forest {
+    const Step *steps;
+    const Tree *trees;
+    const uint32_t *sets;
+    const double *values;
+    int64_t n_steps, n_words, n_leaves;
+    int n_trees, n_outputs;
+};
+
+/* Host arrays; see `Explainer`. */
+struct Weighing {
+    const double *covers, *points;
+    const int64_t *first_node, *first_point, *n_points;
+};
+constexpr int MOST_EXPLAINED_DEPTH = 48;
+
+/* Device arrays, an output or target after another, but `parameters` is on the host. */
+struct Scored {
+    Loss loss;
+    const double *parameters;
+    int64_t n_rows;
+    int n_outputs, n_targets;
+    const double *scores, *targets, *factors;
+    const int64_t *copies;
+};
+
+/* `bins` are packed columns. `scores` has shape (n_outputs, n_rows), and `credits`
+ * (n_outputs, n_features + 1, n_rows). */
+void add_scores(Queue *queue, Forest forest, View bins, double *scores);
+void explain(Queue *queue, Forest forest, Weighing weighing, View bins, double *credits);
+void sum_losses(Queue *queue, Scored rows, int64_t *limbs);
 
 struct Problem {
-    int device;
-    int64_t n_rows;
-    int n_features, n_outputs;
+    View columns; /* packed bins, which must outlive the fit */
+    int n_outputs;
     const int32_t *n_bins;
     const int64_t *first_level; /* see `Engine` */
     const int8_t *monotone;
@@ -29,40 +115,21 @@ struct Problem {
     int64_t memory_limit;
 };
 
-/* A host matrix of raw values, or of bins. */
-struct Source {
-    const char *data;
-    int64_t row_stride, feature_stride; /* in bytes */
-    int item_size;                      /* 4 or 8 for values, 1 or 2 for bins */
-    const int64_t *rows;                /* the stored row of each row, or null */
-    double missing, rounded_missing;
-    const double *edges; /* see `Cuts` */
-    const int64_t *first_edge;
-};
+enum Plane { SCORES, GRADIENTS, HESSIANS, SELECTION };
 
-struct Traffic {
-    int64_t bytes_up, bytes_down, waits;
-};
-
-enum Plane { SCORES, GRADIENTS, HESSIANS, SELECTION, COLUMNS };
-
-int count_devices(std::string *reason);
 Fit *open_fit(const Problem &problem);
 void close_fit(Fit *fit) noexcept;
 int slot_count(const Fit *fit) noexcept;
-Traffic traffic(const Fit *fit) noexcept;
 void upload(Fit *fit, Plane plane, const void *host);
 void download(Fit *fit, Plane plane, void *host);
 
-/* `chunk_bytes` of 0 leaves the size of the staging buffers open. */
-void ingest(Fit *fit, const Source &source, int n_threads, int64_t chunk_bytes);
-
-void set_targets(Fit *fit, const double *targets, int n_targets);
+void set_targets(Fit *fit, const double *on_device, int n_targets);
 void fill_scores(Fit *fit, const double *by_output);
 void compute_gradients(Fit *fit, Loss loss, const double *parameters);
+void sum_training_losses(Fit *fit, Loss loss, const double *parameters, int64_t *limbs);
 void sample_rows(Fit *fit, uint64_t key, double rate);
 void take_census(Fit *fit, int output, int64_t *g, int64_t *h);
-Sums begin_tree(Fit *fit, int output, Scale g, Scale h, const uint8_t *features);
+Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features);
 
 void sum_levels(Fit *fit, Sums *sums);
 void rank_rows(Fit *fit, const uint16_t *ranks);

@@ -249,7 +249,7 @@ void launch_batch(Fit *fit, const Task *tasks, int n, const Rules *rules, Split 
 }  // namespace
 
 void search(Fit *fit, Task *tasks, int n, const Rules *rules) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     bool scans = std::any_of(tasks, tasks + n, [](const Task &task) {
         return task.filled.scan || (task.derived.node >= 0 && task.derived.scan);
     });

@@ -8,25 +8,16 @@ constexpr int64_t ACCUMULATOR_BYTES = 512 << 20;
 constexpr int64_t RESERVE_BYTES = 256 << 20; /* for staging, messages and the kernels' code */
 constexpr int LEAST_SLOTS = 4, MOST_ACCUMULATORS = 256;
 
-/* Hands out consecutive arrays. From a null start it only measures them. */
-struct Arena {
-    uintptr_t end;
-
-    template <class T> void place(T *&array, int64_t n) {
-        array = n ? (T *)end : nullptr;
-        end += divide_up(n * sizeof(T), 256) * 256;
-    }
-};
-
 int64_t lay_out(Fit *fit, char *start) {
     const Problem &problem = fit->problem;
     Bins &bins = fit->bins;
     Arena arena = {(uintptr_t)start};
-    int64_t n = problem.n_rows, width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
-    arena.place(bins.columns, n * bins.n_features * (1 + bins.two_bytes));
-    arena.place(bins.rows, bins.two_bytes ? 0 : n * width);
+    int64_t n = bins.n_rows, width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
     int64_t n_categorical = 0;
     for (int f = 0; f < bins.n_features; f++) n_categorical += fit->first_level[f] < fit->first_level[f + 1];
+    bins.columns = (uint8_t *)problem.columns.data;
+    if (n_categorical) arena.place(bins.columns, n * bins.n_features * (1 + bins.two_bytes));
+    arena.place(bins.rows, bins.two_bytes ? 0 : n * width);
     arena.place(bins.codes, n * n_categorical * (1 + bins.two_bytes));
     arena.place(bins.count, width);
     arena.place(bins.first_line, bins.n_panels + 1);
@@ -59,7 +50,7 @@ void allocate(Fit *fit) {
     int64_t available = free_bytes, limit = fit->problem.memory_limit;
     if (limit) available = std::min(available, limit);
     fit->n_slots = LEAST_SLOTS, fit->n_accumulators = 1;
-    int64_t least = lay_out(fit, nullptr) + fit->bins.n_rows * sizeof(double) + RESERVE_BYTES;
+    int64_t least = lay_out(fit, nullptr) + RESERVE_BYTES;
     if (least > available) fail_for_memory(least, available);
 
     int64_t size = fit->slots.n_cells * Histograms::CELL_BYTES;
@@ -68,41 +59,53 @@ void allocate(Fit *fit) {
                                        LEAST_SLOTS + spare - spare / 4);
     fit->n_accumulators = std::clamp<int64_t>(
         std::min({ACCUMULATOR_BYTES / size, spare / 4, (int64_t)fit->n_slots}), 1, MOST_ACCUMULATORS);
-    fit->memory = allocate_device(lay_out(fit, nullptr));
+    try {
+        fit->memory = allocate_device(lay_out(fit, nullptr));
+    } catch (const std::bad_alloc &) { /* another fit took the spare memory meanwhile */
+        fit->n_slots = LEAST_SLOTS, fit->n_accumulators = 1;
+        fit->memory = allocate_device(lay_out(fit, nullptr));
+    }
     lay_out(fit, fit->memory.get());
     fit->queue.clear(fit->accumulators.data, fit->n_accumulators * size);
     fit->queue.clear(fit->arrivals, sizeof(int) * fit->n_accumulators * fit->bins.n_panels);
 }
 
-std::pair<void *, size_t> locate(const Fit *fit, Plane plane) {
-    const Problem &problem = fit->problem;
-    size_t column = problem.n_rows * sizeof(double);
-    switch (plane) {
-        case SCORES: return {fit->scores, column * problem.n_outputs};
-        case GRADIENTS: return {fit->gradients, column * problem.n_outputs};
-        case HESSIANS: return {fit->hessians, column * problem.n_outputs};
-        case SELECTION: return {fit->selection, problem.n_rows};
-        default:
-            return {fit->bins.columns,
-                    problem.n_rows * problem.n_features * (1 + fit->bins.two_bytes)};
+/* Make the fit's own layouts of the bins. */
+void arrange_bins(Fit *fit) {
+    const Bins &bins = fit->bins;
+    View from = fit->problem.columns, to = from;
+    to.data = (char *)bins.columns;
+    if (to.data != from.data) transfer(from, to, {COPY}, 1, 0);
+    if (!bins.two_bytes) {
+        to.data = (char *)bins.rows, to.row_stride = bins.n_panels * PANEL, to.feature_stride = 1;
+        if (bins.n_features % PANEL) fit->queue.clear(to.data, bins.n_rows * to.row_stride);
+        fit->queue.wait();
+        transfer(from, to, {COPY}, 1, 0);
     }
+    keep_codes(fit);
+}
+
+std::pair<void *, size_t> locate(const Fit *fit, Plane plane) {
+    size_t size = fit->bins.n_rows * fit->problem.n_outputs * sizeof(double);
+    if (plane == SELECTION) return {fit->selection, fit->bins.n_rows};
+    return {plane == SCORES ? fit->scores : plane == GRADIENTS ? fit->gradients : fit->hessians, size};
 }
 
 }  // namespace
 
 Fit *open_fit(const Problem &problem) {
-    OnDevice current(problem.device);
+    int device = problem.columns.device, n_features = problem.columns.n_features;
+    OnDevice current(device);
     auto fit = std::make_unique<Fit>();
     fit->problem = problem;
-    CHECK(cudaDeviceGetAttribute(&fit->n_processors, cudaDevAttrMultiProcessorCount, problem.device));
-    CHECK(cudaDeviceGetAttribute(&fit->shared_limit, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                                 problem.device));
+    CHECK(cudaDeviceGetAttribute(&fit->n_processors, cudaDevAttrMultiProcessorCount, device));
+    CHECK(cudaDeviceGetAttribute(&fit->shared_limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
 
     Bins &bins = fit->bins;
-    bins.n_rows = problem.n_rows, bins.n_features = problem.n_features;
-    bins.n_panels = divide_up(problem.n_features, PANEL);
-    std::vector<int32_t> count(problem.n_bins, problem.n_bins + problem.n_features);
-    std::vector<int8_t> monotone(problem.monotone, problem.monotone + problem.n_features);
+    bins.n_rows = problem.columns.n_rows, bins.n_features = n_features;
+    bins.n_panels = divide_up(n_features, PANEL);
+    std::vector<int32_t> count(problem.n_bins, problem.n_bins + n_features);
+    std::vector<int8_t> monotone(problem.monotone, problem.monotone + n_features);
     count.resize(bins.n_panels * PANEL, 2);
     monotone.resize(count.size());
     std::vector<int64_t> first_line = {0};
@@ -112,7 +115,7 @@ Fit *open_fit(const Problem &problem) {
     fit->most_bins = *std::max_element(count.begin(), count.end());
     bins.two_bytes = fit->most_bins > 256;
     fit->slots.n_cells = fit->accumulators.n_cells = first_line.back() * PANEL;
-    fit->first_level.assign(problem.first_level, problem.first_level + problem.n_features + 1);
+    fit->first_level.assign(problem.first_level, problem.first_level + n_features + 1);
     allocate(fit.get());
 
     Queue &queue = fit->queue;
@@ -121,18 +124,21 @@ Fit *open_fit(const Problem &problem) {
     queue.upload(fit->monotone, monotone.data(), monotone.size());
     if (fit->factors) queue.upload(fit->factors, problem.factors, bins.n_rows * sizeof(double));
     if (fit->integers) queue.upload(fit->integers, problem.integers, bins.n_rows * sizeof(int64_t));
+    arrange_bins(fit.get());
     queue.wait();
     return fit.release();
 }
 
-void close_fit(Fit *fit) noexcept { delete fit; }
+void close_fit(Fit *fit) noexcept {
+    if (!fit) return;
+    OnDevice current(fit->queue.device, std::nothrow);
+    delete fit;
+}
 
 int slot_count(const Fit *fit) noexcept { return fit->n_slots; }
 
-Traffic traffic(const Fit *fit) noexcept { return fit->queue.traffic; }
-
 void upload(Fit *fit, Plane plane, const void *host) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     auto [device, size] = locate(fit, plane);
     fit->queue.upload(device, host, size);
     fit->queue.wait(); /* the caller's array may be pinned */
@@ -141,7 +147,7 @@ void upload(Fit *fit, Plane plane, const void *host) {
 }
 
 void download(Fit *fit, Plane plane, void *host) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     auto [device, size] = locate(fit, plane);
     if (plane == HESSIANS && fit->unit_hessians) {
         std::fill_n((double *)host, size / sizeof(double), 1.0);

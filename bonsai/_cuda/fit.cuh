@@ -10,7 +10,7 @@ constexpr int PANEL = 32; /* features that a block sums together, one to a share
 constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an oblivious level */
 
 struct Bins {
-    uint8_t *columns; /* (n_features, n_rows), one or two bytes each */
+    uint8_t *columns; /* (n_features, n_rows), one or two bytes each; the caller's, unless ranked */
     uint8_t *rows;    /* one-byte bins again, as (n_rows, n_panels * PANEL) */
     uint8_t *codes;   /* the columns of categorical features, whose bins are replaced by ranks */
     int64_t n_rows;
@@ -107,15 +107,15 @@ template <bool HESSIANS> __device__ Sums with_hessian(Sums sums, int64_t row_hes
     return {sums.g, HESSIANS ? sums.h : (int32_t)sums.n * row_hess, (int32_t)sums.n};
 }
 
-/* A node of the finished tree; a leaf has left == -1 and its index in `bin`. */
-struct alignas(16) Step {
-    int32_t left, feature, bin, also_left;
-};
+__device__ inline bool step_goes_left(const Step &step, const uint32_t *sets, int bin) {
+    if (step.bin < 0) return sets[~step.bin + bin / 32] >> bin % 32 & 1;
+    return bin_goes_left(bin, step.bin, step.also_left);
+}
 
 struct Fit {
     Problem problem; /* its pointers are not kept */
     int n_processors, shared_limit;
-    DeviceMemory memory, target_memory;
+    DeviceMemory memory;
     Queue queue;
 
     /* For the whole fit. */
@@ -123,7 +123,8 @@ struct Fit {
     int n_targets, most_bins, n_slots, n_accumulators;
     std::vector<int64_t> first_level;
     int8_t *monotone;
-    double *targets, *scores, *gradients, *hessians, *factors;
+    const double *targets;
+    double *scores, *gradients, *hessians, *factors;
     int64_t *copies, *integers;
     uint8_t *selection;
     Entries storage[2];
@@ -138,6 +139,7 @@ struct Fit {
 
     /* For a tree. */
     Derived derived;
+    Sums root;
     int64_t row_hess; /* of every row, or 0 if they differ */
     Entries entries[2];
     std::vector<uint8_t> features; /* a flag for each column of every panel */

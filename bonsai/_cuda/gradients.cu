@@ -24,10 +24,7 @@ __global__ void derive_softmax(const double *labels, const double *scores, doubl
                                int64_t n_rows, int n_classes) {
     int64_t row = thread_index();
     if (row >= n_rows) return;
-    double largest = scores[row], total = 0.0;
-    for (int k = 1; k < n_classes; k++) {
-        if (scores[k * n_rows + row] > largest) largest = scores[k * n_rows + row];
-    }
+    double largest = largest_of(scores + row, n_rows, n_classes), total = 0.0;
     for (int k = 0; k < n_classes; k++) {
         total += g[k * n_rows + row] = portable_exp(scores[k * n_rows + row] - largest);
     }
@@ -65,9 +62,36 @@ __global__ void count_exponents(Derived source, int64_t n_rows, int64_t *census)
     }
 }
 
+/* What the host hears of a tree before its root is searched. */
+struct Opening {
+    int64_t census[2][CENSUS_SIZE];
+    Scale scales[2];
+    Sums total;
+    uint64_t cursor;
+};
+
+/* Block 0 chooses the gradients' scale and block 1 the hessians', as the host will. */
+__global__ void choose_scales(Opening *opening) {
+    __shared__ int64_t census[CENSUS_SIZE], rows;
+    __shared__ int highest;
+    if (threadIdx.x == 0) rows = highest = 0;
+    __syncthreads();
+    for (int e = threadIdx.x; e < CENSUS_SIZE; e += blockDim.x) {
+        if (!(census[e] = opening->census[blockIdx.x][e])) continue;
+        add_atomically(&rows, census[e]);
+        atomicMax(&highest, min(e, CENSUS_SIZE - 2));
+    }
+    __syncthreads();
+    if (threadIdx.x) return;
+    opening->scales[blockIdx.x] = blockIdx.x ? hessian_scale(census, rows, highest)
+                                             : gradient_scale(census, rows, highest);
+}
+
 /* List the selected rows as the root's entries, and sum them. */
 __global__ void round_rows(Derived source, int64_t n_rows, const uint8_t *selection,
-                           Entries entries, uint64_t *cursor, Sums *total) {
+                           Entries entries, Opening *opening) {
+    source.g_unit = power_of_two(opening->scales[0].shift);
+    source.h_unit = power_of_two(opening->scales[1].shift);
     Sums sums = {0, 0, 0};
     for (int64_t tile = blockIdx.x * (int64_t)TILE; tile < n_rows; tile += gridDim.x * TILE) {
         unsigned chosen[TILE_ROUNDS];
@@ -78,7 +102,7 @@ __global__ void round_rows(Derived source, int64_t n_rows, const uint8_t *select
             chosen[round] = __ballot_sync(ALL_LANES, row < n_rows && (!selection || selection[row]));
             count += __popc(chosen[round]);
         }
-        int64_t next = selection ? claim(cursor, count) : tile + tile_offset(0) - lane_index();
+        int64_t next = selection ? claim(&opening->cursor, count) : tile + tile_offset(0) - lane_index();
         Sums values[TILE_ROUNDS];
 #pragma unroll
         for (int round = 0; round < TILE_ROUNDS; round++) {
@@ -98,13 +122,7 @@ __global__ void round_rows(Derived source, int64_t n_rows, const uint8_t *select
             next += __popc(chosen[round]);
         }
     }
-    add_from_block(total, sums);
-}
-
-Derived derived_of(const Fit *fit, int output, double g_unit, double h_unit) {
-    int64_t start = output * fit->bins.n_rows;
-    return {fit->gradients + start, fit->unit_hessians ? nullptr : fit->hessians + start,
-            fit->factors, fit->copies, g_unit, h_unit};
+    add_from_block(&opening->total, sums);
 }
 
 void choose_features(Fit *fit, const uint8_t *features) {
@@ -119,17 +137,12 @@ void choose_features(Fit *fit, const uint8_t *features) {
 
 }  // namespace
 
-void set_targets(Fit *fit, const double *targets, int n_targets) {
-    OnDevice current(fit->problem.device);
-    size_t size = n_targets * fit->bins.n_rows * sizeof(double);
-    fit->target_memory = allocate_device(size);
-    fit->targets = (double *)fit->target_memory.get(), fit->n_targets = n_targets;
-    fit->queue.upload(fit->targets, targets, size);
-    fit->queue.wait();
+void set_targets(Fit *fit, const double *on_device, int n_targets) {
+    fit->targets = on_device, fit->n_targets = n_targets;
 }
 
 void fill_scores(Fit *fit, const double *by_output) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     int64_t n = fit->bins.n_rows;
     for (int k = 0; k < fit->problem.n_outputs; k++) {
         fit->queue.launch(fill_rows, divide_up(n, THREADS), THREADS, 0, fit->scores + k * n, n,
@@ -138,7 +151,7 @@ void fill_scores(Fit *fit, const double *by_output) {
 }
 
 void compute_gradients(Fit *fit, Loss loss, const double *parameters) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     int64_t n = fit->bins.n_rows, blocks = divide_up(n, THREADS);
     fit->unit_hessians = has_unit_hessian(loss);
     if (loss == SOFTMAX) {
@@ -154,41 +167,42 @@ void compute_gradients(Fit *fit, Loss loss, const double *parameters) {
 }
 
 void sample_rows(Fit *fit, uint64_t key, double rate) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     int64_t n = fit->bins.n_rows;
     fit->queue.launch(draw_rows, divide_up(n, THREADS), THREADS, 0, fit->selection, n, key, rate);
     fit->selects = true;
 }
 
+/* The rows are rounded straight after, which spares `begin_tree` a round trip. */
 void take_census(Fit *fit, int output, int64_t *g, int64_t *h) {
-    OnDevice current(fit->problem.device);
-    int64_t n = fit->bins.n_rows, *census = fit->queue.zeros<int64_t>(2 * CENSUS_SIZE);
-    fit->queue.launch(count_exponents, divide_up(n, CENSUS_ROWS), 1024, 0,
-                      derived_of(fit, output, 0.0, 0.0), n, census);
-    const int64_t *counts = fit->queue.fetch(census, 2 * CENSUS_SIZE);
-    std::copy_n(counts, CENSUS_SIZE, g);
-    std::copy_n(counts + CENSUS_SIZE, CENSUS_SIZE, h);
-}
-
-Sums begin_tree(Fit *fit, int output, Scale g, Scale h, const uint8_t *features) {
-    OnDevice current(fit->problem.device);
-    fit->derived = derived_of(fit, output, power_of_two(g.shift), power_of_two(h.shift));
-    bool same_hessian = fit->unit_hessians && !fit->integers;
-    fit->row_hess = same_hessian ? round_hessian(1.0, fit->derived.h_unit) : 0;
+    OnDevice current(fit->queue.device);
+    Queue &queue = fit->queue;
+    int64_t n = fit->bins.n_rows;
+    fit->derived = {fit->gradients + output * n,
+                    fit->unit_hessians ? nullptr : fit->hessians + output * n, fit->factors,
+                    fit->copies};
     for (int side = 0; side < 2; side++) {
         fit->entries[side] = fit->storage[side];
-        if (same_hessian) fit->entries[side].h = nullptr;
+        if (fit->unit_hessians && !fit->integers) fit->entries[side].h = nullptr;
     }
+    Opening *opening = queue.zeros<Opening>(1);
+    queue.launch(count_exponents, divide_up(n, CENSUS_ROWS), 1024, 0, fit->derived, n,
+                 (int64_t *)opening);
+    queue.launch(choose_scales, 2, 1024, 0, opening);
+    queue.launch(round_rows, std::min<int64_t>(divide_up(n, TILE), 16 * fit->n_processors), THREADS,
+                 0, fit->derived, n, fit->selects ? fit->selection : nullptr, fit->entries[0], opening);
+    const Opening *found = queue.fetch(opening, 1);
+    std::copy_n(found->census[0], CENSUS_SIZE, g);
+    std::copy_n(found->census[1], CENSUS_SIZE, h);
+    fit->root = found->total;
+}
 
-    int64_t n = fit->bins.n_rows;
-    Sums *total = fit->queue.zeros<Sums>(1);
-    fit->queue.launch(round_rows, std::min<int64_t>(divide_up(n, TILE), 16 * fit->n_processors),
-                      THREADS, 0, fit->derived, n, fit->selects ? fit->selection : nullptr,
-                      fit->entries[0], fit->queue.zeros<uint64_t>(1), total);
+Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features) {
+    fit->derived.g_unit = power_of_two(g.shift), fit->derived.h_unit = power_of_two(h.shift);
+    fit->row_hess = fit->entries[0].h ? 0 : round_hessian(1.0, fit->derived.h_unit);
     choose_features(fit, features);
-    Sums root = *fit->queue.fetch(total, 1);
-    fit->runs.assign(1, Run{0, (uint32_t)root.n, 0});
-    return root;
+    fit->runs.assign(1, Run{0, (uint32_t)fit->root.n, 0});
+    return fit->root;
 }
 
 }  // namespace bonsai

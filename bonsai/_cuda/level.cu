@@ -107,7 +107,7 @@ Level send_level(Fit *fit, const Search *nodes, int n, const Rules *rules) {
 
 void score_level(Fit *fit, const Search *nodes, int n, const Rules *rules, bool first) {
     static_assert(LEVEL_LINES == WARPS);
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     std::vector<uint8_t> allowed = fit->features;
     if (nodes->allowed) std::copy_n(nodes->allowed, fit->bins.n_features, allowed.begin());
     fit->queue.launch(add_gains, fit->panels.size() * fit->level_blocks(), THREADS, 0,
@@ -117,7 +117,7 @@ void score_level(Fit *fit, const Search *nodes, int n, const Rules *rules, bool 
 }
 
 void choose_level(Fit *fit, Search *nodes, int n, Split *best) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     Split *splits = fit->queue.zeros<Split>(n + 1);
     Level level = send_level(fit, nodes, n, nullptr);
     int n_candidates = fit->panels.size() * fit->level_blocks();

@@ -4,6 +4,12 @@ if not add_languages('cuda', 'cpp', required: get_option('cuda'), native: false)
   subdir_done()
 endif
 
+has_recent_nvcc = meson.get_compiler('cuda').version().version_compare('>=12')
+if not get_option('cuda').require(has_recent_nvcc, error_message: 'needs nvcc 12').allowed()
+  warning('This nvcc is older than 12, so bonsai is built without GPU support.')
+  subdir_done()
+endif
+
 if get_option('gpu_arch') != 'all'
   architectures = [get_option('gpu_arch')]
   portable = architectures[0]
@@ -29,14 +35,18 @@ python.extension_module(
   'cuda_engine',
   [
     'cuda_engine.pyx',
-    'binning.cu',
     'categories.cu',
+    'cuts.cu',
     'fill.cu',
     'fit.cu',
     'gradients.cu',
     'level.cu',
+    'losses.cu',
     'partition.cu',
+    'predict.cu',
     'runtime.cu',
+    'shap.cu',
+    'transfer.cu',
   ],
   cython_args: cython_arguments,
   cuda_args: nvcc_arguments,

@@ -86,7 +86,7 @@ __global__ void add_weights(Bins bins, const Step *tree, const uint8_t *selectio
 }  // namespace
 
 void partition(Fit *fit, const Route *routes, int n) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     int64_t rows = 0;
     for (int i = 0; i < n; i++) rows += fit->runs[routes[i].node].end - fit->runs[routes[i].node].begin;
     int64_t size = TILE * (1 + rows / TILE / (PIECES_PER_PROCESSOR * fit->n_processors));
@@ -116,7 +116,7 @@ void set_tree(Fit *fit, const Route *tree, int n_nodes) {
 }
 
 void weigh_leaves(Fit *fit, int n_leaves, int64_t *weights) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     int n_copies = std::max(WEIGHT_SUMS / n_leaves, 1);
     int64_t *sums = fit->queue.zeros<int64_t>(n_leaves * n_copies);
     fit->queue.launch(add_weights, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
@@ -128,7 +128,7 @@ void weigh_leaves(Fit *fit, int n_leaves, int64_t *weights) {
 }
 
 void find_leaves(Fit *fit, int32_t *leaves) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     int32_t *idle = fit->storage[0].g; /* the tree is finished, so its entries are not needed */
     fit->queue.launch(write_leaves, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
                       fit->queue.send(fit->tree), idle);
@@ -136,7 +136,7 @@ void find_leaves(Fit *fit, int32_t *leaves) {
 }
 
 void add_to_scores(Fit *fit, int output, const double *leaf_values, int n_leaves) {
-    OnDevice current(fit->problem.device);
+    OnDevice current(fit->queue.device);
     fit->queue.launch(add_leaf_values, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
                       fit->queue.send(fit->tree), fit->queue.send(leaf_values, n_leaves),
                       fit->scores + output * fit->bins.n_rows);

@@ -1,5 +1,7 @@
 #include "runtime.cuh"
 
+#include <dlfcn.h>
+
 #include <cstdio>
 #include <mutex>
 #include <stdexcept>
@@ -19,7 +21,25 @@ struct OutOfMemory : std::bad_alloc {
     const char *what() const noexcept override { return message.c_str(); }
 };
 
+std::atomic<int64_t> waits, allocations;
+
+/* The driver's own calls, looked up so that the extension loads where there is no driver. */
+template <class Argument> auto driver_call(const char *name) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    return (int (*)(Argument))(driver ? dlsym(driver, name) : nullptr);
+}
+
+void *current_context() {
+    static auto get = driver_call<void **>("cuCtxGetCurrent");
+    void *context = nullptr;
+    return get && get(&context) == 0 ? context : nullptr;
+}
+
 }  // namespace
+
+std::atomic<int64_t> bytes_up, bytes_down;
+
+Traffic traffic() noexcept { return {bytes_up, bytes_down, waits, allocations}; }
 
 void check(cudaError_t status, const char *call) {
     if (status == cudaSuccess) return;
@@ -32,7 +52,7 @@ void check(cudaError_t status, const char *call) {
 
 void fail_for_memory(size_t needed, size_t available) {
     char text[120];
-    snprintf(text, sizeof text, "This fit needs %.1f MiB of GPU memory, and %.1f MiB are free.",
+    snprintf(text, sizeof text, "This needs %.1f MiB more of GPU memory, and %.1f MiB are free.",
              needed / 1048576.0, available / 1048576.0);
     throw OutOfMemory(text + REMEDY);
 }
@@ -50,17 +70,26 @@ int count_devices(std::string *reason) {
     return 0;
 }
 
-OnDevice::OnDevice(int device) : device(device) {
-    CHECK(cudaGetDevice(&previous));
-    if (previous != device) CHECK(cudaSetDevice(device));
+int current_device() {
+    int device;
+    CHECK(cudaGetDevice(&device));
+    return device;
+}
+
+OnDevice::OnDevice(int device) : previous(current_context()) { CHECK(cudaSetDevice(device)); }
+
+OnDevice::OnDevice(int device, std::nothrow_t) noexcept : previous(current_context()) {
+    forgive(cudaSetDevice(device));
 }
 
 OnDevice::~OnDevice() {
-    if (previous != device) forgive(cudaSetDevice(previous));
+    static auto set = driver_call<void *>("cuCtxSetCurrent");
+    if (set) set(previous);
 }
 
 DeviceMemory allocate_device(size_t size) {
     char *data;
+    int device = current_device();
     cudaError_t status = cudaMalloc(&data, size);
     if (status == cudaErrorMemoryAllocation) {
         size_t available, total;
@@ -69,7 +98,35 @@ DeviceMemory allocate_device(size_t size) {
         fail_for_memory(size, available);
     }
     check(status, "cudaMalloc");
-    return DeviceMemory(data);
+    allocations += data != nullptr;
+    return DeviceMemory(data, FreeDevice{device});
+}
+
+char *allocate(int device, int64_t size) {
+    OnDevice current(device);
+    return allocate_device(size).release();
+}
+
+void release(int device, char *data) noexcept {
+    OnDevice current(device, std::nothrow);
+    forgive(cudaFree(data));
+    allocations--;
+}
+
+void wait_for_default_stream(int device) {
+    OnDevice current(device);
+    CHECK(cudaStreamSynchronize(cudaStreamLegacy));
+}
+
+Queue *open_queue(int device) {
+    OnDevice current(device);
+    return new Queue;
+}
+
+void close_queue(Queue *queue) noexcept {
+    if (!queue) return;
+    OnDevice current(queue->device, std::nothrow);
+    delete queue;
 }
 
 PinnedMemory allocate_pinned(size_t size) {
@@ -139,12 +196,12 @@ const char *Queue::collect(const char *message, size_t size) {
 /* Pageable memory may be reused as soon as this returns. */
 void Queue::upload(void *device, const void *host, size_t size) {
     CHECK(cudaMemcpyAsync(device, host, size, cudaMemcpyHostToDevice, stream));
-    traffic.bytes_up += size;
+    bytes_up += size;
 }
 
 void Queue::download(void *host, const void *device, size_t size) {
     CHECK(cudaMemcpyAsync(host, device, size, cudaMemcpyDeviceToHost, stream));
-    traffic.bytes_down += size;
+    bytes_down += size;
     wait();
 }
 
@@ -152,7 +209,7 @@ void Queue::clear(void *device, size_t size) { CHECK(cudaMemsetAsync(device, 0, 
 
 void Queue::wait() {
     CHECK(cudaStreamSynchronize(stream));
-    traffic.waits++;
+    waits++;
     for (Page &page : pages) page.used = page.sent = 0;
 }
 

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -20,25 +21,41 @@ inline void forgive(cudaError_t status) {
     if (status != cudaSuccess) cudaGetLastError();
 }
 
+int current_device();
 [[noreturn]] void fail_for_memory(size_t needed, size_t available);
 
 __host__ __device__ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/* Makes a device current for a scope; the caller's thread may be using another with CuPy. */
+extern std::atomic<int64_t> bytes_up, bytes_down;
+
+/* Makes a device current for a scope; the caller's thread may be using another with CuPy. It then
+ * restores the context, since restoring the device would make a context on one that had none. */
 class OnDevice {
   public:
     explicit OnDevice(int device);
+    OnDevice(int device, std::nothrow_t) noexcept;
     ~OnDevice();
 
   private:
-    int device, previous;
+    void *previous;
 };
 
 struct FreeDevice {
-    void operator()(char *data) const { forgive(cudaFree(data)); }
+    int device;
+    void operator()(char *data) const { release(device, data); }
 };
 using DeviceMemory = std::unique_ptr<char, FreeDevice>;
 DeviceMemory allocate_device(size_t size);
+
+/* Hands out consecutive arrays. From a null start it only measures them. */
+struct Arena {
+    uintptr_t end;
+
+    template <class T> void place(T *&array, int64_t n) {
+        array = n ? (T *)end : nullptr;
+        end += divide_up(n * sizeof(T), 256) * 256;
+    }
+};
 
 /* Pinning costs more than copying, so some blocks of this size are kept for later fits. */
 constexpr size_t PINNED_BLOCK = 4 << 20;
@@ -68,7 +85,16 @@ class Stream {
  * message after the next wait. All the messages before a launch travel in one transfer. */
 class Queue {
   public:
-    Traffic traffic = {};
+    const int device = current_device(); /* which must be current for every call */
+
+    operator cudaStream_t() const { return stream; }
+
+    /* Upload an array into memory of its own. */
+    template <class T> T *place(DeviceMemory *owner, const T *host, size_t n) {
+        *owner = allocate_device(n * sizeof(T));
+        upload(owner->get(), host, n * sizeof(T));
+        return (T *)owner->get();
+    }
 
     template <class T> T *send(const T *host, size_t n) {
         return (T *)post(host, n * sizeof(T));

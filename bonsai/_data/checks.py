@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from bonsai._runtime.devices import on_host
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Names = tuple[str, ...] | None
@@ -123,6 +125,7 @@ def check_unmasked(values: Any, name: str) -> None:
 def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Floats:
     """Return finite numbers, one or one row of them for each row of the features."""
     check_unmasked(values, name)
+    values = on_host(values, name)
     try:
         values = np.asarray(values)
         if values.dtype.kind in "mM":
@@ -136,7 +139,8 @@ def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Flo
         shapes = "(n_rows,)" if max_ndim == 1 else "(n_rows,) or (n_rows, n_columns)"
         raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")
     check_length(array, n_rows, name)
-    size = max(array.max(), -array.min())
+    narrowest = values if values.dtype.kind == "f" else array
+    size = float(max(narrowest.max(), -narrowest.min()))
     if np.isnan(size):
         raise ValueError(f"Input {name} contains NaN.")
     if size > LARGEST:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,20 +78,19 @@ class Cuts:
         levels: Mapping[int, Levels] | None = None,
     ) -> Self:
         """Cut each numeric feature at its weighted quantiles, taken from a sample of the rows."""
-        n_rows, n_features = table.shape
-        if n_rows > SAMPLE_ROWS:
-            rows = _sample(n_rows)
-            table, weights = table.take(rows), None if weights is None else weights[rows]
+        table, weights = take_sample(table, weights)
+        n_features = table.shape[1]
+        step = min(_FEATURES_AT_ONCE, math.ceil(n_features / n_threads))
 
         def cut_from(first: int) -> list[Floats]:
-            shape = (min(_FEATURES_AT_ONCE, n_features - first), table.shape[0])
-            columns = np.empty(shape, np.float32 if table.is_float32 else np.float64)
+            shape = (min(step, n_features - first), table.shape[0])
+            columns: Any = np.empty(shape, np.float32 if table.is_float32 else np.float64)
             binning.read_columns(table, first, columns)
             ordered_weights = None if weights is None else weights[columns.argsort(axis=1)]
             columns.sort(axis=1)
             return binning.find_cuts(columns, ordered_weights, max_bin - 1)
 
-        firsts = range(0, n_features, _FEATURES_AT_ONCE)
+        firsts = range(0, n_features, step)
         if n_threads == 1:
             groups = list(map(cut_from, firsts))
         else:
@@ -108,6 +107,10 @@ class Cuts:
         return np.diff(self.first_edge).astype(np.int32)
 
     @functools.cached_property
+    def bin_type(self) -> Any:
+        return np.uint8 if self.n_bins.max() <= 256 else np.uint16
+
+    @functools.cached_property
     def categorical(self) -> NDArray[np.uint8]:
         """A flag for each feature."""
         flags = np.zeros(self.n_features, np.uint8)
@@ -120,8 +123,7 @@ class Cuts:
 
     def assign(self, table: Table, n_threads: int) -> Bins:
         """Return the bin of every value, of shape (n_features, n_rows)."""
-        shape = table.shape[::-1]
-        bins = np.empty(shape, np.uint8) if self.n_bins.max() <= 256 else np.empty(shape, np.uint16)
+        bins = np.empty(table.shape[::-1], self.bin_type)
         binning.assign_bins(table, self.edges, self.first_edge, bins, n_threads)
         return bins
 
@@ -166,7 +168,15 @@ def same_value(a: float, b: float) -> bool:
     return bool(a == b or (a != a and b != b))
 
 
-def _sample(n_rows: int) -> Indices:
+def take_sample(table: Any, weights: Indices | None) -> tuple[Any, Indices | None]:
+    """Return the rows that cuts come from, with their weights."""
+    if table.shape[0] <= SAMPLE_ROWS:
+        return table, weights
+    rows = sample_rows(table.shape[0])
+    return table.take(rows), None if weights is None else weights[rows]
+
+
+def sample_rows(n_rows: int) -> Indices:
     """Draw one row from each of SAMPLE_ROWS equal stretches."""
     starts = np.arange(SAMPLE_ROWS + 1, dtype=np.int64) * n_rows // SAMPLE_ROWS
     within = draws.uniform(_SAMPLE_KEY, SAMPLE_ROWS) * np.diff(starts)

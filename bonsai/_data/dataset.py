@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from bonsai._core.binning import read_columns
 from bonsai._core.matrix import Table
 from bonsai._data import rules
+from bonsai._data.binner import Binner
 from bonsai._data.checks import Floats, Indices, Names, as_weights, check_names, check_width
 from bonsai._data.cuts import Bins, Cuts, same_value
+from bonsai._data.device_table import AnyTable, DeviceTable, host_table
 from bonsai._data.features import Features, choose_categorical, lists_columns
 from bonsai._data.weights import Weights
+from bonsai._runtime.devices import DeviceArray, gpu_index
 from bonsai._runtime.threads import resolve_threads
 
 DEFAULT_MAX_BIN = 255
@@ -23,11 +26,11 @@ class Dataset:
     """Features binned once. Pass it as `X` to `fit`, to the predict methods or to a search.
 
     ``dataset[rows]`` is a view that copies no bins. A Dataset pickles so that joblib's workers can
-    receive it; that is not a storage format.
+    receive it; that is not a storage format. One on a GPU does not pickle.
 
     Parameters
     ----------
-    X : array, frame, Arrow table or sparse matrix of shape (n_rows, n_features)
+    X : array, GPU array, frame, Arrow table or sparse matrix of shape (n_rows, n_features)
     sample_weight : array-like of shape (n_rows,), optional
         Shapes the cuts and the category levels, and nothing else: pass them to `fit` as well.
     reference : Dataset or fitted estimator, optional
@@ -40,11 +43,16 @@ class Dataset:
     categorical_features : "from_dtype", list or None, default="from_dtype"
         Text and category columns; or names, indices or a mask. It must choose the same columns as
         the estimator's.
+    device : str, default="cpu"
+        With "cuda" or "cuda:N", the bins stay on that GPU for every fit and prediction there.
+    n_jobs : int or None, default=None
+        The threads to bin with, as in the estimators.
 
     Attributes
     ----------
     shape : tuple
         (n_rows, n_features).
+    device : str
     """
 
     __module__ = "bonsai"
@@ -60,7 +68,11 @@ class Dataset:
         max_bin: int = DEFAULT_MAX_BIN,
         missing: float = math.nan,
         categorical_features: Any = "from_dtype",
+        device: str = "cpu",
+        n_jobs: int | None = None,
     ) -> None:
+        rules.DEVICE.check("device", device)
+        rules.N_JOBS.check("n_jobs", n_jobs)
         rules.MAX_BIN.check("max_bin", max_bin)
         rules.MISSING.check("missing", missing)
         rules.CATEGORICAL_FEATURES.check("categorical_features", categorical_features)
@@ -73,12 +85,12 @@ class Dataset:
         self._names: Names = features.names
         n_rows, n_features = features.shape
         weights = as_weights(sample_weight, n_rows, "sample_weight")
-        n_threads = resolve_threads(None, n_rows * n_features)
+        binner = Binner(gpu_index(device), resolve_threads(n_jobs, n_rows * n_features))
         if cuts is None:
             by_type = features.categorical_by_type()
             categorical = choose_categorical(categorical_features, by_type, n_features, self._names)
-            cuts = _find_cuts(
-                features, categorical, weights, int(max_bin), float(missing), n_threads
+            cuts, table = _find_cuts(
+                features, categorical, weights, int(max_bin), float(missing), binner
             )
         else:
             check_names(self._names, names, "the reference")
@@ -91,9 +103,11 @@ class Dataset:
             )
             check_categorical(cuts, categorical_features, list(cuts.levels), names, "the reference")
             by_type = getattr(reference, "_categorical_by_type", list(cuts.levels))
+            table = features.table(cuts.levels, cuts.missing)
+        self.device = device
         self._cuts: Cuts = cuts
         self._categorical_by_type: list[int] = by_type  # what "from_dtype" means for these rows
-        self._bins: Bins = cuts.assign(features.table(cuts.levels, cuts.missing), n_threads)
+        self._bins: Bins | DeviceArray = binner.assign(table, cuts)
         self._rows: Indices | None = None
 
     @property
@@ -122,11 +136,12 @@ class Dataset:
     def __repr__(self) -> str:
         return "Dataset({:,} rows, {:,} features)".format(*self.shape)
 
-    def _table(self) -> Table:
-        return Table(self._bins.T, self._rows, cuts=self._cuts)
+    def _table(self) -> AnyTable:
+        kind = Table if self.device == "cpu" else DeviceTable
+        return kind(self._bins.T, self._rows, cuts=self._cuts)
 
     def _training_bins(self, rows: Indices | None) -> Bins:
-        """Return the bins of some of these rows, or of all, next to each other."""
+        """Return the host's bins of some of these rows, or of all, next to each other."""
         if self._rows is not None:
             rows = self._rows if rows is None else self._rows[rows]
         return self._bins if rows is None else self._bins.take(rows, axis=1)
@@ -142,15 +157,17 @@ def _find_cuts(
     weights: Floats | None,
     max_bin: int,
     missing: float,
-    n_threads: int,
-) -> Cuts:
+    binner: Binner,
+) -> tuple[Cuts, AnyTable]:
+    """Return the cuts, and the table of all rows to bin by them."""
     rows = None if weights is None else np.flatnonzero(weights)
     n_rows = features.shape[0] if rows is None else len(rows)
     integers = Weights.of(None if weights is None else weights[rows], n_rows).integers
     levels = features.find_levels(categorical, rows, integers, max_bin, missing)
     table = features.table(levels, missing)
-    table = table if rows is None else table.take(rows)
-    return Cuts.find(table, integers, max_bin, missing, n_threads, levels)
+    if rows is None:
+        return binner.find_cuts(table, None, max_bin, missing, levels)
+    return binner.find_cuts(table.take(rows), integers, max_bin, missing, levels)[0], table
 
 
 def _cuts_and_names(reference: Any) -> tuple[Cuts, Names]:
@@ -188,7 +205,7 @@ def check_categorical(
         )
 
 
-def read_features(X: Any, cuts: Cuts, names: Names, owner: str, name: str = "X") -> Table:
+def read_features(X: Any, cuts: Cuts, names: Names, owner: str, name: str = "X") -> AnyTable:
     """Check raw or binned rows against a model's columns and cuts, and return a view of them."""
     if not isinstance(X, Dataset):
         features = Features(X, name, bool(cuts.levels))
@@ -207,10 +224,10 @@ def read_features(X: Any, cuts: Cuts, names: Names, owner: str, name: str = "X")
     return X._table()
 
 
-def as_values(table: Table) -> Floats:
+def as_values(table: AnyTable) -> Floats:
     """Return a copy of a table, with NaN if missing, codes for levels and edges for bins."""
     columns = np.empty(table.shape[::-1])
-    read_columns(table, 0, columns)
+    read_columns(host_table(table), 0, columns)
     return columns.T
 
 

@@ -12,10 +12,12 @@ from bonsai._core.matrix import Table
 from bonsai._data import checks, rules
 from bonsai._data.checks import Indices, Names
 from bonsai._data.columns import AnyColumn, Coded, Numbers, as_coded, as_numbers, from_numpy
+from bonsai._data.device_table import AnyTable, DeviceTable
 from bonsai._data.frames import as_frame
 from bonsai._data.levels import Levels
 from bonsai._data.sparse import as_compressed, dense_column
 from bonsai._data.values import UnusableError
+from bonsai._runtime.devices import as_device_array
 
 
 class Features:
@@ -36,9 +38,14 @@ class Features:
         self._matrix: Any = None  # what holds the columns that `_columns` lacks
         self._exact: Any = None  # the same, before it was converted to floats
         self._columns: dict[int, AnyColumn] = {}
-        frame = None if type(X) is np.ndarray else as_frame(X, name)
+        on_gpu = self._on_gpu = None if type(X) is np.ndarray else as_device_array(X, name)
+        if on_gpu is not None and (has_categories or not _is_float_matrix(on_gpu)):
+            X, on_gpu, self._on_gpu = on_gpu.to_host(), None, None
+        frame = None if type(X) is np.ndarray or on_gpu else as_frame(X, name)
         self.names: Names = checks.as_names(frame.labels if frame else getattr(X, "columns", None))
-        if frame:
+        if on_gpu:
+            self.shape = on_gpu.shape
+        elif frame:
             self._labels, self.shape = frame.labels, (frame.n_rows, len(frame.labels))
             self._read_columns(frame.sources, frame.read)
         elif type(X) is not np.ndarray and issparse(X):
@@ -96,8 +103,10 @@ class Features:
             for feature in categorical
         }
 
-    def table(self, levels: Mapping[int, Levels], missing: float = math.nan) -> Table:
+    def table(self, levels: Mapping[int, Levels], missing: float = math.nan) -> AnyTable:
         """Return a view in which the features that have levels read as their codes."""
+        if self._on_gpu:
+            return DeviceTable(self._on_gpu, None, missing)
         if not levels and not self._columns:
             return Table(self._matrix, None, missing)
         columns: dict[int, Numbers] = {}
@@ -116,6 +125,10 @@ class Features:
         except UnusableError as error:
             raise TypeError(f"{self._title(feature)} {error}") from None
         return Table(self._matrix, None, missing, None, columns)
+
+
+def _is_float_matrix(array: Any) -> bool:
+    return len(array.shape) == 2 and all(array.shape) and array.dtype.char in "fd"
 
 
 def _as_mixed_array(X: Any) -> NDArray[Any] | None:

@@ -1,6 +1,7 @@
 """Rules for the value of one parameter, each with the words that describe it."""
 
 import math
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -93,6 +94,11 @@ def find_column(key: Any, n_features: int, names: Names, parameter: str) -> int:
 
 NONE = Rule(lambda value: value is None, "None")
 CALLABLE = Rule(callable, "a callable")
+DEVICE = Rule(
+    lambda value: isinstance(value, str) and re.fullmatch("cpu|cuda(:[0-9]+)?", value),
+    "'cpu', 'cuda' or 'cuda:N'",
+)
+N_JOBS = Rule(lambda value: is_integer(value) and value != 0, "an integer other than 0") | NONE
 MAX_BIN = integer(2, MOST_BINS)
 MISSING = Rule(is_number, "a number or NaN")
 CATEGORICAL_FEATURES = (

@@ -50,7 +50,10 @@ class Weights:
         """Return the weighted mean, whatever the order of rows; NaN if a term is not finite."""
         with np.errstate(over="ignore"):
             terms = np.ascontiguousarray(values if self.factors is None else values * self.factors)
-        total = exact_sum(terms, self.copies, n_threads)
+        return self.divide(exact_sum(terms, self.copies, n_threads))
+
+    def divide(self, total: Fraction | None) -> float:
+        """Return the mean, given an exact weighted sum."""
         return math.nan if total is None else float(total / self.total)
 
     def by_class(self, labels: Floats | Indices, n_classes: int) -> Floats:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, as_offsets
 from bonsai._data.dataset import as_values, with_level_names
+from bonsai._data.device_table import AnyTable
 from bonsai._data.rules import Rule
 from bonsai._estimators import storage
 from bonsai._estimators.parameters import (
@@ -46,6 +46,7 @@ class BaseBonsai(BaseEstimator):
     _paths = Paths()
     _known_scores: tuple[Any, Floats] | None = None  # rows whose raw scores a scorer need not redo
 
+    device: str
     n_jobs: int | None
     warm_start: bool
     model_: Model
@@ -86,7 +87,7 @@ class BaseBonsai(BaseEstimator):
         ----------
         X : array, frame, Arrow table, sparse matrix or Dataset, of shape (n_rows, n_features)
             A pandas, polars or Arrow table may hold text, categories, dates and nulls. NaN is
-            missing. Float arrays and numeric columns are read in place.
+            missing. Float arrays, also those on a GPU, and numeric columns are read in place.
         y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
         sample_weight : array-like of shape (n_rows,), optional
             Rows of weight zero are left out.
@@ -149,10 +150,11 @@ class BaseBonsai(BaseEstimator):
         snapshot._adopt(fitted | {"model_": model, "history_": {p: np.empty(0) for p in PARTS}})
         return snapshot
 
-    def _read(self, X: Any, offset: Any) -> tuple[Table, Floats | None]:
+    def _read(self, X: Any, offset: Any) -> tuple[AnyTable, Floats | None]:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         RULES["n_jobs"].check("n_jobs", self.n_jobs)
+        RULES["device"].check("device", self.device)
         table = self.model_._read(X, type(self).__name__)
         return table, as_offsets(offset, table.shape[0], self.model_.n_outputs, "offset")
 
@@ -166,7 +168,7 @@ class BaseBonsai(BaseEstimator):
             if scores is not None:
                 return scores
         table, offsets = self._read(X, offset)
-        return self.model_._scores(table, offsets, self.n_jobs)
+        return self.model_._scores(table, offsets, self.n_jobs, device=self.device)
 
     def _staged(
         self, X: Any, offset: Any, finish: Callable[[Self, Floats], Any]
@@ -197,7 +199,7 @@ class BaseBonsai(BaseEstimator):
             With several outputs, (n_rows, n_outputs, n_features + 1).
         """
         table, offsets = self._read(X, offset)
-        values = self.model_._contributions(table, offsets, self.n_jobs)
+        values = self.model_._contributions(table, offsets, self.n_jobs, self.device)
         return values[:, 0] if self.model_.n_outputs == 1 else values
 
     def explain(self, X: Any, *, offset: Any = None) -> Any:

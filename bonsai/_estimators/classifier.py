@@ -13,6 +13,7 @@ from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import Classification
+from bonsai._runtime.devices import on_host
 from bonsai._training.objectives import Objective, classification_objective
 
 
@@ -101,6 +102,10 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """Yield what `decision_function` would return after each round."""
         return self._staged(X, offset, lambda _, scores: _squeezed(scores))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows whose label is predicted."""
+        return float(super().score(X, on_host(y, "y"), on_host(sample_weight, "sample_weight")))
 
     def _probabilities(self, scores: Floats) -> Floats:
         return self._objective().link(scores)

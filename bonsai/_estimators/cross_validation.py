@@ -22,7 +22,7 @@ from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.tasks import Task
 
 PATIENCE = 40
-_BINNING_PARAMETERS = ("max_bin", "missing", "categorical_features")
+_BINNING_PARAMETERS = ("max_bin", "missing", "categorical_features", "device", "n_jobs")
 
 
 def _fold_estimator(template: Estimator, seed: int, fold: int) -> Estimator:
@@ -77,7 +77,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        binning = {name: params[name] for name in _BINNING_PARAMETERS if name in params}
+        binning = {name: params[name] for name in _BINNING_PARAMETERS}
         data = X if isinstance(X, Dataset) else Dataset(X, sample_weight=sample_weight, **binning)
         weights = as_weights(sample_weight, len(data), "sample_weight")
         task = template._make_task(params, y, len(data), weights, False)
@@ -212,6 +212,10 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
         return self._fitted().predict_proba(X, offset=offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows whose label is predicted."""
+        return self._fitted().score(X, y, sample_weight)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """Return the mean of the folds' raw scores."""

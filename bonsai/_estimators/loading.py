@@ -4,7 +4,7 @@ import os
 
 from bonsai._estimators import storage
 from bonsai._estimators.classifier import BonsaiClassifier
-from bonsai._estimators.parameters import RULES, Unsaved
+from bonsai._estimators.parameters import RULES, Unsaved, unsettled
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._model import container
 
@@ -37,6 +37,8 @@ def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
             # Among resolved parameters, only a function can have become a marker.
             if not (isinstance(value, Unsaved) and rule.accepts(lambda: None)):
                 rule.check(name, value)
+        if names := unsettled(fitted["params_"]):
+            raise ValueError(f"its {names[0]} is not resolved")
         estimator._adopt(fitted)
         if ("classes_" in fitted) != (kind == "classifier") or (
             estimator._objective().n_outputs != estimator.model_.n_outputs

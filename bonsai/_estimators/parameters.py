@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import pkgutil
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -95,12 +94,8 @@ RULES: dict[str, Rule] = {
         "a dict from labels to weights of zero or more",
     ),
     "warm_start": _FLAG,
-    "device": Rule(
-        lambda value: isinstance(value, str) and re.fullmatch("cpu|cuda(:[0-9]+)?", value),
-        "'cpu', 'cuda' or 'cuda:N'",
-    ),
-    "n_jobs": Rule(lambda value: rules.is_integer(value) and value != 0, "an integer other than 0")
-    | NONE,
+    "device": rules.DEVICE,
+    "n_jobs": rules.N_JOBS,
     "random_state": integer(0, 2**32 - 1) | instance(np.random.RandomState, "a RandomState") | NONE,
     "verbose": integer(0) | _FLAG,
 }

@@ -8,9 +8,10 @@ from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
 from bonsai._core import draws
-from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, Indices
+from bonsai._data.device_table import AnyTable
 from bonsai._data.weights import Weights
+from bonsai._runtime.devices import on_host
 from bonsai._training.rows import Rows
 
 
@@ -21,7 +22,7 @@ class Part:
     X: Any
     y: Any
     sample_weight: Floats | None
-    table: Table
+    table: AnyTable
     targets: Floats
     weights: Floats | None  # with the class weights
     offsets: Floats | None
@@ -54,7 +55,8 @@ class Part:
     def for_scorer(self) -> tuple[Any, Any, dict[str, Floats]]:
         """Return X, y and the keyword arguments of a scorer's call."""
         weights = {} if self.sample_weight is None else {"sample_weight": self.sample_weight}
-        return self._own(self.X), self._own(self.y), {k: self._own(v) for k, v in weights.items()}
+        X, y = self._own(self.X), self._own(on_host(self.y, "y"))
+        return X, y, {k: self._own(v) for k, v in weights.items()}
 
     def _own(self, values: Any) -> Any:
         if values is None or self.rows is None:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bonsai._core.matrix import Table
 from bonsai._data import checks
+from bonsai._data.binner import Binner
 from bonsai._data.checks import Floats, Names
 from bonsai._data.cuts import Cuts
 from bonsai._data.dataset import Dataset, check_binning, check_categorical, read_features
+from bonsai._data.device_table import AnyTable, DeviceTable
 from bonsai._data.features import Features, choose_categorical, lists_columns
 from bonsai._data.levels import Levels
 from bonsai._data.weights import Weights
@@ -86,7 +87,7 @@ def prepare(
             every_class=task.classes is not None and params["scoring"] is not None,
         )
     levels, parts = _learn_levels(features, parts, params)
-    train = _bin_rows(parts["train"], features.cuts, levels, params, n_threads)
+    train = _bin_rows(parts["train"], features.cuts, levels, params, settings)
     _warn_of_small_weights(train.weights, settings)
     if given.X_val is not None:
         parts["validation"] = _read_validation(given, task, train.cuts, names, owner)
@@ -135,7 +136,7 @@ def _as_callbacks(callbacks: Any) -> list[Callback]:
 class _Input:
     """The training features. If their cuts are not settled yet, nor are the codes in `table`."""
 
-    table: Table
+    table: AnyTable
     names: Names
     categorical: list[int]
     cuts: Cuts | None = None
@@ -195,8 +196,7 @@ def _read_offsets(offset: Any, n_rows: int, task: Task, name: str) -> Floats | N
 def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
     if task.targets.shape[1] > checks.MOST_ROWS:
         raise ValueError(f"X has more than {checks.MOST_ROWS:,} rows, the most that a fit takes.")
-    if settings.device != "cpu":
-        gpu_index(settings.device)
+    gpu_index(settings.device)
     if task.classes is not None and len(task.classes) > 2 and settings.monotone.any():
         raise ValueError(
             f"monotone_constraints cannot be used with {len(task.classes)} classes: no one score "
@@ -217,19 +217,24 @@ def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
 
 
 def _bin_rows(
-    part: Part, cuts: Cuts | None, levels: dict[int, Levels], params: Parameters, n_threads: int
+    part: Part, cuts: Cuts | None, levels: dict[int, Levels], params: Parameters, settings: Settings
 ) -> TrainingRows:
-    rows = part.to_rows()
+    rows, binner = (
+        part.to_rows(),
+        Binner(settings.gpu, settings.n_threads, settings.paths.chunk_bytes),
+    )
+    table = rows.table
     if cuts is None:
         max_bin, missing = params["max_bin"], float(params["missing"])
-        cuts = Cuts.find(rows.table, rows.weights.integers, max_bin, missing, n_threads, levels)
-    if params["device"] != "cpu" and rows.table.is_strided and not cuts.levels:
-        bins = None  # the device makes them
-    elif isinstance(part.X, Dataset):
-        bins = part.X._training_bins(part.rows)
+        cuts, table = binner.find_cuts(table, rows.weights.integers, max_bin, missing, levels)
+    if isinstance(part.X, Dataset) and part.X.device == settings.device == "cpu":
+        bins: Any = part.X._training_bins(part.rows)
     else:
-        bins = cuts.assign(rows.table, n_threads)
-    return TrainingRows(rows.table, rows.targets, rows.weights, rows.offsets, bins, cuts)
+        bins = binner.assign(table, cuts)
+    table = rows.table
+    if isinstance(table, DeviceTable) and binner.gpu is not None:
+        table = DeviceTable(bins.T, cuts=cuts)  # less to download, should the host need the rows
+    return TrainingRows(table, rows.targets, rows.weights, rows.offsets, bins, cuts)
 
 
 def _read_validation(given: Arguments, task: Task, cuts: Cuts, names: Names, owner: str) -> Part:

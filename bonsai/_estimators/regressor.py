@@ -13,6 +13,7 @@ from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import Regression
+from bonsai._runtime.devices import on_host
 from bonsai._training.objectives import REGRESSION, Objective, regression_objective
 
 
@@ -99,6 +100,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
+        y, sample_weight = on_host(y, "y"), on_host(sample_weight, "sample_weight")
         if not (self.__sklearn_is_fitted__() and self._lists_quantiles()):
             return float(super().score(X, y, sample_weight))
         scores = [

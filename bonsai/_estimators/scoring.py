@@ -42,7 +42,7 @@ def scorer_as_measure(scoring: Any, prepared: Prepared, snapshot: Snapshot) -> M
     job = prepared.job
     # A callable objective's scores start at 0, where some metrics are not yet defined.
     if isinstance(scoring, str) and job.objective.function is None and job.validation is not None:
-        start = job.start._scores(job.validation.table, job.validation.offsets, 1)
+        start = job.validation.scores_of(job.start, 1)
         measure("validation", start, lambda: job.publish(job.start))
     return measure
 

@@ -13,6 +13,7 @@ from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters
 from bonsai._model.forest import Forest
 from bonsai._model.model import Model
+from bonsai._runtime.devices import on_host
 from bonsai._training.objectives import (
     ABSENT_CLASS_SCORE,
     Objective,
@@ -129,6 +130,7 @@ class Classification(Task):
 
 def _read_labels(y: Any, n_rows: int, name: str) -> NDArray[Any]:
     check_unmasked(y, name)
+    y = on_host(y, name)
     try:
         labels = np.asarray(y)
     except ValueError as error:

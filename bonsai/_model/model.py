@@ -9,18 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.machine import instruction_sets
-from bonsai._core.matrix import Table
 from bonsai._core.predict import Predictor
 from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
 from bonsai._data import rules
+from bonsai._data.binner import Binner
 from bonsai._data.checks import Floats, Names
 from bonsai._data.cuts import Cuts
 from bonsai._data.dataset import read_features
+from bonsai._data.device_table import AnyTable, DeviceTable, host_table
 from bonsai._data.levels import Levels
-from bonsai._model import container
+from bonsai._model import container, on_device
 from bonsai._model.forest import LAYOUT, Forest
 from bonsai._model.trees import DenseTree, ObliviousTree, Tree
+from bonsai._runtime.devices import cuda
 from bonsai._runtime.threads import resolve_threads
 
 _BLOCK_ROWS = 64  # what one thread takes at a time
@@ -136,6 +138,11 @@ class Model:
         return module.lay_out(self._predictor, self._forest)
 
     @functools.cached_property
+    def _binned_forest(self) -> Any:
+        """For a GPU; None if the forest cannot read bins."""
+        return cuda().BinnedForest.of(self._predictor, self._cuts)
+
+    @functools.cached_property
     def _explainer(self) -> Explainer:
         self._require_stamps("SHAP values")
         return Explainer(self._predictor, self._forest.cover)
@@ -147,32 +154,51 @@ class Model:
                 "recorded as trees grow. Fit it again."
             )
 
-    def _read(self, X: Any, owner: str = "the model") -> Table:
+    def _read(self, X: Any, owner: str = "the model") -> AnyTable:
         return read_features(X, self._cuts, self._names, owner)
 
     def _column_labels(self) -> list[str]:
         return list(self._names or (f"x{feature}" for feature in range(self.n_features)))
 
-    def _threads(self, table: Table, n_jobs: int | None, work_per_row: int) -> int:
+    def _threads(self, table: AnyTable, n_jobs: int | None, work_per_row: int) -> int:
         n_rows = table.shape[0]
         if n_rows <= _BLOCK_ROWS:
             return 1
         return resolve_threads(n_jobs, n_rows * work_per_row)
 
-    def _start(self, table: Table, offsets: Floats | None) -> Floats:
+    def _start(self, table: AnyTable, offsets: Floats | None) -> Floats:
         scores = np.empty((table.shape[0], self.n_outputs))
         scores[:] = self.base_scores if offsets is None else self.base_scores + offsets
         return scores
 
+    def _binner(
+        self, table: AnyTable, n_jobs: int | None, device: str, is_large: bool
+    ) -> Binner | None:
+        """Return the way to the GPU that should take a job, if one should."""
+        gpu = on_device.choose_gpu(table, device, is_large)
+        if gpu is None or self._binned_forest is None:
+            return None
+        return Binner(gpu, self._threads(table, n_jobs, self.n_features))
+
     def _scores(
-        self, table: Table, offsets: Floats | None, n_jobs: int | None, n_rounds: int | None = None
+        self,
+        table: AnyTable,
+        offsets: Floats | None,
+        n_jobs: int | None,
+        n_rounds: int | None = None,
+        device: str = "cpu",
     ) -> Floats:
         """Add up as training does: the base and the offset, then one tree after another."""
-        is_plain = offsets is None and n_rounds is None
-        if is_plain and (few := self._row_scorer.score_table(table)) is not None:
+        is_plain = offsets is None and n_rounds is None and not isinstance(table, DeviceTable)
+        if is_plain and (few := self._row_scorer.score_table(host_table(table))) is not None:
             return few
-        scores = self._start(table, offsets)
         end = len(self._forest) if n_rounds is None else int(n_rounds) * self.n_outputs
+        is_large = table.shape[0] * end >= on_device.LEAST_SCORED
+        if n_rounds is None and (binner := self._binner(table, n_jobs, device, is_large)):
+            scores = self._start(table, offsets)
+            if on_device.add_scores(self._binned_forest, self._cuts, table, binner, scores):
+                return scores
+        table, scores = host_table(table), self._start(table, offsets)
         n_threads = self._threads(table, n_jobs, end)
         if len(scores) >= _MANY_ROWS and self._byte_predictor is not None:
             self._byte_predictor.add_scores(table, end, n_threads, scores)
@@ -180,24 +206,35 @@ class Model:
             self._predictor.walk(table, 0, end, n_threads, scores)
         return scores
 
-    def _stages(self, table: Table, offsets: Floats | None, n_jobs: int | None) -> Iterator[Floats]:
+    def _stages(
+        self, table: AnyTable, offsets: Floats | None, n_jobs: int | None
+    ) -> Iterator[Floats]:
         scores, step = self._start(table, offsets), self.n_outputs
         for first in range(0, len(self._forest), step):
             n_threads = self._threads(table, n_jobs, step)
-            self._predictor.walk(table, first, first + step, n_threads, scores)
+            self._predictor.walk(host_table(table), first, first + step, n_threads, scores)
             yield scores.copy()
 
-    def _leaves(self, table: Table, n_jobs: int | None, first: int, end: int) -> NDArray[np.int32]:
+    def _leaves(
+        self, table: AnyTable, n_jobs: int | None, first: int, end: int
+    ) -> NDArray[np.int32]:
         leaves = np.empty((table.shape[0], end - first), np.int32)
         n_threads = self._threads(table, n_jobs, end - first)
-        self._predictor.walk(table, first, end, n_threads, leaves=leaves)
+        self._predictor.walk(host_table(table), first, end, n_threads, leaves=leaves)
         return leaves
 
-    def _contributions(self, table: Table, offsets: Floats | None, n_jobs: int | None) -> Floats:
+    def _contributions(
+        self, table: AnyTable, offsets: Floats | None, n_jobs: int | None, device: str = "cpu"
+    ) -> Floats:
+        explainer, n_leaves = self._explainer, len(self._forest.value)
         values = np.zeros((table.shape[0], self.n_outputs, self.n_features + 1))
-        values[:, :, -1] = self._start(table, offsets) + self._explainer.expected
-        n_threads = self._threads(table, n_jobs, len(self._forest.value))
-        self._explainer.explain(table, values, n_threads)
+        is_large = table.shape[0] * n_leaves >= on_device.LEAST_EXPLAINED
+        binner = self._binner(table, n_jobs, device, is_large)
+        if not binner or not on_device.explain(
+            self._binned_forest, explainer, self._cuts, table, binner, values
+        ):
+            explainer.explain(host_table(table), values, self._threads(table, n_jobs, n_leaves))
+        values[:, :, -1] = self._start(table, offsets) + explainer.expected
         return values
 
     def _to_parts(self) -> tuple[container.Header, container.Arrays]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bonsai._core import exact
+from bonsai._data.checks import Floats
 from bonsai._training.booster import Booster
 from bonsai._training.loop import Job
 
@@ -29,6 +30,7 @@ ROUNDS, STOPPING_ROUNDS = 500, 2000
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
 _LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_ROUNDS = 200, 30
 _UNKNOWN_SHARE = 0.5
+_OBLIVIOUS_PILOT_FLOOR = 20
 
 
 def choose(names: Collection[str], job: Job) -> dict[str, Any]:
@@ -49,9 +51,12 @@ def choose(names: Collection[str], job: Job) -> dict[str, Any]:
         if stops or "learning_rate" in names:
             rounds = STOPPING_ROUNDS if stops else ROUNDS
         else:
-            rounds = round(_clip(total_shrinkage() / rate, 10, 2000))
+            worths = _worths(2000, settings.dart_drop_rate)
+            rounds = max(10, 1 + int(np.abs(worths - min(total_shrinkage() / rate, 2000)).argmin()))
     if "learning_rate" in names:
-        planned = min(rounds, ROUNDS) if stops else rounds
+        planned: float = min(rounds, ROUNDS) if stops else rounds
+        if settings.dart_drop_rate:
+            planned = _worths(rounds, settings.dart_drop_rate)[-1]
         rate = float(f"{_clip(total_shrinkage() / planned, 0.03 if stops else 0.001, 0.3):.2g}")
     if "max_leaves" in names:
         left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
@@ -62,6 +67,11 @@ def choose(names: Collection[str], job: Job) -> dict[str, Any]:
     if n_rows < _LEAST_SAMPLED_ROWS:
         chosen["subsample"] = 1.0
     return {name: chosen[name] for name in names}
+
+
+def _worths(rounds: int, drop_rate: float) -> Floats:
+    """Return what 1 to `rounds` rounds count as. DART divides a tree by the number dropped."""
+    return np.cumsum(1 / np.maximum(1, drop_rate * np.arange(rounds)))
 
 
 def _share_left(job: Job) -> float:
@@ -76,11 +86,13 @@ def _share_left(job: Job) -> float:
         sampler="bernoulli",
         dart_drop_rate=0.0,
     )
+    if job.settings.grower == "oblivious":  # which ignores that parameter
+        settings = replace(settings, min_data_in_leaf=_OBLIVIOUS_PILOT_FLOOR)
     booster = Booster(job.start, job.train, objective, settings)
-    before = objective.mean_loss(job.train, booster.scores(), settings.n_threads)
+    before = booster.mean_loss()
     for _ in range(settings.n_estimators):
         booster.add_round()
-    after = objective.mean_loss(job.train, booster.scores(), settings.n_threads)
+    after = booster.mean_loss()
     if not (0 < before < math.inf and after < before):
         return 1.0
     share = after / before

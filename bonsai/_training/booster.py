@@ -9,6 +9,7 @@ from bonsai._core import draws
 from bonsai._core.matrix import Table
 from bonsai._core.predict import Predictor
 from bonsai._data.checks import Floats
+from bonsai._data.device_table import host_table
 from bonsai._model.forest import Forest
 from bonsai._model.model import Model
 from bonsai._training import monotone, sampling
@@ -24,10 +25,14 @@ class Change:
 
     trees: list[Forest]
 
+    @property
+    def forest(self) -> Forest:
+        return self.trees[0] if len(self.trees) == 1 else Forest.join(self.trees)
+
     def apply(self, table: Table, scores: Floats, n_threads: int) -> None:
         """Do the same to scores of shape (n_rows, n_outputs)."""
-        forest = self.trees[0] if len(self.trees) == 1 else Forest.join(self.trees)
-        Predictor(forest, scores.shape[1]).walk(table, 0, len(forest), n_threads, scores)
+        predictor = Predictor(self.forest, scores.shape[1])
+        predictor.walk(table, 0, predictor.n_trees, n_threads, scores)
 
 
 class Booster:
@@ -49,7 +54,7 @@ class Booster:
         self._grower = make_grower(self._engine, settings)
         self._engine.set_loss(objective.code, np.array(objective.parameters), rows.targets)
         if start.n_rounds:
-            self._engine.set_scores(start._scores(rows.table, rows.offsets, settings.n_threads).T)
+            self._engine.set_scores(rows.scores_of(start, settings.n_threads).T)
         else:
             self._engine.set_scores(rows.start_scores(start.base_scores).T)
 
@@ -60,6 +65,13 @@ class Booster:
     def scores(self) -> Floats:
         """Return the training scores, of shape (n_rows, n_outputs), valid until the next round."""
         return self._engine.scores().T
+
+    def mean_loss(self) -> float:
+        """Return the training loss. A GPU sums it without sending the scores."""
+        objective = self._objective
+        if self._settings.device == "cpu" or objective.can_cross:
+            return objective.mean_loss(self._rows, self.scores(), self._settings.n_threads)
+        return objective.scale * self._rows.weights.divide(self._engine.sum_losses())
 
     def trees(self, n_rounds: int | None = None) -> list[Forest]:
         """Return the parts of the forest after `n_rounds`, by default all."""
@@ -76,7 +88,7 @@ class Booster:
         share = self._settings.learning_rate / (len(dropped) + self._settings.learning_rate)
         absent = [tree for index in dropped for tree in self._rounds[index]]
         withheld = np.zeros((self._rows.weights.n_rows, self._objective.n_outputs))
-        Change(absent).apply(self._rows.table, withheld, self._settings.n_threads)
+        Change(absent).apply(host_table(self._rows.table), withheld, self._settings.n_threads)
         self._engine.set_scores(self._engine.scores() - withheld.T)
         self._rounds.append(self._grow_round(share / self._settings.learning_rate))
         self._engine.set_scores(self._engine.scores() + (1 - share) * withheld.T)

@@ -7,7 +7,7 @@ from bonsai._core.engine import Engine
 from bonsai._core.grower import Grower
 from bonsai._core.machine import instruction_sets
 from bonsai._core.oblivious_grower import ObliviousGrower
-from bonsai._runtime.devices import gpu_index
+from bonsai._runtime.devices import cuda
 from bonsai._training.rows import TrainingRows
 from bonsai._training.settings import Settings
 
@@ -25,9 +25,7 @@ def make_engine(rows: TrainingRows, n_outputs: int, settings: Settings) -> Engin
         module = importlib.import_module(f"bonsai._core.cpu_engine_{name}")
         engine = module.CpuEngine(rows, n_outputs, settings)
     else:
-        index = gpu_index(settings.device)
-        module = importlib.import_module("bonsai._cuda.cuda_engine")
-        engine = module.CudaEngine(rows, n_outputs, settings, index)
+        engine = cuda().CudaEngine(rows, n_outputs, settings)
     engine.n_slots = min(engine.n_slots, settings.paths.n_slots or engine.n_slots)
     engine.batch = settings.paths.batch or engine.batch
     return engine

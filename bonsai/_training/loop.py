@@ -16,6 +16,7 @@ from bonsai._training.objectives import Objective
 from bonsai._training.progress import Progress, ProgressBar
 from bonsai._training.rows import Rows, TrainingRows
 from bonsai._training.settings import Settings
+from bonsai._training.validation import DeviceValidation, Validation
 
 PARTS = ("train", "validation")
 History = dict[str, Floats]
@@ -38,10 +39,10 @@ class Job:
     measure: Measure | None = None  # by default the objective's loss
     publish: Callable[[Model], Model] = lambda model: model  # from trained outputs to public ones
 
-    def loss(self, part: str, scores: Floats, make_model: Callable[[], Model]) -> float:
-        if self.measure is not None:
-            return self.measure(part, scores, make_model)
-        return self.objective.mean_loss(getattr(self, part), scores, self.settings.n_threads)
+    def loss(self, part: str, rows: Booster | Validation, make_model: Callable[[], Model]) -> float:
+        if self.measure is None:
+            return rows.mean_loss()
+        return self.measure(part, rows.scores(), make_model)
 
     def model_of(self, trees: Sequence[Forest]) -> Model:
         start = self.start
@@ -50,15 +51,16 @@ class Job:
 
 def train(job: Job) -> tuple[Model, History]:
     """Return the model, and the losses of each round that this fit ran."""
-    settings, validation = job.settings, job.validation
-    booster = Booster(job.start, job.train, job.objective, settings)
+    settings, validation = job.settings, None
     history: dict[str, list[float]] = {part: [] for part in PARTS}
     best_rounds, best_loss = job.start.n_rounds or 1, math.inf
-    if validation is not None:
-        scores = job.start._scores(validation.table, validation.offsets, settings.n_threads)
+    if job.validation is not None:
+        kind = Validation if settings.device == "cpu" else DeviceValidation
+        validation = kind(job.start, job.validation, job.objective, settings)
         if job.start.n_rounds:
-            loss = job.loss("validation", scores, lambda: job.publish(job.start))
+            loss = job.loss("validation", validation, lambda: job.publish(job.start))
             best_loss = math.inf if math.isnan(loss) else loss
+    booster = Booster(job.start, job.train, job.objective, settings)
 
     bar = ProgressBar(settings.n_estimators) if settings.verbose else None
     listeners: Sequence[Callback] = [*job.callbacks, bar] if bar else job.callbacks
@@ -70,9 +72,10 @@ def train(job: Job) -> tuple[Model, History]:
             make_model = functools.cache(functools.partial(job.model_of, booster.trees()))
             losses = {}
             if validation is not None:
-                change.apply(validation.table, scores, settings.n_threads)
-                for part, own_scores in zip(PARTS, (booster.scores(), scores), strict=True):
-                    losses[part] = job.loss(part, own_scores, make_model)
+                validation.add(change)
+                losses["train"] = job.loss("train", booster, make_model)
+                losses["validation"] = job.loss("validation", validation, make_model)
+                for part in PARTS:
                     history[part].append(losses[part])
                 if losses["validation"] < best_loss:
                     best_rounds, best_loss = booster.n_rounds, losses["validation"]

@@ -57,6 +57,11 @@ class Objective:
     def renews(self) -> bool:
         return self.loss in ("pinball", "huber")
 
+    @property
+    def can_cross(self) -> bool:
+        """Whether the outputs are different quantiles, which are sorted before use."""
+        return self.loss == "pinball" and len(set(self.parameters)) > 1
+
     def check_targets(self, targets: Floats, name: str) -> None:
         if self.loss != "tweedie":
             return
@@ -98,8 +103,11 @@ class Objective:
         if self.renews:
             one_leaf = np.zeros(len(y), np.int32)
             return float(self.leaf_values(output, residuals, weights, one_leaf, None, 1, 1)[0])
+        mean = weights.mean(residuals, n_threads)
+        if weights.factors is None:
+            return mean
         # Weighted terms round, and a constant target must still give its own value.
-        return float(np.clip(weights.mean(residuals, n_threads), residuals.min(), residuals.max()))
+        return float(np.clip(mean, residuals.min(), residuals.max()))
 
     def _class_scores(self, rows: Rows) -> Floats:
         """Return the log shares of the classes. With offsets, scale them until the shares match."""
@@ -174,7 +182,7 @@ class Objective:
 
     def _uncrossed(self, scores: Floats) -> Floats:
         """Give the smallest quantile a row's smallest score, and so on."""
-        if self.loss != "pinball" or len(set(self.parameters)) == 1:
+        if not self.can_cross:
             return scores
         ranks = np.argsort(np.argsort(self.parameters, kind="stable"))
         return np.sort(scores, axis=1).take(ranks, axis=1)

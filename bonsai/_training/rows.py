@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats
 from bonsai._data.cuts import Bins, Cuts
+from bonsai._data.device_table import AnyTable
 from bonsai._data.weights import Weights
+from bonsai._model.model import Model
+from bonsai._runtime.devices import DeviceArray
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Rows:
     offsets : array of shape (n_rows, n_outputs), or None
     """
 
-    table: Table
+    table: AnyTable
     targets: Floats
     weights: Weights
     offsets: Floats | None
@@ -33,12 +35,18 @@ class Rows:
             return np.broadcast_to(base_scores, (self.weights.n_rows, len(base_scores)))
         return base_scores + self.offsets
 
+    def scores_of(self, model: Model, n_threads: int) -> Floats:
+        """Return a model's scores, in an array of their own."""
+        if not model.n_rounds:
+            return np.array(self.start_scores(model.base_scores), order="C")
+        return model._scores(self.table, self.offsets, n_threads)
+
 
 @dataclass(frozen=True)
 class TrainingRows(Rows):
-    """Rows with their cuts. `bins` has shape (n_features, n_rows), or is left to a GPU to make."""
+    """Rows with their cuts. `bins` has shape (n_features, n_rows), and is where the fit runs."""
 
-    bins: Bins | None
+    bins: Bins | DeviceArray
     cuts: Cuts
 
     @property

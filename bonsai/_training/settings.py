@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.draws import derive_key
+from bonsai._runtime.devices import gpu_index
 
 
 class Purpose(IntEnum):
@@ -65,6 +66,10 @@ class Settings:
     interaction_groups: NDArray[np.uint8]  # (n_groups, n_features); no groups is no constraint
     n_threads: int
     paths: Paths
+
+    @property
+    def gpu(self) -> int | None:
+        return gpu_index(self.device)
 
     def key(self, purpose: Purpose, *indices: int) -> int:
         return derive_key(self.random_state, purpose, *indices)

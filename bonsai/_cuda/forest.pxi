@@ -1,0 +1,186 @@
+# Forests on a GPU: scores, SHAP values and losses of binned rows.
+
+from libcpp.vector cimport vector
+
+from bonsai._core cimport predict
+from bonsai._core.formulas cimport bin_of
+
+
+cdef extern from "device.h" namespace "bonsai" nogil:
+    cdef cppclass Queue:
+        pass
+
+    cdef struct Step:
+        int32_t left, feature, bin, also_left
+
+    cdef struct Tree:
+        int64_t first_step, first_leaf
+        int32_t depth, oblivious
+
+    cdef struct Forest:
+        const Step* steps
+        const Tree* trees
+        const uint32_t* sets
+        const double* values
+        int64_t n_steps, n_words, n_leaves
+        int n_trees, n_outputs
+
+    cdef struct Weighing:
+        const double* covers
+        const double* points
+        const int64_t* first_node
+        const int64_t* first_point
+        const int64_t* n_points
+
+    cdef struct Scored:
+        Loss loss
+        const double* parameters
+        int64_t n_rows
+        int n_outputs, n_targets
+        const double* scores
+        const double* targets
+        const double* factors
+        const int64_t* copies
+
+    const int MOST_EXPLAINED_DEPTH
+    Queue* open_queue(int device) except +
+    void close_queue(Queue* queue)
+    void add_scores(Queue* queue, Forest forest, View bins, double* scores) except +
+    void explain(Queue* queue, Forest forest, Weighing, View bins, double* credits) except +
+    void sum_losses(Queue* queue, Scored rows, int64_t* limbs) except +
+
+
+cdef int64_t MOST_EXPLAINED_NODES = 1 << 24  # times points; a node takes up to 200 bytes
+
+
+cdef class BinnedForest:
+    """A forest whose splits read bins. It is in host memory, and never changed."""
+
+    cdef vector[Step] steps
+    cdef vector[Tree] trees
+    cdef vector[uint32_t] sets
+    cdef predict.Predictor predictor
+
+    @staticmethod
+    def of(predict.Predictor predictor not None, cuts):
+        """Return None if a split lies between edges, as no fit's does."""
+        cdef BinnedForest forest = BinnedForest()
+        cdef const double[::1] edges = cuts.edges
+        cdef const int64_t[::1] first_edge = cuts.first_edge
+        cdef const predict.Tree* tree
+        cdef const predict.Step* step
+        cdef const double* own
+        cdef int t, node, feature, n_bins, last
+        forest.predictor = predictor
+        for t in range(predictor.n_trees):
+            tree = &predictor.trees[t]
+            forest.trees.push_back(
+                Tree(forest.steps.size(), tree.first_leaf, tree.depth, tree.oblivious)
+            )
+            for node in range(tree.n_steps):
+                step = &tree.steps[node]
+                if step.leaf >= 0:
+                    forest.steps.push_back(Step(-1, 0, step.leaf, -1))
+                    continue
+                feature = predictor.features[step.column]
+                own = &edges[first_edge[feature]]
+                n_bins = first_edge[feature + 1] - first_edge[feature]
+                last = ~forest.sets.size() if step.set_size else bin_of(step.threshold, own, n_bins)
+                if own[n_bins - 2] != n_bins - 2 if step.set_size else own[last] != step.threshold:
+                    return None
+                forest.steps.push_back(
+                    Step(step.left, feature, last, n_bins - 1 if step.missing_left else -1)
+                )
+                if step.set_size:
+                    forest.add_set(step, own, n_bins)
+            if tree.oblivious:
+                forest.steps.push_back(Step(-1, 0, 0, -1))
+        return forest
+
+    cdef int add_set(self, const predict.Step* step, const double* edges, int n_bins) except -1:
+        cdef int at
+        cdef size_t start = self.sets.size()
+        cdef uint32_t left
+        self.sets.resize(start + (n_bins + 31) // 32)
+        for at in range(n_bins):
+            left = predict.goes_left(step, &self.predictor.set_words[0], edges[at])
+            self.sets[start + at // 32] |= left << at % 32
+        return 0
+
+    def can_explain(self, explainer):
+        size = np.diff(explainer.first_node) @ np.maximum(explainer.n_points, 4)
+        depth = self.predictor.depths.max(initial=0)
+        return size <= MOST_EXPLAINED_NODES and depth <= MOST_EXPLAINED_DEPTH
+
+    cdef Forest arrays(self) noexcept:
+        return Forest(
+            self.steps.data(),
+            self.trees.data(),
+            self.sets.data(),
+            &self.predictor.values[0],
+            self.steps.size(),
+            self.sets.size(),
+            self.predictor.values.shape[0],
+            self.trees.size(),
+            self.predictor.n_outputs,
+        )
+
+
+cdef void* data_of(DeviceArray array) noexcept:
+    return NULL if array is None else array.view.data
+
+
+cdef class BinnedRows:
+    """Runs forests on bins of shape (n_features, n_rows), for one thread at a time."""
+
+    cdef Queue* queue
+    cdef DeviceArray bins
+
+    def __init__(self, DeviceArray bins not None):
+        self.bins = bins.T
+        self.queue = open_queue(bins.device)
+
+    def __dealloc__(self):
+        with nogil:
+            close_queue(self.queue)
+
+    def add_scores(self, BinnedForest forest not None, DeviceArray scores not None):
+        """Add the forest's values to `scores`, of shape (n_outputs, n_rows)."""
+        cdef Forest arrays = forest.arrays()
+        with nogil:
+            add_scores(self.queue, arrays, self.bins.view, <double*>scores.view.data)
+
+    def explain(self, BinnedForest forest not None, explainer):
+        """Return SHAP values of shape (n_outputs * (n_features + 1), n_rows), with bases of 0."""
+        cdef Forest arrays = forest.arrays()
+        cdef const double[::1] covers = explainer.covers, points = explainer.points
+        cdef const int64_t[::1] first_node = explainer.first_node, n_points = explainer.n_points
+        cdef const int64_t[::1] first_point = explainer.first_point
+        cdef Weighing weighing = Weighing(
+            &covers[0], &points[0], &first_node[0], &first_point[0], &n_points[0]
+        )
+        n_rows, n_features = self.bins.shape
+        cdef DeviceArray credits = DeviceArray.empty(
+            (arrays.n_outputs * (n_features + 1), n_rows), np.float64, self.bins.device
+        )
+        with nogil:
+            explain(self.queue, arrays, weighing, self.bins.view, <double*>credits.view.data)
+        return credits
+
+    def sum_losses(self, Loss loss, const double[::1] parameters, scores, targets, factors, copies):
+        """Return the exact sum of the rows' weighted losses, or None if it is not finite."""
+        cdef Scored rows = Scored(
+            loss,
+            &parameters[0],
+            self.bins.view.n_rows,
+            scores.shape[0],
+            targets.shape[0],
+            <const double*>data_of(scores),
+            <const double*>data_of(targets),
+            <const double*>data_of(factors),
+            <const int64_t*>data_of(copies),
+        )
+        cdef int64_t[::1] limbs = np.empty(2 * CENSUS_SIZE, np.int64)
+        with nogil:
+            sum_losses(self.queue, rows, &limbs[0])
+        return as_fraction(limbs.base)
