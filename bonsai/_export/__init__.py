@@ -1,0 +1,1 @@
+"""Writers of other programs' model formats."""

@@ -1,0 +1,104 @@
+"""Trees as nodes that point to their children, which is how other formats hold them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._data.checks import Floats, Indices
+from bonsai._model.forest import Forest
+from bonsai._model.model import Model
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+@dataclass(frozen=True)
+class LinkedTree:
+    """One tree. Split 0 is its root, and every split comes before its children.
+
+    Attributes
+    ----------
+    feature, threshold, missing_left, gain : arrays of shape (n_splits,)
+    children : array of shape (n_splits, 2)
+        Left and right: a split's index, or the complement (~) of a leaf's.
+    members : list
+        For a split on a categorical feature, a flag for each code that goes left; else None.
+        Missing values go right at such a split, the one way on which all readers agree.
+    value, cover : arrays of shape (n_leaves,)
+    """
+
+    feature: NDArray[np.int32]
+    threshold: Floats
+    missing_left: NDArray[np.bool_]
+    gain: Floats
+    children: Indices
+    members: list[NDArray[np.bool_] | None]
+    value: Floats
+    cover: Floats
+
+
+def linked_trees(model: Model) -> Iterator[LinkedTree]:
+    """Yield the model's trees. The first round's leaves include the starting scores.
+
+    A reader that adds the trees in order to zero therefore rounds exactly as bonsai does.
+    """
+    for index in range(len(model._forest)):
+        tree = model._forest[index : index + 1]
+        is_first = index < model.n_outputs
+        yield _link(model, tree, tree.value + model.base_scores[index] if is_first else tree.value)
+
+
+def missing_numbers(model: Model) -> list[float]:
+    """Return the numbers that mean missing, as NaN does: `missing` and its float32 rounding."""
+    missing = model._cuts.missing
+    if np.isnan(missing):
+        return []
+    is_rounded = float(_FLOAT32.tiny) <= abs(missing) <= float(_FLOAT32.max)
+    return list(dict.fromkeys([missing, float(np.float32(missing)) if is_rounded else missing]))
+
+
+def _link(model: Model, tree: Forest, value: Floats) -> LinkedTree:
+    n_splits = len(tree.feature)
+    gain = tree.gain if tree.is_stamped else np.zeros(n_splits)
+    if tree.oblivious[0]:
+        widths = 1 << np.arange(n_splits)
+        source, gain = np.repeat(np.arange(n_splits), widths), gain / widths
+        is_split = np.arange(2 * len(source) + 1) < len(source)
+    else:
+        source, is_split = np.arange(n_splits), tree.is_split == 1
+    pointers = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split))
+    children = pointers[1:].reshape(-1, 2)
+
+    members = [_members(model, tree, split) for split in range(n_splits)]
+    mirrored = np.array([flags is not None for flags in members], bool) & (tree.missing_left == 1)
+    members = [
+        ~flags if flags is not None and is_mirrored else flags
+        for flags, is_mirrored in zip(members, mirrored, strict=True)
+    ]
+    return LinkedTree(
+        feature=tree.feature[source],
+        threshold=tree.threshold[source],
+        missing_left=((tree.missing_left == 1) & ~mirrored)[source],
+        gain=gain[source],
+        children=np.where(mirrored[source, np.newaxis], children[:, ::-1], children),
+        members=[members[split] for split in source.tolist()],
+        value=value,
+        cover=tree.cover if tree.is_stamped else np.zeros(len(value)),
+    )
+
+
+def _members(model: Model, tree: Forest, split: int) -> NDArray[np.bool_] | None:
+    feature, size = int(tree.feature[split]), tree.set_size[split]
+    levels = model._cuts.levels.get(feature)
+    if levels is None:
+        if size:
+            raise ValueError(
+                f"Cannot export a set split on column {model._column_labels()[feature]!r}, which "
+                "has no category levels."
+            )
+        return None
+    if not size:
+        return np.arange(levels.n_codes) <= tree.threshold[split]
+    words = tree.set_words[tree.set_size[:split].sum() :][:size].astype("<u4")
+    return np.unpackbits(words.view(np.uint8), count=levels.n_codes, bitorder="little") == 1
