@@ -167,7 +167,7 @@ def _tree_fields(
             thresholds[split], decisions[split] = len(sets), _CATEGORICAL + _NAN_IS_MISSING
             sets.append(_words(np.append(flags, False)[categories[tree.feature[split]].codes]))
     counts = _counts(tree)
-    split_counts = _sum_upwards(tree, counts)
+    split_counts = tree.sum_upwards(counts)
     fields = {
         "num_leaves": len(tree.value),
         "num_cat": len(sets),
@@ -180,8 +180,8 @@ def _tree_fields(
         "leaf_value": tree.value,
         "leaf_weight": tree.cover,
         "leaf_count": counts,
-        "internal_value": _sum_upwards(tree, tree.value * counts) / split_counts,
-        "internal_weight": _sum_upwards(tree, tree.cover),
+        "internal_value": tree.sum_upwards(tree.value * counts) / split_counts,
+        "internal_weight": tree.sum_upwards(tree.cover),
         "internal_count": split_counts,
     }
     if sets:
@@ -202,14 +202,6 @@ def _counts(tree: LinkedTree) -> Indices:
     if total > 2**30 or (total and (cover.min() == 0 or (cover % 1).any())):
         cover = cover / total * 2**30
     return np.maximum(np.rint(cover), 1).astype(np.int64)
-
-
-def _sum_upwards(tree: LinkedTree, by_leaf: NDArray[Any]) -> NDArray[Any]:
-    """Return, for each split, the sum over the leaves below it."""
-    sums = [0] * len(tree.feature) + by_leaf[::-1].tolist()  # so that ~leaf finds a leaf
-    for split, (left, right) in reversed(list(enumerate(tree.children.tolist()))):
-        sums[split] = sums[left] + sums[right]
-    return np.array(sums[: len(tree.feature)], by_leaf.dtype)
 
 
 def _plain_names(names: Iterable[str]) -> list[str]:

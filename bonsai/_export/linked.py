@@ -1,7 +1,8 @@
 """Trees as nodes that point to their children, which is how other formats hold them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,13 @@ class LinkedTree:
     value: Floats
     cover: Floats
 
+    def sum_upwards(self, by_leaf: NDArray[Any]) -> NDArray[Any]:
+        """Return, for each split, the sum over the leaves below it."""
+        sums = [0] * len(self.feature) + by_leaf[::-1].tolist()  # so that ~leaf finds a leaf
+        for split, (left, right) in reversed(list(enumerate(self.children.tolist()))):
+            sums[split] = sums[left] + sums[right]
+        return np.array(sums[: len(self.feature)], by_leaf.dtype)
+
 
 def linked_trees(model: Model) -> Iterator[LinkedTree]:
     """Yield the model's trees. The first round's leaves include the starting scores.
@@ -44,9 +52,9 @@ def linked_trees(model: Model) -> Iterator[LinkedTree]:
     A reader that adds the trees in order to zero therefore rounds exactly as bonsai does.
     """
     for index in range(len(model._forest)):
-        tree = model._forest[index : index + 1]
+        tree = link(model, index)
         is_first = index < model.n_outputs
-        yield _link(model, tree, tree.value + model.base_scores[index] if is_first else tree.value)
+        yield replace(tree, value=tree.value + model.base_scores[index]) if is_first else tree
 
 
 def missing_numbers(model: Model) -> list[float]:
@@ -58,7 +66,9 @@ def missing_numbers(model: Model) -> list[float]:
     return list(dict.fromkeys([missing, float(np.float32(missing)) if is_rounded else missing]))
 
 
-def _link(model: Model, tree: Forest, value: Floats) -> LinkedTree:
+def link(model: Model, index: int) -> LinkedTree:
+    """Return one tree. The nodes of an oblivious level share its gain equally."""
+    tree = model._forest[index : index + 1]
     n_splits = len(tree.feature)
     gain = tree.gain if tree.is_stamped else np.zeros(n_splits)
     if tree.oblivious[0]:
@@ -83,8 +93,8 @@ def _link(model: Model, tree: Forest, value: Floats) -> LinkedTree:
         gain=gain[source],
         children=np.where(mirrored[source, np.newaxis], children[:, ::-1], children),
         members=[members[split] for split in source.tolist()],
-        value=value,
-        cover=tree.cover if tree.is_stamped else np.zeros(len(value)),
+        value=tree.value,
+        cover=tree.cover if tree.is_stamped else np.zeros(len(tree.value)),
     )
 
 

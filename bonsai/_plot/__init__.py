@@ -1,0 +1,1 @@
+"""The plots. matplotlib is imported on use."""

@@ -1,0 +1,70 @@
+"""The losses by round."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bonsai._compat.unwrapping import unwrap
+from bonsai._estimators.parameters import Parameters
+from bonsai._plot.canvas import new_axes, require_matplotlib
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LOSSES = {
+    "squared_error": "Mean squared error",
+    "absolute_error": "Mean absolute error",
+    "huber": "Huber loss",
+    "quantile": "Pinball loss",
+    "poisson": "Poisson deviance",
+    "gamma": "Gamma deviance",
+    "tweedie": "Tweedie deviance",
+    "log_loss": "Log loss",
+}
+
+
+def history(estimator: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the training and validation loss by round, and mark the round that was kept.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        It must have been fitted with a validation set or early stopping.
+    ax : matplotlib axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib axes
+    """
+    require_matplotlib()
+    from matplotlib.ticker import MaxNLocator
+
+    fitted = unwrap(estimator)
+    n_run, n_kept = len(fitted.history_["train"]), fitted.model_.n_rounds
+    if not n_run:
+        raise ValueError(
+            "This estimator recorded no losses. Fit it with X_val and y_val, or with early stopping."
+        )
+
+    if ax is None:
+        ax = new_axes(6.4, 4)
+    for part, losses in fitted.history_.items():
+        marker = "o" if np.isfinite(losses).sum() == 1 else None
+        ax.plot(np.arange(1, n_run + 1), losses, label=part, marker=marker)
+    if n_kept < n_run:
+        ax.axvline(n_kept, color="0.4", linestyle=":", label=f"kept: round {n_kept}")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5], integer=True, min_n_ticks=1))
+    ax.set(xlabel="Round", ylabel=_measure(fitted.params_))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend()
+    return ax
+
+
+def _measure(params: Parameters) -> str:
+    scoring = params["scoring"]
+    if scoring is None:
+        return _LOSSES.get(params["objective"], "Loss")
+    if not isinstance(scoring, str):
+        return "Score, negated"
+    return scoring.removeprefix("neg_") if scoring.startswith("neg_") else f"{scoring}, negated"

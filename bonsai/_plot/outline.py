@@ -1,0 +1,90 @@
+"""What the picture of a tree says, and in which row and column."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bonsai._export.linked import LinkedTree, link
+from bonsai._model.model import Model
+from bonsai._plot.canvas import shortened
+
+_NAME_LENGTH, _LEVEL_LENGTH, _LEVELS_LENGTH = 24, 16, 20
+
+
+@dataclass
+class Node:
+    """A split if it has children, a leaf if it has a value, and otherwise a hidden subtree.
+
+    The first child is the answer "yes".
+    """
+
+    depth: int
+    text: str = ""
+    row: float = 0.0
+    value: float | None = None
+    children: list["Node"] = field(default_factory=list)
+
+
+def outline(model: Model, index: int, max_depth: int | None) -> list[Node]:
+    """Return a tree's nodes, each before its children. Those without children have a row each."""
+    tree = link(model, index)
+    sizes = tree.sum_upwards(np.ones(len(tree.value), np.int64))
+    nodes: list[Node] = []
+    pending, n_rows = [(0 if len(sizes) else ~0, Node(0))], 0
+    while pending:
+        pointer, node = pending.pop()
+        nodes.append(node)
+        if pointer >= 0 and node.depth != max_depth:
+            node.text, yes, no = _question(model, tree, pointer)
+            node.children = [Node(node.depth + 1), Node(node.depth + 1)]
+            pending += [(no, node.children[1]), (yes, node.children[0])]
+            continue
+        if pointer < 0:
+            node.value = float(tree.value[~pointer])
+            node.text = f"{node.value:+.4g}"
+        else:
+            node.text = f"{sizes[pointer]:,} leaves"
+        node.row, n_rows = n_rows, n_rows + 1
+    for node in reversed(nodes):
+        if node.children:
+            node.row = (node.children[0].row + node.children[1].row) / 2
+    return nodes
+
+
+def _question(model: Model, tree: LinkedTree, split: int) -> tuple[str, int, int]:
+    """Return a split's text, and where "yes" and "no" lead."""
+    feature, flags = int(tree.feature[split]), tree.members[split]
+    name = shortened(model._column_labels()[feature], _NAME_LENGTH)
+    yes, no = tree.children[split].tolist()
+    takes_missing = bool(tree.missing_left[split])
+    if flags is not None:
+        if 2 * flags.sum() > len(flags):  # the shorter list is easier to read
+            flags, yes, no, takes_missing = ~flags, no, yes, True
+        levels = model._cuts.levels[feature].named(np.flatnonzero(flags).tolist())
+        if not levels and takes_missing:
+            return f"{name}\nis missing", yes, no
+        test = f"in {{{_listed([shortened(str(level), _LEVEL_LENGTH) for level in levels])}}}"
+    elif tree.threshold[split] == np.inf and not takes_missing:
+        return f"{name}\nis missing", no, yes
+    else:
+        test = f"≤ {_threshold(model, feature, float(tree.threshold[split]))}"
+    return f"{name}\n{test}{' or missing' if takes_missing else ''}", yes, no
+
+
+def _listed(levels: list[str]) -> str:
+    lengths = np.cumsum([len(level) + 2 for level in levels])
+    n_shown = max(int((lengths <= _LEVELS_LENGTH + 2).sum()), 1)
+    rest = [f"+{len(levels) - n_shown} more"] if len(levels) > n_shown else []
+    return ", ".join(levels[:n_shown] + rest)
+
+
+def _threshold(model: Model, feature: int, threshold: float) -> str:
+    """Write four digits, or as many more as tell a threshold from the feature's other cuts."""
+    cuts = model._cuts.of_feature(feature)
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = np.abs(cuts[cuts != threshold] - threshold).min(initial=np.inf)
+    for digits in range(4, 17):
+        rounded = float(f"{threshold:.{digits}g}")
+        if abs(rounded - threshold) < gap / 4:
+            return repr(rounded).removesuffix(".0")
+    return repr(threshold)
