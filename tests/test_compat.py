@@ -2,6 +2,8 @@
 
 import inspect
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils import estimator_checks
 
-from bonsai import compat, load
+from bonsai import BonsaiClassifier, BonsaiRegressor, compat, load
 from bonsai.compat import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tests.support import as_classes, assert_identical, make_table
 
@@ -65,7 +67,7 @@ def test_signatures_are_those_of_scikit_learn(kind):
     for name in public(original(kind)):
         if callable(method := getattr(original(kind), name)):
             assert parameters(getattr(kind, name)) == parameters(method), name
-    assert all(f"    {name} : " in kind.__doc__ for name in kind().get_params())
+    assert all(f"\n{name} : " in kind.__doc__ for name in kind().get_params())
 
 
 @pytest.mark.parametrize("n_classes", [None, 2, 3])
@@ -89,9 +91,15 @@ def test_fitted_attributes_are_those_of_scikit_learn(n_classes, as_frame):
         assert_identical(stages[-1], getattr(ours, name.removeprefix("staged_"))(X))
 
 
-@estimator_checks.parametrize_with_checks([k(max_iter=20, min_samples_leaf=5) for k in KINDS])
+@estimator_checks.parametrize_with_checks([kind(max_iter=30) for kind in KINDS])
 def test_estimator_checks_pass(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_weights_equal_repeated_rows_in_trees_that_split(kind):
+    estimator = kind(max_iter=10, min_samples_leaf=1)
+    estimator_checks.check_sample_weight_equivalence_on_dense_data(kind.__name__, estimator)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -261,3 +269,10 @@ def test_scores_on_real_tables_are_within_one_percent(kind, table, scoring):
         for k in (kind, original(kind))
     )
     assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_the_table_of_names_covers_every_parameter():
+    page = (Path(__file__).parents[1] / "doc/switching.md").read_text(encoding="utf-8")
+    first_column = " ".join(re.findall(r"^\|(.*?)\|", page.partition("## Parameter")[2], re.M))
+    names = BonsaiRegressor().get_params() | BonsaiClassifier().get_params()
+    assert names.keys() <= set(re.findall(r"`(\w+)", first_column))

@@ -60,7 +60,9 @@ def probes(estimator, X):
             cuts = model._forest.threshold[model._forest.feature == feature]
             values = np.unique([*special, missing, float(np.float32(missing)), *cuts])
             with np.errstate(over="ignore"):
-                values = np.concatenate([values, *(np.nextafter(values, s * np.inf) for s in (-1, 1))])
+                values = np.concatenate(
+                    [values, *(np.nextafter(values, s * np.inf) for s in (-1, 1))]
+                )
         rows = X[rng.randint(len(X), size=20 * len(values))]
         rows[:, feature] = np.tile(values, 20)
         blocks.append(rows)
@@ -165,7 +167,9 @@ def test_several_targets(objective, grower, path):
 
 def test_quantiles_are_uncrossed(grower, path):
     levels = [0.55, 0.45, 0.5]
-    fitted, rows = fit_awkward(BonsaiRegressor, objective="quantile", quantile=levels, grower=grower)
+    fitted, rows = fit_awkward(
+        BonsaiRegressor, objective="quantile", quantile=levels, grower=grower
+    )
     assert (fitted.predict(rows) != raw_scores(fitted, rows)).any()
     assert_onnx_agrees(fitted, path, rows)
     with pytest.raises(ValueError, match="cannot sort several quantiles"):
@@ -216,6 +220,8 @@ def test_groups_at_the_infinities_and_a_cut_at_zero(grower, path):
     fitted = BonsaiRegressor(**SMALL, grower=grower).fit(X, np.repeat([3, 0, 9, 5, 20], 20))
     assert len(set(fitted.predict(X))) == 5
     assert_both_agree(fitted, path, probes(fitted, X))
+    beside_zero = lightgbm.Booster(model_file=path).predict(np.array([[1e-35], [1.1e-35]]))
+    assert_identical(beside_zero, fitted.predict([[0], [1.1e-35]]))
 
 
 def test_thousands_of_levels(grower, path):
@@ -238,7 +244,9 @@ def test_frames_with_text_and_any_numbers_as_levels(grower, path):
 
     def sample(n_levels):
         codes = rng.randint(n_levels, size=(4, 900))
-        frame = pd.DataFrame({n: np.array(v)[c] for (n, v), c in zip(levels.items(), codes, strict=True)})
+        frame = pd.DataFrame(
+            {n: np.array(v)[c] for (n, v), c in zip(levels.items(), codes, strict=True)}
+        )
         frame = frame.astype("category").assign(home_town=rng.choice([-999, 1.0, 2.0], 900))
         frame.loc[::9, ["home town", "size"]] = np.nan
         return frame, (codes * 7 % 5).sum(axis=0) + frame["home_town"] % 4

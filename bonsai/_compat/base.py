@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Generic, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
@@ -90,9 +89,11 @@ class BaseHistGradientBoosting(BaseEstimator, Generic[Estimator]):
         warm = bool(given["warm_start"]) and self.__sklearn_is_fitted__()
         inner = copy.copy(self.estimator_) if warm else self._inner()
         seed = inner.random_state if warm else _draw_seed(given["random_state"])
-        inner.set_params(**translation.translate(given, n_features), random_state=seed, scoring=None)
+        inner.set_params(
+            **translation.translate(given, n_features), random_state=seed, scoring=None
+        )
         stops = given["early_stopping"]
-        if stops == "auto":
+        if isinstance(stops, str):
             stops = n_rows > AUTO_STOPPING_ROWS or "validation" in samples
         if stops and X_val is None and (size := given["validation_fraction"]) is not None:
             samples = _hold_out(samples["train"], size, seed, stratify=classes is not None)
@@ -203,7 +204,7 @@ def _fit_watched(
 ) -> dict[str, Any]:
     """Fit with early stopping, and return the scores of each sample."""
     if given["scoring"] != "loss":
-        inner.scoring = check_scoring(inner, given["scoring"])
+        inner.scoring = given["scoring"] or ("r2" if classes is None else "accuracy")
     fitted = {"params_": inner.get_params()} | ({} if classes is None else {"classes_": classes})
     snapshot = functools.partial(inner._snapshot, fitted)
     watcher = Watcher(samples, earlier, snapshot, given["n_iter_no_change"], given["tol"])

@@ -16,55 +16,58 @@ from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.tasks import Classification
 
-_PARAMETERS = """learning_rate : float, default=0.1
-        A factor on every leaf.
-    max_iter : int, default=100
-        The most rounds.
-    max_leaf_nodes : int or None, default=31
-    max_depth : int or None, default=None
-    min_samples_leaf : int, default=20
-    l2_regularization : float, default=0.0
-    max_features : float, default=1.0
-        The share of the columns that each node may split on.
-    max_bins : int, default=255
-        From 2 to 255. Missing values have one more.
-    categorical_features : "from_dtype", array-like or None, default="from_dtype"
-        A frame's category and text columns; or names, indices or a mask.
-    monotonic_cst : array-like, dict or None, default=None
-        1, -1 or 0 for each column, or by column name.
-    interaction_cst : "pairwise", "no_interactions", list or None, default=None
-        Groups of columns that may share a path. Unlisted columns form one more group.
-    warm_start : bool, default=False
-        Continue the fitted model, up to `max_iter` rounds in all.
-    early_stopping : "auto" or bool, default="auto"
-        "auto" is on with more than 10,000 rows, or with `X_val`.
-    scoring : str, callable or None, default="loss"
-        What early stopping watches: the loss, a scorer or its name, or with None `score`.
-    validation_fraction : float, int or None, default=0.1
-        The share or number of rows to hold out. None watches the training rows.
-    n_iter_no_change : int, default=10
-        Stop when none of this many rounds beats the round before them. All rounds are kept.
-    tol : float, default=1e-7
-        By how much a score must be beaten.
-    verbose : int, default=0
-        Above 0 draws a progress bar on standard error.
-    random_state : int, RandomState or None, default=None
-        Seeds the hold-out and `max_features`."""
+_PARAMETERS = """\
+learning_rate : float, default=0.1
+    A factor on every leaf.
+max_iter : int, default=100
+    The most rounds.
+max_leaf_nodes : int or None, default=31
+max_depth : int or None, default=None
+min_samples_leaf : int, default=20
+l2_regularization : float, default=0.0
+max_features : float, default=1.0
+    The share of the columns that each node may split on.
+max_bins : int, default=255
+    From 2 to 255. Missing values have one more.
+categorical_features : "from_dtype", array-like or None, default="from_dtype"
+    A frame's category and text columns; or names, indices or a mask.
+monotonic_cst : array-like, dict or None, default=None
+    1, -1 or 0 for each column, or by column name.
+interaction_cst : "pairwise", "no_interactions", list or None, default=None
+    Groups of columns that may share a path. Unlisted columns form one more group.
+warm_start : bool, default=False
+    Continue the fitted model, up to `max_iter` rounds in all.
+early_stopping : "auto" or bool, default="auto"
+    "auto" is on with more than 10,000 rows, or with `X_val`.
+scoring : str, callable or None, default="loss"
+    What early stopping watches: the loss, a scorer or its name, or with None `score`.
+validation_fraction : float, int or None, default=0.1
+    The share or number of rows to hold out. None watches the training rows.
+n_iter_no_change : int, default=10
+    Stop when none of this many rounds beats the round before them. All rounds are kept.
+tol : float, default=1e-7
+    By how much a score must be beaten.
+verbose : int, default=0
+    Above 0 draws a progress bar on standard error.
+random_state : int, RandomState or None, default=None
+    Seeds the hold-out and `max_features`."""
 
-_ATTRIBUTES = """do_early_stopping_ : bool
-    n_iter_, n_trees_per_iteration_, n_features_in_ : int
-    train_score_, validation_score_ : array of shape (n_iter_ + 1,)
-        From before the first round on; higher is better. Empty without early stopping.
-    is_categorical_ : array of shape (n_features,) or None
-    feature_names_in_ : array of shape (n_features,)
-        Only if the columns had names."""
+_ATTRIBUTES = """\
+do_early_stopping_ : bool
+n_iter_, n_trees_per_iteration_, n_features_in_ : int
+train_score_, validation_score_ : array of shape (n_iter_ + 1,)
+    From before the first round on; higher is better. Empty without early stopping.
+is_categorical_ : array of shape (n_features,) or None
+feature_names_in_ : array of shape (n_features,)
+    Only if the columns had names."""
 
 _Class = TypeVar("_Class", bound=type[BaseHistGradientBoosting[Any]])
 
 
 def _completed(cls: _Class) -> _Class:
     """Fill in the shared documentation, and note the parameters, which a subclass may not list."""
-    cls.__doc__ = (cls.__doc__ or "").format(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
+    text = inspect.cleandoc(cls.__doc__ or "")  # python -OO drops docstrings
+    cls.__doc__ = text.format(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
     cls._parameter_names = tuple(inspect.signature(cls).parameters)
     return cls
 
@@ -182,7 +185,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseHistGradientBoosting[B
 
     def decision_function(self, X: Any) -> Floats:
         """Return raw scores: the log odds of the second of two classes, or a column a class."""
-        return self._fitted().decision_function(X)
+        return self._centred(self._fitted().decision_function(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield what `predict_proba` would return after each round."""
@@ -190,7 +193,11 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseHistGradientBoosting[B
 
     def staged_decision_function(self, X: Any) -> Iterator[Floats]:
         """Yield what `decision_function` would return after each round."""
-        yield from self._fitted().staged_decision_function(X)
+        yield from map(self._centred, self._fitted().staged_decision_function(X))
+
+    def _centred(self, scores: Floats) -> Floats:
+        """A softmax ignores a common shift. scikit-learn's makes the starting scores average 0."""
+        return scores if scores.ndim == 1 else scores - self.estimator_.model_.base_scores.mean()
 
     def _classes_and_weights(self, sample: Sample) -> tuple[NDArray[Any], Floats | None]:
         class_weight = translation.by_label(self.class_weight, sample.y)

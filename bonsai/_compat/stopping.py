@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
+from sklearn.metrics import get_scorer
 
 from bonsai._data.checks import Floats, as_weights
 from bonsai._estimators.base import BaseBonsai
@@ -85,14 +86,16 @@ def _read(estimator: BaseBonsai, sample: Sample) -> Part:
     n_rows = table.shape[0]
     weights = as_weights(sample.weights, n_rows, "sample_weight")
     targets = estimator._make_task(estimator.params_, sample.y, n_rows, None, True).targets
-    return Part(sample.X, sample.y, weights, table, targets, weights, None).without_weightless_rows()
+    return Part(
+        sample.X, sample.y, weights, table, targets, weights, None
+    ).without_weightless_rows()
 
 
 def _loss(estimator: BaseBonsai, part: Part) -> float:
     """Return what `history_` would record for this estimator."""
-    if scorer := estimator.params_["scoring"]:
+    if scoring := estimator.params_["scoring"]:
         X, y, keywords = part.for_scorer()
-        return -float(scorer(estimator, X, y, **keywords))
+        return -float(get_scorer(scoring)(estimator, X, y, **keywords))
     rows = part.to_rows()
     return estimator._objective().mean_loss(rows, estimator.model_._scores(rows.table, None, 1), 1)
 

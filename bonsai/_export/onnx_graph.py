@@ -67,7 +67,9 @@ def build(estimator: BaseBonsai) -> onnx.ModelProto:
     if hasattr(estimator, "classes_"):
         _classify(graph, scores, estimator.classes_)
     else:
-        graph.output("prediction", _link(graph, scores, estimator), TensorProto.DOUBLE, model.n_outputs)
+        graph.output(
+            "prediction", _link(graph, scores, estimator), TensorProto.DOUBLE, model.n_outputs
+        )
     graph.output("raw_score", scores, TensorProto.DOUBLE, model.n_outputs)
     result = helper.make_model(
         helper.make_graph(graph.nodes, "bonsai", graph.inputs, graph.outputs, graph.constants),
@@ -135,7 +137,9 @@ def _keys(levels: Levels, column: str) -> NDArray[Any]:
             return np.array(values, np.int64)
         if all(abs(value) < 2**1023 and float(value) == value for value in whole):
             return np.array(values, np.float64)
-    fault = "both text and numbers" if str in kinds else "numbers that fit neither float64 nor int64"
+    fault = (
+        "both text and numbers" if str in kinds else "numbers that fit neither float64 nor int64"
+    )
     raise ValueError(
         f"The levels of column {column!r} are {fault}, and an ONNX input has one type. Convert the "
         "column to text and fit again."
@@ -210,7 +214,9 @@ def _sets(members: Sequence[NDArray[np.bool_]]) -> TensorProto | None:
 def _link(graph: _Graph, scores: str, estimator: BaseBonsai) -> str:
     objective = estimator._objective()
     if objective.loss == "tweedie":
-        return graph.apply("Exp", graph.apply("Clip", scores, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+        return graph.apply(
+            "Exp", graph.apply("Clip", scores, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+        )
     if objective.loss == "pinball" and len(set(objective.parameters)) > 1:
         rising = graph.apply("TopK", scores, [objective.n_outputs], n_results=2, largest=0)
         ranks = np.argsort(np.argsort(objective.parameters, kind="stable"))
