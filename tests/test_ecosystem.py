@@ -12,7 +12,7 @@ from sklearn.ensemble import StackingClassifier, StackingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import PartialDependenceDisplay, partial_dependence, permutation_importance
 from sklearn.metrics import brier_score_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_validate
 from sklearn.pipeline import make_pipeline
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, BonsaiRegressorCV
@@ -142,11 +142,13 @@ def test_stacking_takes_bonsai_at_both_levels():
         BonsaiClassifier(**SMALL),
         cv=2,
     )
-    labels, new_labels = as_classes(y, 3), as_classes(new_y, 3)
-    alone = BonsaiClassifier(**SMALL).fit(frame, labels)
-    classifier.fit(frame, labels)
-    assert_identical(classifier.transform(new_frame)[:, :3], alone.predict_proba(new_frame))
-    assert classifier.score(new_frame, new_labels) > alone.score(new_frame, new_labels) - 0.05
+    labels, members = as_classes(y, 3), [member for _, member in classifier.estimators]
+    held_out = [cross_val_predict(m, frame, labels, cv=2, method="predict_proba") for m in members]
+    final = BonsaiClassifier(**SMALL).fit(np.hstack(held_out), labels)
+    new = np.hstack([clone(m).fit(frame, labels).predict_proba(new_frame) for m in members])
+    assert_identical(
+        classifier.fit(frame, labels).predict_proba(new_frame), final.predict_proba(new)
+    )
 
 
 def test_routing_gives_each_fold_its_own_weights_and_offsets():

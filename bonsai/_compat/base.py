@@ -107,7 +107,7 @@ class BaseHistGradientBoosting(BaseEstimator, Generic[Estimator]):
                 scores |= _fit_watched(inner, given, samples, classes, scores if warm else None)
             else:
                 inner.fit(*samples["train"])
-        vars(self).update(
+        self.__dict__.update(
             estimator_=inner,
             do_early_stopping_=bool(stops),
             train_score_=np.array(scores["train"], np.float64),
@@ -176,7 +176,7 @@ class BaseHistGradientBoosting(BaseEstimator, Generic[Estimator]):
 
 
 def _shape(X: Any, name: str) -> tuple[int, int]:
-    shape = getattr(X, "shape", ())
+    shape: Any = getattr(X, "shape", ())
     n_rows, n_features = shape if len(shape) == 2 and all(shape) else Features(X, name, True).shape
     return n_rows, n_features
 

@@ -216,7 +216,7 @@ def _plain_names(names: Iterable[str]) -> list[str]:
 
 
 def _summary(model: Model, feature: int, categories: Mapping[int, _Categories]) -> str:
-    """Return a column's ids or range. The data's own range is not kept, so it is that of the cuts."""
+    """Return a column's ids, or the range of its cuts, as that of the data is not kept."""
     if feature in categories:
         return ":".join(map(str, np.flatnonzero(categories[feature].codes >= 0))) or "none"
     cuts = np.nan_to_num(model._cuts.of_feature(feature)).tolist() or [0.0]

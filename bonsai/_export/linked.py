@@ -77,7 +77,7 @@ def link(model: Model, index: int) -> LinkedTree:
         is_split = np.arange(2 * len(source) + 1) < len(source)
     else:
         source, is_split = np.arange(n_splits), tree.is_split == 1
-    pointers = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split))
+    pointers = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
     children = pointers[1:].reshape(-1, 2)
 
     members = [_members(model, tree, split) for split in range(n_splits)]

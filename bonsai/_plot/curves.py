@@ -44,7 +44,7 @@ def history(estimator: Any, *, ax: "Axes | None" = None) -> "Axes":
     n_run, n_kept = len(fitted.history_["train"]), fitted.model_.n_rounds
     if not n_run:
         raise ValueError(
-            "This estimator recorded no losses. Fit it with X_val and y_val, or with early stopping."
+            "This estimator recorded no losses. Fit it with X_val and y_val, or early stopping."
         )
 
     if ax is None:
