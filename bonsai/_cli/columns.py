@@ -1,0 +1,219 @@
+"""What a column of text holds: numbers, booleans, times or categories. Doubt is an error."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bonsai._cli import dates, numerals
+from bonsai._cli.sheet import Column, Sheet, any_true, is_text, tidy, try_cast
+from bonsai._runtime.threads import TINY_WORK, resolve_threads
+
+MISSING = ("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", r"\n")
+# Among words, these may be categories.
+_MISSING_QUANTITY = (
+    *MISSING,
+    *("none", "nil", "missing", "?", ".", "-", "--", "\u2013", "\u2014"),
+    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?$"
+_FEW_LEVELS = 20  # so few values, such as "36 months", do as well as categories
+
+
+def for_each(sheet: Sheet, indices: Sequence[int], read: Callable[[int], Column]) -> list[Column]:
+    """Read columns side by side: Arrow's kernels release the GIL."""
+    work = min(len(sheet.columns[0]), TINY_WORK)
+    with ThreadPoolExecutor(resolve_threads(None, work)) as pool:
+        return list(pool.map(read, indices))
+
+
+def as_detected(sheet: Sheet, index: int) -> Column:
+    """Read a column as whatever it holds."""
+    if sheet.is_typed:
+        return sheet.columns[index]
+    text = _cells(sheet, index, _MISSING_QUANTITY)
+    if text.null_count == len(text):
+        words = _cells(sheet, index, MISSING)
+        return words.cast(pa.float64()) if words.null_count == len(words) else _as_words(words)
+    if (values := _quantities(sheet, index, text)) is not None:
+        return values
+    _refuse_near_misses(sheet, index, text)
+    return _as_words(_cells(sheet, index, MISSING))
+
+
+def as_quantities(sheet: Sheet, index: int) -> Column:
+    """Read a column that must hold numbers, booleans or times."""
+    if not is_text(sheet.columns[index]):
+        return sheet.columns[index]
+    text = _cells(sheet, index, _MISSING_QUANTITY)
+    if (values := _quantities(sheet, index, text)) is not None:
+        return values
+    kind, fits = _nearest_kind(sheet, text)
+    raise sheet.fault(index, pc.invert(fits), f"is not {kind}. {_remedy(kind)}.")
+
+
+def as_categories(sheet: Sheet, index: int) -> Column:
+    """Read a column as levels: numbers if that loses nothing, as it would of 007 or 1.10."""
+    if sheet.is_typed:
+        column = sheet.columns[index]
+        return column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    text = _cells(sheet, index, MISSING)
+    if pc.all(pc.match_substring_regex(text.unique(), _PLAIN_NUMBER)).as_py():
+        return text.cast(pa.float64()).dictionary_encode()
+    return _as_words(text)
+
+
+def as_labels(sheet: Sheet, index: int, detected: Column) -> Column:
+    """Give classes the type that they are written in: 1 is an integer, and 01 is text."""
+    if sheet.is_typed or not pa.types.is_floating(detected.type):
+        return detected
+    text = _cells(sheet, index, _MISSING_QUANTITY)
+    if any_true(pc.match_substring_regex(text.unique(), r"^0\d")):
+        return text
+    integers = try_cast(pc.utf8_ltrim(text, "+"), pa.int64())
+    return detected if integers is None else integers
+
+
+def _cells(sheet: Sheet, index: int, missing: Sequence[str]) -> Column:
+    text = pc.utf8_trim_whitespace(sheet.columns[index].cast(pa.string()))
+    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(missing))
+    if sheet.reading.na:
+        is_missing = pc.or_(is_missing, pc.is_in(text, pa.array(map(str.strip, sheet.reading.na))))
+    return pc.if_else(is_missing, None, text) if any_true(is_missing) else text
+
+
+def _as_words(text: Column) -> Column:
+    distinct = text.unique().drop_null()
+    codes = pc.index_in(text, distinct).combine_chunks()
+    if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        distinct = pa.array(map(tidy, distinct.to_pylist()), pa.string())
+    return pa.DictionaryArray.from_arrays(codes, distinct)
+
+
+def _quantities(sheet: Sheet, index: int, text: Column) -> Column | None:
+    # A stated format, such as %Y%m%d, may describe what would pass for numbers.
+    readers = (_times, _numbers) if sheet.reading.date_format else (_numbers, _times)
+    for read in readers:
+        if (values := read(sheet, index, text)) is not None:
+            return values
+    if any_true(pc.invert(_is_boolean(text))):
+        return None
+    return pc.equal(pc.ascii_lower(text), "true")
+
+
+def _is_boolean(text: Column) -> Column:
+    return pc.match_substring_regex(text, "^(?i:true|false)$")
+
+
+def _numbers(sheet: Sheet, index: int, text: Column) -> Column | None:
+    if sheet.reading.decimal:
+        return numerals.parse(text, sheet.reading.decimal)
+    with_point = numerals.parse(text, ".")
+    if with_point is None:
+        return numerals.parse(text, ",")
+    has_point, has_comma = numerals.has_mark(text, "."), None
+    if not has_point and not (has_comma := numerals.has_mark(text, ",")):
+        return with_point
+    with_comma = numerals.parse(text, ",")
+    if with_comma is None:
+        return with_point
+    marks = _proven_marks(sheet)
+    if len(marks) == 1:
+        return with_comma if "," in marks else with_point
+    if not (marks or has_comma or sheet.separator == ";"):
+        return with_point
+    raise sheet.fault(
+        index,
+        pc.not_equal(with_point, with_comma),
+        "may have decimals or thousands. Name the decimal mark: --decimal . or --decimal ,",
+    )
+
+
+def _proven_marks(sheet: Sheet) -> set[str]:
+    """Return the decimal marks of the columns whose first rows can be read in only one way."""
+    if sheet.decimal_marks is None:
+        proven = set()
+        for column in filter(is_text, sheet.columns):
+            text = pc.utf8_trim_whitespace(column[: numerals.PROBE_ROWS].cast(pa.string()))
+            text = text.filter(pc.match_substring_regex(text, r"\d"))
+            marks = [mark for mark in numerals.MARKS if numerals.parse(text, mark) is not None]
+            proven |= set(marks) if len(marks) == 1 else set()
+        sheet.decimal_marks = proven
+    return sheet.decimal_marks
+
+
+def _times(sheet: Sheet, index: int, text: Column) -> Column | None:
+    whole = [
+        (form, times)
+        for form, times in dates.readings(text, sheet.reading.date_format)
+        if times.null_count == text.null_count < len(text)
+    ]
+    if not whole:
+        return None
+    form, times = whole[0]
+    for other_form, other_times in whole[1:]:
+        if any_true(differs := pc.not_equal(times, other_times)):
+            raise sheet.fault(
+                index,
+                differs,
+                f"may have the day or the month first. Give --date-format {shlex.quote(form)} or "
+                f"--date-format {shlex.quote(other_form)}.",
+            )
+    return times
+
+
+def _nearest_kind(sheet: Sheet, text: Column) -> tuple[str, Column]:
+    """Return the kind of quantity that most cells are, and which cells those are."""
+    fits = [("a number", numerals.is_number(text, mark)) for mark in _marks(sheet)]
+    for form, times in dates.readings(text, sheet.reading.date_format):
+        fits.append((f"a date of the form {form}", pc.or_(times.is_valid(), _nulls_only(text))))
+    fits.append(("true or false", _is_boolean(text)))
+    return max(fits, key=lambda fit: _count(fit[1]))
+
+
+def _nulls_only(text: Column) -> Column:
+    """Return False for each cell, and null where it is null."""
+    return pc.not_equal(text, text)
+
+
+def _marks(sheet: Sheet) -> str:
+    return sheet.reading.decimal or numerals.MARKS
+
+
+def _count(flags: Column) -> int:
+    return int(pc.sum(flags, min_count=0).as_py())
+
+
+def _remedy(kind: str) -> str:
+    mend = "Correct it or give --date-format" if "date" in kind else "Correct it"
+    return f"{mend}; if it means missing, name it with --na"
+
+
+def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
+    """Raise if a column is mostly quantities, by its cells or by its distinct values."""
+    counted = text.drop_null().value_counts()
+    distinct, counts = counted.field("values"), counted.field("counts")
+    option = f"--categorical {shlex.quote(sheet.names[index])}"
+
+    def is_mostly(flags: Column) -> bool:
+        cells = _count(counts.filter(flags))
+        return 2 * cells >= _count(counts) or 2 * _count(flags) > len(distinct)
+
+    is_number = pc.or_(*(numerals.is_number(distinct, mark) for mark in numerals.MARKS))
+    if is_mostly(is_number) or is_mostly(dates.is_dated(distinct)):
+        kind, fits = _nearest_kind(sheet, text)
+        kind = kind if any_true(fits) or is_mostly(is_number) else "a date in a known form"
+        raise sheet.fault(
+            index,
+            pc.invert(fits),
+            f"is not {kind}. {_remedy(kind)}. If the column holds categories, give {option}.",
+        )
+    if len(distinct) > _FEW_LEVELS and is_mostly(pc.or_(is_number, numerals.has_unit(distinct))):
+        raise sheet.fault(
+            index,
+            numerals.has_unit(text),
+            f"is a number with a unit. Remove the units. If the column holds categories, give "
+            f"{option}.",
+        )

@@ -1,0 +1,208 @@
+"""The commands. Their docstrings are their help."""
+
+import sys
+import time
+import warnings
+from dataclasses import replace
+
+import click
+import pyarrow as pa
+from sklearn.datasets import make_friedman1
+
+import bonsai
+from bonsai._cli import examples, options, output, reports
+from bonsai._cli.config import (
+    CLASSIFICATION,
+    ESTIMATORS,
+    REGRESSION,
+    Estimator,
+    defaults_as_toml,
+    implied_task,
+    read_parameters,
+)
+from bonsai._cli.examples import Examples, Roles
+from bonsai._cli.files import read_data
+from bonsai._cli.libsvm import Libsvm
+from bonsai._cli.matching import Schema
+from bonsai._cli.sheet import Reading
+from bonsai._cli.sources import STANDARD_STREAM
+
+_BENCH_COLUMNS = 20
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(bonsai.__version__, message="bonsai %(version)s")
+def program() -> None:
+    """Gradient-boosted trees.
+
+    DATA is a CSV, TSV, Parquet or libsvm file, which may be compressed, or - for standard input.
+
+    \b
+      bonsai fit train.csv --target price --model price.bonsai
+      bonsai predict new.csv --model price.bonsai
+    """
+
+
+program.command_class = options.Command
+
+
+@program.command()
+@click.argument("data")
+@options.model
+@click.option("--valid", metavar="DATA", help="Rows to watch, also for early stopping.")
+@click.option("--quiet", "-q", is_flag=True, help="Show no progress and no summary.")
+@options.training
+@options.reading
+def fit(
+    data: str,
+    model: str,
+    valid: str | None,
+    quiet: bool,
+    task: str | None,
+    config: str | None,
+    settings: tuple[str, ...],
+    roles: Roles,
+    reading: Reading,
+) -> None:
+    """Train a model on DATA and save it."""
+    if [data, valid, config].count(STANDARD_STREAM) > 1:
+        raise ValueError("Standard input can be read only once.")
+    output.check_destination(model, [data, valid, config], is_model=True)
+    params = {"verbose": int(not quiet and sys.stderr.isatty())} | read_parameters(config, settings)
+    task = implied_task(params, task)
+    contents = read_data(data, reading)
+    task, train = examples.for_training(contents, roles, task, params)
+    if isinstance(contents, Libsvm):
+        reading = replace(reading, first_index=contents.first_index)
+    del contents  # its text takes more memory than the numbers
+    validation = {}
+    if valid is not None:
+        rows = examples.for_validation(read_data(valid, reading), roles, task, train)
+        validation = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weights}
+    estimator = ESTIMATORS[task](**examples.with_typed_keys(params, train))
+    estimator.fit(train.X, train.y, train.weights, **validation).save(model)
+    if not quiet:
+        click.echo(reports.fit_summary(estimator, train, model), err=True)
+
+
+@program.command()
+@click.argument("data")
+@options.model
+@click.option("--out", metavar="FILE", default=STANDARD_STREAM, help="A CSV, TSV or Parquet file.")
+@click.option("--proba", is_flag=True, help="Give each class's probability.")
+@click.option("--keep", metavar="COLUMN", multiple=True, help="A column to copy, such as an id.")
+@options.roles
+@options.reading
+def predict(
+    data: str,
+    model: str,
+    out: str,
+    proba: bool,
+    keep: tuple[str, ...],
+    roles: Roles,
+    reading: Reading,
+) -> None:
+    """Predict each row of DATA, as CSV. Columns are matched by name."""
+    output.check_destination(out, [data, model], is_model=False)
+    estimator = _load(model)
+    if proba and not isinstance(estimator, bonsai.BonsaiClassifier):
+        raise ValueError(f"--proba needs a classifier, but {model} is a regressor.")
+    contents, kept = read_data(data, reading), {}
+    if isinstance(contents, Libsvm):
+        if keep:
+            raise ValueError("--keep names a column, but a libsvm file has no names.")
+    else:
+        kept = {contents.names[i]: contents.columns[i] for i in contents.find_all(keep, "--keep")}
+    X = examples.for_prediction(contents, roles, Schema.of(estimator.model_))
+    predicted = reports.predictions(estimator, X, proba)
+    if clashes := kept.keys() & predicted.keys():
+        raise ValueError(f"Cannot --keep {min(clashes)!r}: the output has a column of that name.")
+    output.write_table(pa.table(kept | predicted), out)
+
+
+@program.command("eval")
+@click.argument("data")
+@options.model
+@options.target
+@options.weight
+@options.roles
+@options.reading
+def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
+    """Score a model on DATA.
+
+    Without --target, the target is the one column that the model does not use.
+    """
+    estimator = _load(model)
+    schema, classes = Schema.of(estimator.model_), getattr(estimator, "classes_", None)
+    rows = examples.for_evaluation(read_data(data, reading), roles, schema, classes)
+    output.write_table(reports.evaluation(estimator, rows))
+
+
+@program.command()
+@click.argument("data", required=False)
+@click.option(
+    "--rows",
+    metavar="N",
+    type=click.IntRange(2),
+    default=100_000,
+    help="The rows to generate without DATA; 100000 by default.",
+)
+@options.training
+@options.reading
+def bench(
+    data: str | None,
+    rows: int,
+    task: str | None,
+    config: str | None,
+    settings: tuple[str, ...],
+    roles: Roles,
+    reading: Reading,
+) -> None:
+    """Time fit and predict here, on DATA or on generated rows."""
+    params = {"verbose": int(sys.stderr.isatty())} | read_parameters(config, settings)
+    task, read_seconds = implied_task(params, task), None
+    if data is not None:
+        start = time.perf_counter()
+        task, train = examples.for_training(read_data(data, reading), roles, task, params)
+        read_seconds = time.perf_counter() - start
+    elif roles != Roles():
+        raise ValueError("Columns were named, but no DATA.")
+    else:
+        X, y = make_friedman1(rows, _BENCH_COLUMNS, noise=1, random_state=0)
+        train = Examples(X, y > y.mean() if task == CLASSIFICATION else abs(y))
+    estimator = ESTIMATORS[task or REGRESSION](**examples.with_typed_keys(params, train))
+    output.write_table(reports.timings(estimator, train, read_seconds))
+
+
+@program.command()
+@options.model
+def dump(model: str) -> None:
+    """Print a model's trees, for people to read."""
+    output.write_text(bonsai.load(model).model_.dump() + "\n")
+
+
+@program.command()
+@options.model
+def importance(model: str) -> None:
+    """Rank a model's features by their share of the gain."""
+    output.write_table(reports.importances(bonsai.load(model)))
+
+
+@program.command()
+def info() -> None:
+    """Show the build, devices, growers and objectives."""
+    bonsai.show_versions()
+    output.write_text(reports.capabilities())
+
+
+@program.command()
+@options.task
+def params(task: str | None) -> None:
+    """Print the default parameters, as TOML for --config."""
+    output.write_text(defaults_as_toml(task))
+
+
+def _load(path: str) -> Estimator:
+    # `Schema` matches the columns, also where the model or the table that it makes has no names.
+    warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")
+    return bonsai.load(path)

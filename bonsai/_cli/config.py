@@ -1,0 +1,115 @@
+"""Parameters from --config and --set, and their defaults as TOML."""
+
+import ast
+import contextlib
+import difflib
+import json
+import tomllib
+from collections.abc import Sequence
+from typing import Any
+
+from bonsai._cli import sources
+from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.parameters import RULES, Parameters
+from bonsai._estimators.regressor import BonsaiRegressor
+
+Estimator = BonsaiRegressor | BonsaiClassifier
+
+REGRESSION, CLASSIFICATION = "regression", "classification"
+ESTIMATORS: dict[str, type[Estimator]] = {
+    REGRESSION: BonsaiRegressor,
+    CLASSIFICATION: BonsaiClassifier,
+}
+_NONE = "none"  # TOML has no null
+_UNLISTED = ("warm_start", "verbose")  # every fit is new, and --quiet governs progress
+_PYTHON_ONLY = (", or a callable", ", or a RandomState")
+
+
+def read_parameters(path: str | None, settings: Sequence[str]) -> Parameters:
+    """Return the checked parameters of a TOML file, overridden by KEY=VALUE settings."""
+    params: Parameters = {}
+    if path is not None:
+        try:
+            params = tomllib.loads(sources.as_utf8(sources.read_bytes(path), path).decode())
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{path} is not valid TOML: {error}.") from error
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes KEY=VALUE, such as n_estimators=100; got {setting!r}.")
+        params[name.strip()] = _parse(text.strip())
+    for name, value in params.items():
+        if isinstance(value, str) and value.lower() == _NONE:
+            params[name] = None
+        _check(name, params[name])
+    return params
+
+
+def _parse(text: str) -> Any:
+    """Read a value as TOML, else as Python, else as a bare word."""
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text}")["value"]
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        return ast.literal_eval(text)
+    return text
+
+
+def _check(name: str, value: Any) -> None:
+    if name == "objective":
+        (BonsaiClassifier._objectives | BonsaiRegressor._objectives).check(name, value)
+    elif name not in RULES:
+        close = difflib.get_close_matches(name, ["objective", *RULES], 1)
+        hint = f"Did you mean {close[0]!r}?" if close else "'bonsai params' lists them."
+        raise ValueError(f"There is no parameter {name!r}. {hint}")
+    elif name == "warm_start" and value:
+        raise ValueError("warm_start is for Python: the command line always fits a new model.")
+    else:
+        RULES[name].check(name, value)
+
+
+def implied_task(params: Parameters, stated: str | None) -> str | None:
+    """Return the stated task, or the only one that takes these parameters."""
+    task = stated
+    for name, value in params.items():
+        takers = [
+            own
+            for own, estimator in ESTIMATORS.items()
+            if name in estimator._default_parameters()
+            and (name != "objective" or estimator._objectives.accepts(value))
+        ]
+        if task is not None and task not in takers:
+            raise ValueError(f"{name}={value!r} is for {takers[0]}, but the task is {task}.")
+        if len(takers) == 1:
+            task = takers[0]
+    return task
+
+
+def defaults_as_toml(task: str | None) -> str:
+    """Without a task, the parameters of one task are comments, so that the text suits both."""
+    defaults = {own: ESTIMATORS[own]._default_parameters() for own in ESTIMATORS}
+    first, second = defaults.values()
+    shared = {n: v for n, v in first.items() if n in second and repr(second[n]) == repr(v)}
+    lines = [f'# The defaults, for --config. "{_NONE}" stands for None.']
+    for own in [task] if task else ESTIMATORS:
+        lines += ["", f"# Only for {own}"]
+        for name, value in defaults[own].items():
+            if name not in shared:
+                lines.append(("" if task else "# ") + _line(name, value, own))
+    lines += ["", "# For both tasks"]
+    lines += [_line(n, v, REGRESSION) for n, v in shared.items() if n not in _UNLISTED]
+    return "\n".join(lines) + "\n"
+
+
+def _line(name: str, value: Any, task: str) -> str:
+    text = (
+        repr(value) if isinstance(value, float) else json.dumps(_NONE if value is None else value)
+    )
+    return f"{f'{name} = {text}':<36} # {allowed(name, task)}"
+
+
+def allowed(name: str, task: str) -> str:
+    """Return the words of the rule that `fit` checks a parameter by."""
+    wording = (ESTIMATORS[task]._objectives if name == "objective" else RULES[name]).wording
+    for words in _PYTHON_ONLY:
+        wording = wording.replace(words, "")
+    return wording.replace("None", f"'{_NONE}'")

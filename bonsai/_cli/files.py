@@ -1,0 +1,47 @@
+"""Reading a data file of any format. Its contents decide, not its name."""
+
+import pyarrow as pa
+
+from bonsai._cli import sources
+from bonsai._cli.delimited import read_delimited
+from bonsai._cli.libsvm import Libsvm, is_libsvm, read_libsvm
+from bonsai._cli.sheet import Reading, Sheet
+from bonsai._model.container import MAGIC
+
+Data = Sheet | Libsvm
+
+_OTHER_FORMATS = {
+    MAGIC: "it is a model, not data",
+    b"\xd0\xcf\x11\xe0": sources.WORKBOOK,
+    b"ARROW1": "it is an Arrow file. Save it as Parquet",
+    b"\x93NUMPY": "it is a numpy file. Save it as CSV or Parquet",
+    b'[{"': "it is JSON. Save it as CSV or Parquet",
+    b'{"': "it is JSON. Save it as CSV or Parquet",
+}
+
+
+def read_data(path: str, reading: Reading) -> Data:
+    data, source = sources.read_bytes(path), sources.name_of(path)
+    if data.startswith(b"PAR1") and not data[4:5].decode("latin-1").isprintable():
+        return _read_parquet(data, source, reading)
+    for magic, reason in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise ValueError(f"Cannot read {source}: {reason}.")
+    data = sources.as_utf8(data, source, reading.encoding)
+    if reading.separator is None and is_libsvm(data):
+        return read_libsvm(data, source, reading.first_index)
+    return read_delimited(data, source, reading)
+
+
+def _read_parquet(data: bytes, source: str, reading: Reading) -> Sheet:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        table = ParquetFile(pa.BufferReader(data)).read()
+    except (OSError, pa.ArrowInvalid) as error:
+        raise ValueError(f"Cannot read {source} as Parquet: {error}") from error
+    if not len(table):
+        raise ValueError(f"{source} has no rows.")
+    # pandas stores a frame's row labels under these names.
+    table = table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
+    return Sheet(source, table.column_names, table.columns, reading)

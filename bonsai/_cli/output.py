@@ -1,0 +1,115 @@
+"""Writing results, and keeping them off the inputs."""
+
+import csv
+import gzip
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from bonsai._cli.sheet import Column, any_true, is_text
+from bonsai._cli.sources import STANDARD_STREAM
+from bonsai._model.container import MAGIC, write_atomically
+
+_FORMULA = r"^(\s*[-+=@]|[\t\r])"
+_SIGNED_NUMBER = r"^\s*[-+][\d.,]*\d([eE][-+]?\d+)?\s*$"
+
+
+def check_destination(path: str, inputs: Iterable[str | None], is_model: bool) -> None:
+    """Refuse, before any work is done, a path that is unwritable or looks like a slip."""
+    if path == STANDARD_STREAM and not is_model:
+        return
+    if path in ("", STANDARD_STREAM) or path.endswith(os.sep) or os.path.isdir(path):
+        raise ValueError(f"Cannot write to {path!r}: give the name of a file.")
+    if os.path.exists(path) and not os.path.isfile(path):
+        return  # a pipe or a device
+    folder = Path(os.path.realpath(path)).parent
+    if not folder.is_dir():
+        raise ValueError(f"Cannot write {path}: its folder does not exist.")
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"Cannot write {path}: its folder is not writable.")
+    if not os.path.exists(path):
+        return
+    if any(_is_same_file(path, source) for source in inputs if source is not None):
+        raise ValueError(f"Will not overwrite {path}, which is an input of this command.")
+    with open(path, "rb") as file:
+        start = file.read(len(MAGIC))
+    if start and (start == MAGIC) != is_model:
+        raise ValueError(
+            f"Will not overwrite {path}, which is {'not ' * is_model}a model. Choose another name, "
+            "or delete it first."
+        )
+
+
+def _is_same_file(path: str, source: str) -> bool:
+    try:
+        status = os.stat(sys.stdin.fileno() if source == STANDARD_STREAM else source)
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.stat(path))
+
+
+def write_text(text: str) -> None:
+    _write_standard_output(text.encode())
+
+
+def write_table(table: Any, path: str = STANDARD_STREAM) -> None:
+    """Write CSV, or TSV or Parquet if the name ends so, with gzip if it ends in .gz."""
+    if path == STANDARD_STREAM:
+        _write_standard_output(_as_delimited(table, ","))
+        return
+    name = path.lower().removesuffix(".gz")
+    if name.endswith(".parquet"):
+        from pyarrow import parquet
+
+        parquet.write_table(table, sink := io.BytesIO())
+        data = sink.getvalue()
+    else:
+        data = _as_delimited(table, "\t" if name.endswith(".tsv") else ",")
+    write_atomically(path, data if name == path.lower() else gzip.compress(data, 6, mtime=0))
+
+
+def _write_standard_output(data: bytes) -> None:
+    sys.stdout.flush()
+    rest = memoryview(data)
+    while rest:  # an unbuffered stream may take only a part
+        rest = rest[sys.stdout.buffer.write(rest) :]
+    sys.stdout.buffer.flush()
+
+
+def _as_delimited(table: Any, separator: str) -> bytes:
+    names = _defused(pa.array(table.column_names))
+    cells = [_defused(c.cast(pa.string())) if is_text(c) else c for c in table.columns]
+    header, sink = io.StringIO(), io.BytesIO()
+    quoting = csv.QUOTE_ALL if _needs_quotes(names) else csv.QUOTE_MINIMAL
+    csv.writer(header, delimiter=separator, lineterminator="\n", quoting=quoting).writerow(
+        names.to_pylist()
+    )
+    sink.write(header.getvalue().encode())
+    style = "needed" if any(map(_needs_quotes, filter(is_text, cells))) else "none"
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style=style
+    )
+    pyarrow.csv.write_csv(pa.table(cells, table.column_names), sink, options)
+    return sink.getvalue()
+
+
+def _needs_quotes(text: Column) -> bool:
+    """A spreadsheet may split at any of these separators, whichever the file has."""
+    return any_true(pc.match_substring_regex(text, '[",;\t\r\n]'))
+
+
+def _defused(text: Column) -> Column:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = pc.match_substring_regex(text, _FORMULA)
+    if not any_true(is_formula):
+        return text
+    is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _SIGNED_NUMBER))
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)

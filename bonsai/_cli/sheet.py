@@ -1,0 +1,126 @@
+"""A table as a file holds it: named columns that have not yet been interpreted."""
+
+import difflib
+import functools
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Column = Any  # a pyarrow Array or ChunkedArray
+UNNAMED = "Unnamed: "  # as pandas calls such columns, so that its models find them
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said about a file. Whatever is None is detected."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+    na: tuple[str, ...] = ()
+    skip_lines: int | None = None
+    no_header: bool = False
+    first_index: int | None = None
+
+
+@dataclass
+class Sheet:
+    """Columns of raw text from a delimited file, or of their own types from Parquet."""
+
+    source: str
+    names: list[str]
+    columns: list[Column]
+    reading: Reading
+    separator: str | None = None
+    line_of: Callable[[int], int] | None = None
+    decimal_marks: set[str] | None = None  # those that its columns prove, once that is known
+
+    @property
+    def is_typed(self) -> bool:
+        return self.separator is None
+
+    @property
+    def named(self) -> list[int]:
+        """Return the columns that have a name, which row labels and stray separators do not."""
+        return [index for index, name in enumerate(self.names) if not name.startswith(UNNAMED)]
+
+    @functools.cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        by_key: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            by_key.setdefault(_key(name), []).append(index)
+        return by_key
+
+    def has(self, name: str) -> bool:
+        return _key(name) in self._by_key
+
+    def find(self, name: str, purpose: str) -> int:
+        """Return the column of that name; failing that, the one that differs in case or spaces."""
+        similar = self._by_key.get(_key(name), [])
+        found = [index for index in similar if self.names[index] == name] or similar
+        if len(found) > 1:
+            raise ValueError(f"{self.source} has {len(found)} columns named {name!r}. Rename them.")
+        if not found:
+            close = difflib.get_close_matches(_key(name), self._by_key, 1, 0.75)
+            hint = (
+                f"Did you mean {self.names[self._by_key[close[0]][0]]!r}?"
+                if close
+                else f"Its columns are {listed(self.names)}."
+            )
+            raise ValueError(f"{self.source} has no column {name!r} {purpose}. {hint}")
+        return found[0]
+
+    def find_all(self, names: Iterable[str], option: str) -> list[int]:
+        return [self.find(name, f"for {option}") for name in names]
+
+    def title(self, index: int) -> str:
+        return f"Column {self.names[index]!r} of {self.source}"
+
+    def fault(self, index: int, is_bad: Column, problem: str) -> ValueError:
+        """Return an error about the first cell of a column that is marked bad."""
+        row = pc.index(is_bad, True).as_py()
+        place = f"line {self.line_of(row)}" if self.line_of else f"row {row + 1}"
+        value = self.columns[index][row].as_py()
+        shown = "an empty cell" if value is None else shortened(value)
+        return ValueError(
+            f"{self.source}, {place}, column {self.names[index]!r}: {shown} {problem}"
+        )
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _key(name: str) -> str:
+    return " ".join(tidy(name).casefold().split())
+
+
+def shortened(value: Any, most: int = 60) -> str:
+    text = repr(value)
+    return text if len(text) <= most else text[:most] + "..."
+
+
+def listed(values: Sequence[Any], most: int = 8) -> str:
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(shortened, values[:most])) + rest
+
+
+def is_text(column: Column) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def any_true(flags: Column) -> bool:
+    return bool(pc.any(flags).as_py())
+
+
+def try_cast(column: Column, kind: Any) -> Column | None:
+    try:
+        return column.cast(kind)
+    except pa.ArrowInvalid:
+        return None

@@ -1,0 +1,82 @@
+"""Targets and weights, and which task a target calls for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bonsai._cli import columns
+from bonsai._cli.config import CLASSIFICATION, REGRESSION
+from bonsai._cli.sheet import Column, Sheet, any_true, is_text
+from bonsai._data.checks import Floats
+
+_MOST_CODED_CLASSES = 20
+
+
+def read_targets(
+    sheet: Sheet, indices: Sequence[int], task: str | None, categorical: Sequence[int]
+) -> tuple[str, NDArray[Any]]:
+    """Return the task, which is inferred if it is None, and y."""
+    if len(indices) > 1 and task == CLASSIFICATION:
+        raise ValueError("Classification takes one --target.")
+    if len(indices) > 1 or task == REGRESSION:
+        return REGRESSION, read_numbers(sheet, indices)
+    (index,) = indices
+    read = columns.as_categories if index in categorical else columns.as_detected
+    values = read(sheet, index)
+    if pa.types.is_dictionary(values.type):
+        values, task = values.cast(values.type.value_type), CLASSIFICATION
+    if pa.types.is_temporal(values.type):
+        raise ValueError(f"{sheet.title(index)} holds dates or times, which cannot be a target.")
+    if any_true(is_missing := values.is_null(nan_is_null=True)):
+        raise sheet.fault(index, is_missing, "leaves its row without a target. Delete the row.")
+    if task is None and (is_text(values) or pa.types.is_boolean(values.type)):
+        task = CLASSIFICATION
+    task = task or infer_task(np.asarray(values, np.float64), sheet.title(index))
+    if task == REGRESSION:
+        return task, _finite(sheet, index, values)
+    labels = np.asarray(columns.as_labels(sheet, index, values))
+    if labels.dtype.kind == "f" and (is_fraction := labels != np.floor(labels)).any():
+        raise sheet.fault(index, pa.array(is_fraction), "is not a class. Give --task regression.")
+    return task, labels
+
+
+def infer_task(y: Floats, title: str) -> str:
+    if (y != np.floor(y)).any():
+        return REGRESSION
+    n_distinct = len(np.unique(y))
+    if n_distinct == 2:
+        return CLASSIFICATION
+    if 2 < n_distinct <= min(_MOST_CODED_CLASSES, len(y) // 2):
+        raise ValueError(
+            f"{title} holds {n_distinct} different whole numbers, which may be classes or amounts. "
+            "Give --task classification or --task regression."
+        )
+    return REGRESSION
+
+
+def read_numbers(sheet: Sheet, indices: Sequence[int]) -> Floats:
+    """Return one column, or a matrix of several, with a finite number in each cell."""
+    read = [_finite(sheet, index, columns.as_quantities(sheet, index)) for index in indices]
+    return read[0] if len(read) == 1 else np.column_stack(read)
+
+
+def read_weights(sheet: Sheet, indices: Sequence[int]) -> Floats | None:
+    if not indices:
+        return None
+    weights = read_numbers(sheet, indices)
+    if (weights < 0).any():
+        raise sheet.fault(indices[0], pa.array(weights < 0), "is negative, so it is no weight.")
+    return weights
+
+
+def _finite(sheet: Sheet, index: int, values: Column) -> Floats:
+    if pa.types.is_temporal(values.type):
+        raise ValueError(f"{sheet.title(index)} holds dates or times, where numbers are needed.")
+    numbers = values.cast(pa.float64(), safe=False)
+    if any_true(is_bad := pc.invert(pc.is_finite(numbers)).fill_null(True)):
+        raise sheet.fault(index, is_bad, "is not a finite number. Correct it or delete the row.")
+    return np.asarray(numbers)
