@@ -133,7 +133,9 @@ def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> A
                 column_names=names, block_size=_BLOCK_BYTES, use_threads=on_uneven_row is None
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=has_quotes, invalid_row_handler=on_uneven_row
+                delimiter=separator,
+                newlines_in_values=has_quotes,
+                invalid_row_handler=on_uneven_row,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
