@@ -458,6 +458,7 @@ def test_a_file_as_people_save_it_gives_the_same_model_and_predictions(run, home
         (["1,234", "5"], "decimals or thousands", "--decimal .", [5, 1234]),
         (["1/2/1970", "1/3/1970"], "day or the month", "--date-format %m/%d/%Y", [86400, 172800]),
         (["1970-01-01", "soon", "1970-01-02"], "'soon' is not a date", "--na soon", [0, 86400]),
+        (["1970-01-01T00:01Z", "soon"], "line 4, .*'soon' is not a date", "--na soon", [60]),
         (["1970-01-01", "1970-13-45"], "line 4, .*not a date", "--na 1970-13-45", [0]),
     ],
 )
@@ -476,6 +477,7 @@ def test_a_doubtful_column_is_an_error_with_a_remedy(run, cells, error, options,
 @pytest.mark.parametrize(
     ("content", "error"),
     [
+        ("x;y\n1.234;a\nNaN;b\n", "line 2, .*decimals or thousands"),
         ("", "is empty"),
         ("x,y\n\n", "a header but no rows"),
         ("1.5,2\n3,4\n", "line 1: expected column names.*--no-header"),

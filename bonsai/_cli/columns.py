@@ -33,6 +33,8 @@ def as_detected(sheet: Sheet, index: int) -> Column:
     """Read a column as whatever it holds."""
     if sheet.is_typed:
         return sheet.columns[index]
+    if (values := _plain_numbers(sheet, index)) is not None:
+        return values
     text = _cells(sheet, index, _MISSING_QUANTITY)
     if text.null_count == len(text):
         words = _cells(sheet, index, MISSING)
@@ -47,6 +49,8 @@ def as_quantities(sheet: Sheet, index: int) -> Column:
     """Read a column that must hold numbers, booleans or times."""
     if not is_text(sheet.columns[index]):
         return sheet.columns[index]
+    if (values := _plain_numbers(sheet, index)) is not None:
+        return values
     text = _cells(sheet, index, _MISSING_QUANTITY)
     if (values := _quantities(sheet, index, text)) is not None:
         return values
@@ -74,6 +78,14 @@ def as_labels(sheet: Sheet, index: int, detected: Column) -> Column:
         return text
     integers = try_cast(pc.utf8_ltrim(text, "+"), pa.int64())
     return detected if integers is None else integers
+
+
+def _plain_numbers(sheet: Sheet, index: int) -> Column | None:
+    """Spare a clean column the search for spaces and missing values, which takes the longest."""
+    column, reading = sheet.columns[index], sheet.reading
+    if sheet.is_typed or reading.na or reading.date_format:
+        return None
+    return _numbers(sheet, index, column)
 
 
 def _cells(sheet: Sheet, index: int, missing: Sequence[str]) -> Column:
@@ -113,16 +125,14 @@ def _numbers(sheet: Sheet, index: int, text: Column) -> Column | None:
     with_point = numerals.parse(text, ".")
     if with_point is None:
         return numerals.parse(text, ",")
-    has_point, has_comma = numerals.has_mark(text, "."), None
-    if not has_point and not (has_comma := numerals.has_mark(text, ",")):
+    if not any(numerals.has_mark(text, mark) for mark in numerals.MARKS):
         return with_point
-    with_comma = numerals.parse(text, ",")
-    if with_comma is None:
+    if (with_comma := numerals.parse(text, ",")) is None:
         return with_point
     marks = _proven_marks(sheet)
     if len(marks) == 1:
         return with_comma if "," in marks else with_point
-    if not (marks or has_comma or sheet.separator == ";"):
+    if not (marks or sheet.separator == ";" or numerals.has_mark(text, ",")):
         return with_point
     raise sheet.fault(
         index,
@@ -169,6 +179,8 @@ def _nearest_kind(sheet: Sheet, text: Column) -> tuple[str, Column]:
     fits = [("a number", numerals.is_number(text, mark)) for mark in _marks(sheet)]
     for form, times in dates.readings(text, sheet.reading.date_format):
         fits.append((f"a date of the form {form}", pc.or_(times.is_valid(), _nulls_only(text))))
+    if any_true(pc.invert(is_dated := dates.is_dated(text))):
+        fits.append(("a date", is_dated))
     fits.append(("true or false", _is_boolean(text)))
     return max(fits, key=lambda fit: _count(fit[1]))
 

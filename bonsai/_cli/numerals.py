@@ -1,5 +1,7 @@
 """Numbers as people write them: with either decimal mark, and with thousands set apart."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,11 +17,14 @@ _PATTERNS = {
     r"([eE][-+]?\d+)?"
     for mark, grouper in _GROUPERS.items()
 }
+_NOT_FINITE = "[-+]?(?i:inf|infinity|nan)"
+# Arrow compiles a pattern at each call, which a file of many columns would feel.
+_FIRST_CELLS = {mark: re.compile(f"{own}|{_NOT_FINITE}") for mark, own in _PATTERNS.items()}
 _ANY = f"({_PATTERNS['.']}|{_PATTERNS[',']})"
 
 
 def is_number(text: Column, mark: str) -> Column:
-    return pc.match_substring_regex(text, f"^({_PATTERNS[mark]}|[-+]?(?i:inf|infinity))$")
+    return pc.match_substring_regex(text, f"^({_PATTERNS[mark]}|{_NOT_FINITE})$")
 
 
 def has_unit(text: Column) -> Column:
@@ -33,7 +38,10 @@ def has_mark(text: Column, mark: str) -> bool:
 
 def parse(text: Column, mark: str) -> Column | None:
     """Return floats, or None unless every cell is null or a number with this decimal mark."""
-    if len(text) > PROBE_ROWS and parse(text[:PROBE_ROWS], mark) is None:
+    probe = text[:PROBE_ROWS].drop_null()
+    if len(probe) and not _FIRST_CELLS[mark].fullmatch(probe[0].as_py()):
+        return None
+    if len(text) > PROBE_ROWS and parse(probe, mark) is None:
         return None
     if mark == "." or not has_mark(text, "."):
         plain = text if mark == "." else pc.replace_substring(text, ",", ".")

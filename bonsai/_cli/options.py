@@ -15,19 +15,21 @@ Function = Callable[..., Any]
 
 
 class Command(click.Command):
-    """Lets `--set a=1 b=2` stand for `--set a=1 --set b=2`, if DATA cannot be among the values."""
+    """Lets `--set a=1 b=2` stand for `--set a=1 --set b=2`, where DATA comes first."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         repeatable = {name for own in self.params if own.multiple for name in own.opts}
         spread: list[str] = []
-        has_data = False
         for word in args:
-            is_bare = word == "-" or not word.startswith("-")
-            if is_bare and (has_data or "=" in word) and spread[-2:-1] and spread[-2] in repeatable:
+            follows_value = len(spread) > 2 and spread[-2] in repeatable
+            if follows_value and _is_value(word) and _is_value(args[0]):
                 spread.append(spread[-2])
-            has_data |= is_bare and not spread
             spread.append(word)
         return super().parse_args(ctx, spread)
+
+
+def _is_value(word: str) -> bool:
+    return word == "-" or not word.startswith("-")
 
 
 def _separator(_: click.Context, __: click.Parameter, value: str | None) -> str | None:

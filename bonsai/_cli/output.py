@@ -88,7 +88,7 @@ def _as_delimited(table: Any, separator: str) -> bytes:
     names = _defused(pa.array(table.column_names))
     cells = [_defused(c.cast(pa.string())) if is_text(c) else c for c in table.columns]
     header, sink = io.StringIO(), io.BytesIO()
-    quoting = csv.QUOTE_ALL if _needs_quotes(names) else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if _needs_quotes(names) else csv.QUOTE_MINIMAL
     csv.writer(header, delimiter=separator, lineterminator="\n", quoting=quoting).writerow(
         names.to_pylist()
     )
