@@ -19,7 +19,7 @@ test: .venv/bonsai.ok .venv/group-test.ok
 test-gpu: .venv/bonsai.ok .venv/group-test.ok
 	$(BIN)/python -m pytest --gpu $(ARGS)
 
-lint: .venv/bonsai.ok .venv/group-lint.ok
+lint: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $$(find bonsai -name '*.pyx' -o -name '*.px[di]')

@@ -1,5 +1,19 @@
-python.install_sources('__init__.py', 'py.typed', subdir: 'bonsai')
-foreach folder : ['_data', '_estimators', '_model', '_runtime', '_training']
+python.install_sources(
+  ['__init__.py', '__main__.py', 'compat.py', 'export.py', 'plot.py', 'py.typed'],
+  subdir: 'bonsai',
+)
+folders = [
+  '_cli',
+  '_compat',
+  '_data',
+  '_estimators',
+  '_export',
+  '_model',
+  '_plot',
+  '_runtime',
+  '_training',
+]
+foreach folder : folders
   install_subdir(
     folder,
     install_dir: python.get_install_dir() / 'bonsai',
