@@ -52,6 +52,23 @@ def test_bins_match_the_oracle_in_any_layout(rng, n_rows, n_features, max_bin, d
         np.testing.assert_array_equal(bins[feature], oracles.bins_of(X[:, feature], alone))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("max_bin", [2, 3, 255, 5000])
+def test_many_rows_of_any_distribution_get_the_bins_of_a_plain_search(dtype, max_bin):
+    rng = np.random.default_rng(0)
+    z, huge = rng.normal(size=11_000), np.finfo(dtype).max
+    extremes = [-np.inf, -huge, -1, -0.0, 0, np.finfo(dtype).smallest_subnormal, huge, np.inf]
+    shapes = [z, np.exp(9 * z), z.round(), 1e-42 * z, 1.7e9 + 40 * z, 0 * z, np.nan * z]
+    X = np.column_stack([*shapes, rng.choice(extremes, len(z)), z / 8 * huge]).astype(dtype)
+    X[rng.random(X.shape) < 0.05] = np.nan
+    cuts = Cuts.find(Table(X), None, max_bin, math.nan, 2)
+    for feature, (values, bins) in enumerate(zip(X.T, cuts.assign(Table(X), 2), strict=True)):
+        own = cuts.of_feature(feature)
+        expected = np.where(np.isnan(values), len(own) + 1, np.searchsorted(own, values))
+        np.testing.assert_array_equal(bins, expected)
+        assert len(np.unique(bins[~np.isnan(values)])) in (0, len(own) + 1)
+
+
 @given(any_column, st.integers(2, 30), rngs)
 def test_at_most_max_bin_bins_rise_strictly_and_the_last_is_for_missing(column, max_bin, rng):
     X = columns(np.append(column, math.nan))

@@ -4,9 +4,6 @@ from numpy.typing import NDArray
 from bonsai._core.matrix import Table
 
 def read_columns(table: Table, first: int, columns: NDArray[np.floating]) -> None: ...
-def find_cuts(
-    ordered: NDArray[np.floating], weights: NDArray[np.int64] | None, n_bins: int
-) -> list[NDArray[np.float64]]: ...
 def assign_bins(
     table: Table,
     edges: NDArray[np.float64],

@@ -1,13 +1,12 @@
-"""From values to cuts, and from cuts to bins."""
+"""From values to bins."""
 
 from cython cimport floating
 from cython.parallel cimport prange
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
-from bonsai._core.formulas cimport cut_between, place_cuts, value_goes_left
+from bonsai._core.formulas cimport clamp, value_goes_left
 from bonsai._core.matrix cimport Matrix, Table, read_column
-
-import numpy as np
 
 ctypedef fused Bin:
     uint8_t
@@ -16,8 +15,10 @@ ctypedef fused Bin:
 cdef enum:
     TILE_ROWS = 128
     TILE_FEATURES = 16
-    JOB_ROWS = 32 * TILE_ROWS
+    JOB_ROWS = 64 * TILE_ROWS
     LANES = 8
+    GRID_CELLS = 512
+    LEAST_GRID_ROWS = 2048  # to repay making a grid
 
 
 def read_columns(Table table not None, Py_ssize_t first, floating[:, ::1] columns):
@@ -33,65 +34,49 @@ def read_columns(Table table not None, Py_ssize_t first, floating[:, ::1] column
                     columns[feature, start + i] = <floating>values[i]
 
 
-cdef Py_ssize_t merge_equal(
-    const floating* ordered, const int64_t* weights, Py_ssize_t n, double* values, int64_t* ends
-) noexcept nogil:
-    """List the distinct values that are not missing, with the weight up to and including each."""
-    cdef Py_ssize_t i, last = 0
-    cdef int64_t running = 0
-    while n and ordered[n - 1] != ordered[n - 1]:
-        n -= 1
-    if n == 0:
-        return 0
-    for i in range(n):
-        last += i > 0 and ordered[i] != ordered[i - 1]
-        running += 1 if weights == NULL else weights[i]
-        values[last], ends[last] = ordered[i], running
-    return last + 1
+cdef struct Grid:
+    # Even cells over a feature's cuts, which narrow the search for a value's bin. A larger value
+    # never has an earlier cell, so rounding cannot mislead it.
+    double start, scale
+    Py_ssize_t span  # a value's bin is one of this many, from its cell's first
+    uint16_t[GRID_CELLS + 1] first  # the last is for missing values
 
 
-def find_cuts(const floating[:, ::1] ordered, const int64_t[:, ::1] weights, Py_ssize_t n_bins):
-    """Return the cuts of each row of `ordered`, which is ascending with NaN last.
+cdef inline int32_t cell_of(double start, double scale, double value) noexcept nogil:
+    cdef double place = clamp((value - start) * scale, 0, GRID_CELLS - 1)
+    return <int32_t>(place if value == value else GRID_CELLS)
 
-    `weights` is None or holds the positive weight of each value. `n_bins` does not count the
-    missing bin.
-    """
-    cdef Py_ssize_t feature, i, n_distinct, n = ordered.shape[1]
-    cdef double[::1] values = np.empty(n)
-    cdef int64_t[::1] ends = np.empty(n, np.int64), lasts = np.empty(min(n_bins, n), np.int64)
-    cuts = np.empty((ordered.shape[0], min(n_bins, n)))
-    counts = np.empty(ordered.shape[0], np.int64)
-    cdef double[:, ::1] cut_view = cuts
-    cdef int64_t[::1] count_view = counts
-    cdef bint is_weighted = weights is not None
-    with nogil:
-        for feature in range(ordered.shape[0]):
-            n_distinct = merge_equal(
-                &ordered[feature, 0],
-                &weights[feature, 0] if is_weighted else NULL,
-                n,
-                &values[0],
-                &ends[0],
-            )
-            count_view[feature] = place_cuts(&ends[0], n_distinct, n_bins, &lasts[0])
-            for i in range(count_view[feature]):
-                cut_view[feature, i] = cut_between(values[lasts[i]], values[lasts[i] + 1])
-    return [row[:count] for row, count in zip(cuts, counts)]
+
+cdef void make_grid(const double* edges, Py_ssize_t n_edges, Grid* grid) noexcept nogil:
+    """The edges end with NaN, and with infinity before it unless they are codes."""
+    cdef Py_ssize_t cell, edge = 0, n_cuts = n_edges - 2
+    grid.start, grid.span = edges[0], 1
+    grid.scale = GRID_CELLS / (edges[max(n_cuts - 1, 0)] - edges[0])
+    if not 0 < grid.scale < INFINITY:
+        grid.start, grid.scale = 0, 1
+    for cell in range(GRID_CELLS):
+        grid.first[cell] = edge
+        while edge < n_cuts and cell_of(grid.start, grid.scale, edges[edge]) == cell:
+            edge += 1
+        grid.span = max(grid.span, edge - grid.first[cell] + 1)
+    grid.first[GRID_CELLS] = n_edges - 1
+    for cell in range(GRID_CELLS + 1):
+        grid.first[cell] = min(grid.first[cell], n_edges - grid.span)
 
 
 cdef inline void search_edges(
-    const double* edges, Py_ssize_t n_edges, const double* values, int32_t* found, Py_ssize_t n
+    const double* edges, Py_ssize_t span, const double* values, int32_t* found, Py_ssize_t n
 ) noexcept nogil:
-    """Find the first edge that each value goes left of, by LANES bisections in step.
+    """Advance to the first edge that each value goes left of, by LANES bisections in step.
 
-    The edges end with infinity and NaN, so a missing value, left of none, gets the last.
+    That is one of `span` edges from `found` on. A missing value, left of none, gets the last.
     """
     cdef Py_ssize_t[LANES] low
     cdef Py_ssize_t i, lane, size, half
     for i from 0 <= i < n by LANES:
         for lane in range(LANES):
-            low[lane] = 0
-        size = n_edges
+            low[lane] = found[i + lane]
+        size = span
         while size > 1:
             half = size >> 1
             for lane in range(LANES):
@@ -113,21 +98,30 @@ cdef void bin_tile(
 ) noexcept nogil:
     cdef double[TILE_ROWS] values
     cdef int32_t[TILE_ROWS] found
-    cdef Py_ssize_t start, n, feature, i
+    cdef Grid[TILE_FEATURES] grids
+    cdef const Grid* grid
+    cdef Py_ssize_t start, n, feature, i, span
+    cdef Py_ssize_t end_feature = min(first_feature + TILE_FEATURES, matrix.n_features)
+    cdef bint has_grids = matrix.n_rows - first_row >= LEAST_GRID_ROWS
     cdef Bin* column
+    for feature in range(first_feature, end_feature if has_grids else 0):
+        span = first_edge[feature + 1] - first_edge[feature]
+        make_grid(edges + first_edge[feature], span, &grids[feature - first_feature])
     for i in range(TILE_ROWS):
         values[i] = 0
     for start from first_row <= start < min(first_row + JOB_ROWS, matrix.n_rows) by TILE_ROWS:
         n = min(<Py_ssize_t>TILE_ROWS, matrix.n_rows - start)
-        for feature in range(first_feature, min(first_feature + TILE_FEATURES, matrix.n_features)):
+        for feature in range(first_feature, end_feature):
             read_column(matrix, feature, start, n, values)
-            search_edges(
-                edges + first_edge[feature],
-                first_edge[feature + 1] - first_edge[feature],
-                values,
-                found,
-                n,
-            )
+            grid = &grids[feature - first_feature]
+            span = first_edge[feature + 1] - first_edge[feature]
+            if has_grids:
+                span = grid.span
+                for i in range(TILE_ROWS):
+                    found[i] = cell_of(grid.start, grid.scale, values[i])
+            for i in range(TILE_ROWS):
+                found[i] = grid.first[found[i]] if has_grids else 0
+            search_edges(edges + first_edge[feature], span, values, found, n)
             column = bins + feature * matrix.n_rows + start
             for i in range(n):
                 column[i] = <Bin>found[i]

@@ -94,7 +94,7 @@ cdef class CpuEngine(Engine):
     cdef int lay_out_shards(self) except -1:
         cdef Shards* shards = &self.filler.shards
         shards.count = self.n_threads
-        shards.block = max(1, min(64, self.n_rows // (shards.count * 8 * 64))) * 64
+        shards.block = min(max(1, self.n_rows // (shards.count * 8 * 64)) * 64, SHARD_BLOCK)
         shards.rows = <uint32_t*>self.memory.allocate(self.n_rows * sizeof(uint32_t))
         shards.spare = <uint32_t*>self.memory.allocate(self.n_rows * sizeof(uint32_t))
         rounds, rest = divmod(self.n_rows, shards.count * shards.block)
@@ -115,6 +115,8 @@ cdef class CpuEngine(Engine):
             self.scratch[thread] = Scratch(
                 <uint64_t*>self.memory.allocate(PANEL * STRIP_STRIDE),
                 <int64_t*>self.memory.allocate(FILL_BLOCK * cell),
+                <uint32_t*>self.memory.allocate(2 * FILL_BLOCK * sizeof(uint32_t)),
+                <const char**>self.memory.allocate(MOST_LINES * sizeof(void*)),
                 <int64_t*>self.memory.allocate(tables),
                 <int64_t*>self.memory.allocate(TABLE_STRIDE * cell),
                 <int64_t*>self.memory.allocate(2 * stride * cell),
@@ -411,13 +413,10 @@ cdef class CpuEngine(Engine):
         cdef Job* fills = <Job*>self.plan.fill_buffer.data
         cdef Job* merges = <Job*>self.plan.merge_buffer.data
         cdef int n_threads = self.threads_for(self.plan.work)
-        if self.plan.n_fills <= n_threads:
-            # Part i then goes to the thread that owns shard i.
-            for i in prange(self.plan.n_fills, num_threads=n_threads, schedule="static"):
-                run_job(&self.filler, &fills[i], &self.scratch[threadid()])
-        else:
-            for i in prange(self.plan.n_fills, num_threads=n_threads, schedule="dynamic"):
-                run_job(&self.filler, &fills[i], &self.scratch[threadid()])
+        cdef int n_first = min(n_threads, self.plan.n_fills), tickets = n_first
+        # Job i starts on thread i, so the parts of a large node go to their shards' threads.
+        for i in prange(n_first, num_threads=n_threads, schedule="static"):
+            run_jobs(&self.filler, fills, self.plan.n_fills, i, &tickets, &self.scratch[threadid()])
         for i in prange(self.plan.n_merges, num_threads=n_threads, schedule="static", chunksize=1):
             merge_parts(&self.filler, &merges[i], &self.scratch[threadid()])
         collect(fills, self.plan.n_fills)

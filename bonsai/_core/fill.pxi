@@ -2,20 +2,39 @@
 #
 # A block of a node's rows is gathered into strips of 8 columns, and each strip is added to 8
 # tables that stay in the first-level cache. A finished table is accumulated, subtracted from the
-# parent's and scanned while it is still there.
+# parent's and scanned while it is still there. Gathering waits on memory and adding does not, so
+# the next block's rows are requested while this one is added.
+
+ctypedef void (*Adder)(
+    int64_t* tables, const uint8_t** columns, const int64_t* cells, int64_t n, const char** lines
+) noexcept nogil
+
+cdef extern from "adders.h" nogil:
+    enum:
+        STRIP, TABLE_STRIDE, ROWS_PER_LINE
+
+    ctypedef enum Spacing:
+        CONSECUTIVE, GATHERED, ADJACENT
+
+    int adder_width(int width, int words)
+    Adder adder_for(int width, Spacing spacing, int words)
+    int fetch_add "__sync_fetch_and_add"(int* counter, int amount)
+
 
 cdef enum:
-    STRIP = 8
     FILL_BLOCK = 2048
-    STRIP_STRIDE = FILL_BLOCK + 8  # the padding spreads strips, and tables, over the cache's sets
-    TABLE_STRIDE = 256 + 8
-    PREFETCH_ROWS = 32
+    STRIP_STRIDE = FILL_BLOCK + 8  # the padding spreads strips over the cache's sets
+    MOST_LINES = 2 * FILL_BLOCK + FILL_BLOCK // 4  # an adder may read past the last
+    PREFETCH_ROWS = 16
+    CACHED_BYTES = 1 << 20  # bins this small stay in the second-level cache anyway
 
 
 cdef struct Scratch:
     # One thread's buffers.
     uint64_t* strips  # (PANEL // STRIP, STRIP_STRIDE)
     int64_t* cells  # FILL_BLOCK cells
+    uint32_t* rows  # of two blocks
+    const char** lines  # MOST_LINES
     int64_t* tables  # zero between jobs
     int64_t* member_table  # of one feature of a bundle; zero between uses
     int64_t* histograms  # two of one feature, for nodes that are not kept
@@ -32,6 +51,22 @@ cdef struct Job:
     Split[2] best  # of the filled node and of the derived one
 
 
+cdef struct Block:
+    # Up to FILL_BLOCK rows of a job, or a shard's block of consecutive ones.
+    Job* job
+    const uint32_t* rows
+    Py_ssize_t n
+    bint is_gathered, is_first, is_last
+    int shard  # where the job goes on
+    Py_ssize_t position
+
+
+cdef struct Ahead:
+    # The next block's cache lines that are still to be requested.
+    const char** lines
+    const char** end
+
+
 cdef struct Filler:
     Bins bins
     Shards shards
@@ -44,89 +79,43 @@ cdef struct Filler:
     bint all_rows  # node 0 holds every row
 
 
-cdef inline void add_columns(
-    int64_t* tables,
-    const uint8_t** sources,
-    const int64_t* cells,
-    Py_ssize_t n,
-    int width,
-    int step,
-    int words,
-) noexcept nogil:
-    cdef const uint8_t* columns[STRIP]
-    cdef int64_t[4] cell
-    cdef Py_ssize_t i, k
-    for k in range(width):
-        columns[k] = sources[k]
-    for i in range(n):
-        copy_cell(cell, cells + i * words, words)
-        for k in range(width):
-            add_cell(tables + (k * TABLE_STRIDE + columns[k][i * step]) * words, cell, words)
-
-
-cdef inline void add_any_columns(
+cdef inline void add_strip(
     int64_t* tables,
     const uint8_t** columns,
     const int64_t* cells,
     Py_ssize_t n,
     int width,
-    int step,
+    bint is_gathered,
+    Ahead* ahead,
     int words,
 ) noexcept nogil:
+    """Add n rows of up to STRIP columns."""
     cdef int done
+    cdef Spacing spacing
+    cdef const char** lines
     while width:
-        if width == 8 and words == 1:
-            done = 8
-            add_columns(tables, columns, cells, n, 8, step, words)
-        elif width >= 4:
-            done = 4
-            add_columns(tables, columns, cells, n, 4, step, words)
-        elif width >= 2:
-            done = 2
-            add_columns(tables, columns, cells, n, 2, step, words)
-        else:
-            done = 1
-            add_columns(tables, columns, cells, n, 1, step, words)
+        done = adder_width(width, words)
+        spacing = CONSECUTIVE
+        lines = NULL
+        if is_gathered:
+            spacing = ADJACENT if columns[done - 1] - columns[0] == done - 1 else GATHERED
+            if ahead.lines < ahead.end:
+                lines = ahead.lines
+                ahead.lines += n // ROWS_PER_LINE
+        adder_for(done, spacing, words)(tables, columns, cells, n, lines)
         tables += done * TABLE_STRIDE * words
         columns += done
         width -= done
 
 
-cdef void add_strip(
-    int64_t* tables,
-    const uint8_t** columns,
-    const int64_t* cells,
-    Py_ssize_t n,
-    int width,
-    bint gathered,
-    int words,
-) noexcept nogil:
-    """Add n rows of up to STRIP columns. Each call below compiles to loops of its own."""
-    if gathered and words == 1:
-        add_any_columns(tables, columns, cells, n, width, STRIP, 1)
-    elif gathered and words == 2:
-        add_any_columns(tables, columns, cells, n, width, STRIP, 2)
-    elif gathered:
-        add_any_columns(tables, columns, cells, n, width, STRIP, 4)
-    elif words == 1:
-        add_any_columns(tables, columns, cells, n, width, 1, 1)
-    elif words == 2:
-        add_any_columns(tables, columns, cells, n, width, 1, 2)
-    else:
-        add_any_columns(tables, columns, cells, n, width, 1, 4)
-
-
 cdef inline void gather(
-    const Filler* filler,
-    const Job* job,
-    const uint32_t* rows,
-    Py_ssize_t n,
-    Py_ssize_t n_readable,
-    uint64_t* strips,
-    int64_t* gathered_cells,
-    int words,
+    const Filler* filler, const Block* block, Scratch* scratch, int words
 ) noexcept nogil:
-    cdef Py_ssize_t panel = job.bundles[0] // PANEL, i, strip, row
+    cdef const Job* job = block.job
+    cdef const uint32_t* rows = block.rows
+    cdef uint64_t* strips = scratch.strips
+    cdef int64_t* gathered_cells = scratch.cells
+    cdef Py_ssize_t panel = job.bundles[0] // PANEL, n = block.n, i, strip, row
     cdef Py_ssize_t width = panel_width(&filler.bins, panel) // STRIP
     cdef Py_ssize_t first = job.bundles[0] % PANEL // STRIP
     cdef Py_ssize_t last = job.bundles[job.n_bundles - 1] % PANEL // STRIP
@@ -135,7 +124,7 @@ cdef inline void gather(
         filler.bins.panels + panel * PANEL * filler.bins.n_rows
     )
     for i in range(n):
-        row = rows[min(i + PREFETCH_ROWS, n_readable - 1)]
+        row = rows[min(i + PREFETCH_ROWS, n - 1)]
         prefetch(source + row * width)
         prefetch(cells + row * words)
         row = rows[i]
@@ -156,9 +145,13 @@ cdef inline void finish_table(
     cdef int64_t[4] running = [0, 0, 0, 0]
     cdef int64_t* own = scratch.histograms
     cdef int64_t* sibling = own + n_bins * words
-    cdef int64_t* parent
+    cdef int64_t* parent = NULL
     if filled.keep:
         own = <int64_t*>filler.slots[filled.slot].data + at
+    if derived.node >= 0:
+        parent = <int64_t*>filler.slots[derived.slot].data + at
+        for b from 0 <= b < n_bins * words by 8:
+            prefetch(parent + b)
     for b in range(n_bins):
         add_cell(running, table + b * words, words)
         copy_cell(own + b * words, running, words)
@@ -166,7 +159,6 @@ cdef inline void finish_table(
     scan_feature(own, n_bins, feature, filled, &filler.scanner, &job.best[0], words)
     if derived.node < 0:
         return
-    parent = <int64_t*>filler.slots[derived.slot].data + at
     if derived.keep:
         sibling = parent
         for b in range(n_bins * words):
@@ -239,32 +231,35 @@ cdef void finish_tables(
 
 cdef void add_block(
     const Filler* filler,
-    Job* job,
+    const Block* block,
+    Ahead* ahead,
     int64_t* tables,
     Scratch* scratch,
-    Py_ssize_t first_row,
-    Py_ssize_t n,
     bint is_whole_node,
 ) noexcept nogil:
-    """Add n consecutive rows, or the gathered ones if `first_row` is -1.
-
-    If they are the whole node, each strip is finished at once and all use the same tables.
-    """
+    """If the block is the whole node, each strip is finished at once, in the same tables."""
+    cdef Job* job = block.job
     cdef const uint8_t* columns[STRIP]
     cdef int first, width, k, bundle, words = filler.scanner.packing.words
     cdef const int64_t* cells = scratch.cells
-    if first_row >= 0:
-        cells = filler.cells + first_row * words
+    if not block.is_gathered:
+        cells = filler.cells + <Py_ssize_t>block.rows[0] * words
+    elif words == 1:
+        gather(filler, block, scratch, 1)
+    elif words == 2:
+        gather(filler, block, scratch, 2)
+    else:
+        gather(filler, block, scratch, 4)
     for first from 0 <= first < job.n_bundles by STRIP:
         width = min(<int>STRIP, job.n_bundles - first)
         for k in range(width):
             bundle = job.bundles[first + k]
-            if first_row < 0:
+            if block.is_gathered:
                 columns[k] = <uint8_t*>(scratch.strips + bundle % PANEL // STRIP * STRIP_STRIDE)
                 columns[k] += bundle % STRIP
             else:
-                columns[k] = filler.bins.bundles[bundle].column + first_row
-        add_strip(tables, columns, cells, n, width, first_row < 0, words)
+                columns[k] = filler.bins.bundles[bundle].column + block.rows[0]
+        add_strip(tables, columns, cells, block.n, width, block.is_gathered, ahead, words)
         if is_whole_node:
             finish_tables(filler, job, first, width, tables, scratch)
         else:
@@ -286,48 +281,84 @@ cdef void add_two_byte_rows(
             add_cell(table + column[row] * words, filler.cells + row * words, words)
 
 
-cdef void run_job(const Filler* filler, Job* job, Scratch* scratch) noexcept nogil:
-    cdef int shard, node = job.task.filled.node, words = filler.scanner.packing.words
-    cdef int64_t* tables = scratch.tables if job.partial == NULL else job.partial
-    cdef Py_ssize_t held = 0, n, n_left
-    cdef const uint32_t* rows
+cdef Block first_block(const Filler* filler, Job* job, uint32_t* buffer) noexcept nogil:
+    cdef bint is_gathered = job.task.filled.node != 0 or not filler.all_rows
+    cdef Block block = Block(job, NULL, 0, is_gathered, True, False, job.first_shard, 0)
+    list_rows(&filler.shards, &block, buffer)
+    return block
+
+
+cdef void list_rows(const Shards* shards, Block* block, uint32_t* buffer) noexcept nogil:
+    """Give a block the next rows of its job. Only a job without rows has an empty block."""
     cdef const Run* run
-    cdef bint is_whole_node = job.partial == NULL and job.task.filled.total.n < FILL_BLOCK
-    for shard in range(job.first_shard, job.end_shard):
-        run = run_of(&filler.shards, node, shard, False)
-        rows, n_left = filler.shards.rows + run.begin, run.end - run.begin
-        while n_left:
-            n = min(n_left, FILL_BLOCK - held)
-            if filler.bins.two_bytes:
-                add_two_byte_rows(filler, job, tables, rows, n)
-            elif node == 0 and filler.all_rows:
-                n = min(n_left, filler.shards.block)
-                add_block(filler, job, tables, scratch, rows[0], n, False)
-            else:
-                if words == 1:
-                    gather(
-                        filler, job, rows, n, n_left, scratch.strips + held, scratch.cells + held, 1
-                    )
-                else:
-                    gather(
-                        filler,
-                        job,
-                        rows,
-                        n,
-                        n_left,
-                        scratch.strips + held,
-                        scratch.cells + held * words,
-                        2 if words == 2 else 4,
-                    )
-                held += n
-            rows, n_left = rows + n, n_left - n
-            if held == FILL_BLOCK:
-                add_block(filler, job, tables, scratch, -1, held, False)
-                held = 0
-    if held:
-        add_block(filler, job, tables, scratch, -1, held, is_whole_node)
-    if job.partial == NULL and not (held and is_whole_node):
-        finish_tables(filler, job, 0, job.n_bundles, tables, scratch)
+    cdef const uint32_t* rows
+    cdef Py_ssize_t n
+    block.rows = buffer
+    block.n = 0
+    while block.shard < block.job.end_shard:
+        run = run_of(shards, block.job.task.filled.node, block.shard, False)
+        rows, n = shards.rows + run.begin + block.position, run.end - run.begin - block.position
+        if n == 0:
+            block.shard, block.position = block.shard + 1, 0
+            continue
+        if block.n == FILL_BLOCK or (block.n and not block.is_gathered):
+            return
+        if block.is_gathered:
+            n = min(n, FILL_BLOCK - block.n)
+            memcpy(buffer + block.n, rows, n * sizeof(uint32_t))
+        else:
+            block.rows, n = rows, min(n, shards.block)
+        block.n, block.position = block.n + n, block.position + n
+    block.is_last = True
+
+
+cdef Ahead look_ahead(const Filler* filler, const Block* block, const char** lines) noexcept nogil:
+    """List where a block's bins and cells are."""
+    cdef const Bins* bins = &filler.bins
+    if block.job == NULL or not block.is_gathered or bins.n_rows * bins.n_bundles <= CACHED_BYTES:
+        return Ahead(lines, lines)
+    cdef Py_ssize_t i, n = block.n, panel = block.job.bundles[0] // PANEL
+    cdef uint32_t width = panel_width(bins, panel), size = 8 * filler.scanner.packing.words
+    cdef const char* source = <const char*>bins.panels + panel * PANEL * bins.n_rows
+    cdef const char* cells = <const char*>filler.cells
+    cdef const uint32_t* rows = block.rows
+    for i in range(n):
+        lines[2 * i] = source + <size_t>rows[i] * width
+        lines[2 * i + 1] = cells + <size_t>rows[i] * size
+    return Ahead(lines, lines + 2 * n)
+
+
+cdef void run_jobs(
+    const Filler* filler, Job* jobs, int n_jobs, int first, int* tickets, Scratch* scratch
+) noexcept nogil:
+    """Run job `first`, and then those that `tickets` hands out."""
+    cdef Block block, following = first_block(filler, &jobs[first], scratch.rows)
+    cdef Ahead ahead
+    cdef Job* job
+    cdef int64_t* tables
+    cdef int ticket, side = 0
+    cdef bint is_whole_node
+    while following.job != NULL:
+        block, job, side = following, following.job, 1 - side
+        if not block.is_last:
+            following.is_first = False
+            list_rows(&filler.shards, &following, scratch.rows + side * FILL_BLOCK)
+        else:
+            ticket = fetch_add(tickets, 1)
+            following.job = NULL
+            if ticket < n_jobs:
+                following = first_block(filler, &jobs[ticket], scratch.rows + side * FILL_BLOCK)
+
+        tables = scratch.tables if job.partial == NULL else job.partial
+        is_whole_node = False
+        if filler.bins.two_bytes:
+            add_two_byte_rows(filler, job, tables, block.rows, block.n)
+        elif block.n:
+            ahead = look_ahead(filler, &following, scratch.lines)
+            is_whole_node = job.partial == NULL and block.is_first and block.is_last
+            add_block(filler, &block, &ahead, tables, scratch, is_whole_node)
+        if block.is_last and job.partial == NULL and not is_whole_node:
+            finish_tables(filler, job, 0, job.n_bundles, tables, scratch)
 
 
 cdef void merge_parts(const Filler* filler, Job* job, Scratch* scratch) noexcept nogil:

@@ -2,6 +2,7 @@
 
 cdef enum:
     PANEL = 64  # columns of the row-major copy that share a cache line
+    SHARD_BLOCK = 4096  # the most consecutive rows of one shard
 
 
 cdef struct Bundle:
@@ -28,6 +29,7 @@ cdef struct Bins:
 cdef struct Run:
     uint32_t begin, end
     bint known  # whether the node's parent has been partitioned
+    uint32_t next  # the first whose leaf is not yet recorded
 
 
 # Each thread has a shard: every `count`-th block of rows. A node owns one run of row numbers in

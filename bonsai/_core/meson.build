@@ -2,6 +2,7 @@ core_modules = [
   'arrow',
   'binning',
   'categories',
+  'cutting',
   'dense_grower',
   'draws',
   'engine',

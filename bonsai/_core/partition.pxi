@@ -1,5 +1,13 @@
 # Moving row numbers from a node to its children, and from the leaves to `leaf_of`.
 
+cdef extern from "divide.h" nogil:
+    int64_t divide_by_flags(const uint32_t*, const uint8_t*, int64_t n, uint32_t*, uint32_t*)
+
+
+cdef enum:
+    DIVIDE_BLOCK = 256
+    SLICE_ROWS = 1 << 15  # of a shard, whose leaves stay in the second-level cache
+
 ctypedef fused Bin:
     uint8_t
     uint16_t
@@ -27,20 +35,24 @@ cdef void list_root_rows(
                 n_others += 1 - flag
         start += shards.count * shards.block
     memcpy(rows + n, others, n_others * sizeof(uint32_t))
-    run_of(shards, 0, shard, False)[0] = Run(begin, begin + n, True)
-    run_of(shards, 0, shard, True)[0] = Run(begin + n, begin + n + n_others, True)
+    run_of(shards, 0, shard, False)[0] = Run(begin, begin + n, True, 0)
+    run_of(shards, 0, shard, True)[0] = Run(begin + n, begin + n + n_others, True, 0)
 
 
 cdef inline Py_ssize_t divide_rows(
     const Bin* column, Route route, uint32_t* rows, uint32_t* spare, Py_ssize_t n
 ) noexcept nogil:
     """Put the left child's rows first, keeping both sides ascending, and count them."""
-    cdef Py_ssize_t i, n_left = 0
-    cdef uint32_t row
-    for i in range(n):
-        row = rows[i]
-        rows[n_left] = spare[i - n_left] = row
-        n_left += bin_goes_left(column[row], route.bin, route.also_left)
+    cdef Bin[DIVIDE_BLOCK] values
+    cdef uint8_t[DIVIDE_BLOCK] flags
+    cdef Py_ssize_t start, size, i, n_left = 0
+    for start from 0 <= start < n by DIVIDE_BLOCK:
+        size = min(<Py_ssize_t>DIVIDE_BLOCK, n - start)
+        for i in range(size):
+            values[i] = column[rows[start + i]]
+        for i in range(size):
+            flags[i] = bin_goes_left(values[i], route.bin, route.also_left)
+        n_left += divide_by_flags(rows + start, flags, size, rows + n_left, spare + start - n_left)
     memcpy(rows + n_left, spare, (n - n_left) * sizeof(uint32_t))
     return n_left
 
@@ -58,13 +70,37 @@ cdef void divide_run(
         middle += divide_rows(<const uint16_t*>column, route[0], rows, spare, n)
     else:
         middle += divide_rows(column, route[0], rows, spare, n)
-    run_of(shards, route.left, shard, left_out)[0] = Run(run.begin, middle, True)
-    run_of(shards, route.left + 1, shard, left_out)[0] = Run(middle, run.end, True)
+    run_of(shards, route.left, shard, left_out)[0] = Run(run.begin, middle, True, 0)
+    run_of(shards, route.left + 1, shard, left_out)[0] = Run(middle, run.end, True, 0)
 
 
 cdef inline int bin_at(const Bins* bins, int feature, uint32_t row) noexcept nogil:
     cdef const uint8_t* column = bins.columns[feature]
     return (<const uint16_t*>column)[row] if bins.two_bytes else column[row]
+
+
+cdef inline uint32_t record_leaves(
+    const Bin* column,
+    const Route* tree,
+    Route route,
+    const uint32_t* rows,
+    Run run,
+    int64_t limit,
+    int32_t* leaf_of,
+) noexcept nogil:
+    """Record the rows under `limit` of a leaf, or of a parent of two, and return the next."""
+    cdef Py_ssize_t i = run.next
+    cdef int32_t[2] leaves
+    if route.leaf >= 0:
+        while i < run.end and rows[i] < limit:
+            leaf_of[rows[i]] = route.leaf
+            i += 1
+        return i
+    leaves[0], leaves[1] = tree[route.left + 1].leaf, tree[route.left].leaf
+    while i < run.end and rows[i] < limit:
+        leaf_of[rows[i]] = leaves[bin_goes_left(column[rows[i]], route.bin, route.also_left)]
+        i += 1
+    return i
 
 
 cdef void locate_shard(
@@ -78,27 +114,32 @@ cdef void locate_shard(
 ) noexcept nogil:
     """Take a shard's rows the rest of the way down the tree, and record their leaves."""
     cdef int node
-    cdef Py_ssize_t i
-    cdef int32_t[2] leaves
-    cdef const uint32_t* rows = shards.rows
+    cdef int64_t limit = 0, step = max(<int64_t>SLICE_ROWS, 16 * <int64_t>n_nodes) * shards.count
+    cdef const uint8_t* column
     cdef Route route
-    cdef Run run
+    cdef Run* run
     for node in range(n_nodes):
-        route, run = tree[node], run_of(shards, node, shard, left_out)[0]
-        if not run.known:
-            continue
-        if route.leaf >= 0:
-            for i in range(run.begin, run.end):
-                leaf_of[rows[i]] = route.leaf
-        elif route.left >= 0 and not run_of(shards, route.left, shard, left_out).known:
-            leaves[0], leaves[1] = tree[route.left + 1].leaf, tree[route.left].leaf
-            if leaves[0] < 0 or leaves[1] < 0:
+        route, run = tree[node], run_of(shards, node, shard, left_out)
+        run.next = run.begin if route.leaf >= 0 else run.end
+        if run.known and route.left >= 0 and not run_of(shards, route.left, shard, left_out).known:
+            if tree[route.left].leaf < 0 or tree[route.left + 1].leaf < 0:
                 divide_run(&bins, shards, &route, shard, left_out)
+            else:
+                run.next = run.begin
+    while limit < bins.n_rows:
+        limit += step
+        for node in range(n_nodes):
+            run, column = run_of(shards, node, shard, left_out), bins.columns[tree[node].feature]
+            if run.next == run.end:
                 continue
-            for i in range(run.begin, run.end):
-                leaf_of[rows[i]] = leaves[
-                    bin_goes_left(bin_at(&bins, route.feature, rows[i]), route.bin, route.also_left)
-                ]
+            if bins.two_bytes:
+                run.next = record_leaves(
+                    <const uint16_t*>column, tree, tree[node], shards.rows, run[0], limit, leaf_of
+                )
+            else:
+                run.next = record_leaves(
+                    column, tree, tree[node], shards.rows, run[0], limit, leaf_of
+                )
 
 
 cdef void measure_from_rows(

@@ -208,7 +208,7 @@ def to_device(values, int device, int n_threads):
 
 
 def find_cuts(DeviceArray columns not None, int n_bins):
-    """Return the cuts of each row of a C-contiguous array, as `binning.find_cuts` would."""
+    """Return the cuts of each row of a C-contiguous array, as `cutting.find_cuts` would."""
     cdef View view = (<DeviceArray>columns.T).view
     n_bins = min(n_bins, view.n_rows)
     cdef double[:, ::1] cuts = np.empty((view.n_features, n_bins))

@@ -3,14 +3,13 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._core import binning, draws
+from bonsai._core import binning, cutting, draws
 from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, Indices
 from bonsai._data.levels import Levels
@@ -18,7 +17,6 @@ from bonsai._data.levels import Levels
 SAMPLE_ROWS = 200_000
 MOST_BINS = 65_536
 _SAMPLE_KEY = 0  # not the seed: a Dataset has none, and must give the cuts that a fit would
-_FEATURES_AT_ONCE = 8
 
 Bins = NDArray[np.uint8] | NDArray[np.uint16]
 
@@ -79,24 +77,8 @@ class Cuts:
     ) -> Self:
         """Cut each numeric feature at its weighted quantiles, taken from a sample of the rows."""
         table, weights = take_sample(table, weights)
-        n_features = table.shape[1]
-        step = min(_FEATURES_AT_ONCE, math.ceil(n_features / n_threads))
-
-        def cut_from(first: int) -> list[Floats]:
-            shape = (min(step, n_features - first), table.shape[0])
-            columns: Any = np.empty(shape, np.float32 if table.is_float32 else np.float64)
-            binning.read_columns(table, first, columns)
-            ordered_weights = None if weights is None else weights[columns.argsort(axis=1)]
-            columns.sort(axis=1)
-            return binning.find_cuts(columns, ordered_weights, max_bin - 1)
-
-        firsts = range(0, n_features, step)
-        if n_threads == 1:
-            groups = list(map(cut_from, firsts))
-        else:
-            with ThreadPoolExecutor(n_threads) as pool:
-                groups = list(pool.map(cut_from, firsts))
-        return cls.from_lists([own for group in groups for own in group], max_bin, missing, levels)
+        cuts = cutting.find_cuts(table, weights, max_bin - 1, n_threads)
+        return cls.from_lists(cuts, max_bin, missing, levels)
 
     @property
     def n_features(self) -> int:

@@ -1,0 +1,8 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core.matrix import Table
+
+def find_cuts(
+    table: Table, weights: NDArray[np.int64] | None, n_bins: int, n_threads: int
+) -> list[NDArray[np.float64]]: ...

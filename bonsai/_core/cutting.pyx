@@ -1,0 +1,162 @@
+"""From a sample of rows to each feature's cuts."""
+
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from bonsai._core.formulas cimport cut_between, place_cuts
+from bonsai._core.matrix cimport Matrix, Table, read_column
+from bonsai._core.memory cimport address_of
+
+import numpy as np
+
+# The bits of a float32 or a float64, changed so that they order as the numbers do.
+ctypedef fused Key:
+    uint32_t
+    uint64_t
+
+cdef enum:
+    TILE_ROWS = 128
+    FEATURES_AT_ONCE = 8
+    DIGIT_BITS = 11
+
+
+cdef inline void write_key(double value, Key* key) noexcept nogil:
+    """Both zeros get one key, and NaN the largest."""
+    cdef float narrow = <float>value + <float>0
+    cdef Key bits, sign = <Key>1 << (8 * sizeof(Key) - 1)
+    value += 0.0
+    memcpy(&bits, <void*>&narrow if Key is uint32_t else <void*>&value, sizeof(Key))
+    key[0] = bits ^ (sign | -<Key>(bits >= sign)) | -<Key>(value != value)
+
+
+cdef inline double value_of(Key key) noexcept nogil:
+    cdef float narrow
+    cdef double wide
+    cdef Key sign = <Key>1 << (8 * sizeof(Key) - 1)
+    key ^= sign | -<Key>(key < sign)
+    memcpy(<void*>&narrow if Key is uint32_t else <void*>&wide, &key, sizeof(Key))
+    return narrow if Key is uint32_t else wide
+
+
+cdef bint sort_keys(
+    Key* keys, Key* spare, int64_t* weights, int64_t* spare_weights, int32_t n
+) noexcept nogil:
+    """Radix sort, with any weights. Return whether the result is in the spare arrays.
+
+    numpy's sort takes five times as long on Zen 4, and a second sort to order the weights.
+    """
+    cdef int32_t[1 << DIGIT_BITS] places
+    cdef int bits = DIGIT_BITS if n > 4 << DIGIT_BITS else 8, digit, shift
+    cdef int n_digits = (8 * sizeof(Key) + bits - 1) // bits
+    cdef int32_t i, place, total, mask = (1 << bits) - 1
+    cdef Key key, differing = 0
+    cdef bint swapped = False
+    for i in range(n):
+        differing |= keys[i] ^ keys[0]
+    for digit in range(n_digits):
+        shift = digit * bits
+        if not (differing >> shift) & mask:
+            continue
+        memset(places, 0, sizeof(int32_t) << bits)
+        for i in range(n):
+            places[(keys[i] >> shift) & mask] += 1
+        total = 0
+        for i in range(mask + 1):
+            places[i], total = total, total + places[i]
+        for i in range(n):
+            key = keys[i]
+            place = places[(key >> shift) & mask]
+            places[(key >> shift) & mask] = place + 1
+            spare[place] = key
+            if weights != NULL:
+                spare_weights[place] = weights[i]
+        keys, spare, swapped = spare, keys, not swapped
+        if weights != NULL:
+            weights, spare_weights = spare_weights, weights
+    return swapped
+
+
+cdef int64_t cut_keys(
+    Key* keys, Key* spare, const int64_t* given, int32_t n, int64_t* work, int n_bins, double* cuts
+) noexcept nogil:
+    """Write the cuts of one feature, and return their number. `work` has room for 2n."""
+    cdef int64_t* ends = work
+    cdef int64_t* lasts = work + n
+    cdef int64_t i, last = 0, running = 0
+    cdef Key previous
+    if given != NULL:
+        memcpy(ends, given, n * sizeof(int64_t))
+    if sort_keys(keys, spare, ends if given != NULL else NULL, lasts, n):
+        keys, ends, lasts = spare, lasts, ends
+    while n and keys[n - 1] == <Key>-1:
+        n -= 1
+    previous = keys[0]
+    for i in range(n):
+        last += keys[i] != previous
+        running += 1 if given == NULL else ends[i]
+        keys[last] = previous = keys[i]
+        ends[last] = running
+    cdef int64_t n_cuts = place_cuts(ends, last + 1, n_bins, lasts)
+    for i in range(n_cuts):
+        cuts[i] = cut_between(value_of(keys[lasts[i]]), value_of(keys[lasts[i] + 1]))
+    return n_cuts
+
+
+cdef void cut_features(
+    const Matrix* matrix,
+    const int64_t* weights,
+    Py_ssize_t first,
+    Py_ssize_t width,
+    Key* keys,
+    int64_t* work,
+    int n_bins,
+    double* cuts,
+    int64_t* counts,
+) noexcept nogil:
+    cdef double[TILE_ROWS] values
+    cdef Py_ssize_t start, size, k, i, n = matrix.n_rows
+    for start from 0 <= start < n by TILE_ROWS:
+        size = min(<Py_ssize_t>TILE_ROWS, n - start)
+        for k in range(width):
+            read_column(matrix, first + k, start, size, values)
+            for i in range(size):
+                write_key(values[i], keys + (k + 1) * n + start + i)
+    for k in range(width):
+        counts[first + k] = cut_keys(
+            keys + (k + 1) * n, keys, weights, n, work, n_bins, cuts + (first + k) * n_bins
+        )
+
+
+def find_cuts(Table table not None, weights, int n_bins, int n_threads):
+    """Return each feature's cuts.
+
+    `weights` is None or holds each row's positive integer weight. `n_bins` does not count the
+    missing bin.
+    """
+    cdef const Matrix* matrix = &table.matrix
+    cdef const int64_t* given = <const int64_t*>address_of(weights)
+    cdef Py_ssize_t job, first, width, n = matrix.n_rows, n_features = matrix.n_features
+    cdef Py_ssize_t step = min(<Py_ssize_t>FEATURES_AT_ONCE, (n_features - 1) // n_threads + 1)
+    cdef bint is_narrow = table.is_float32
+    n_bins = min(n_bins, n)
+    cdef uint64_t[:, ::1] keys = np.empty((n_threads, (step + 1) * n // (1 + is_narrow) + 1), "u8")
+    cdef int64_t[:, ::1] work = np.empty((n_threads, 2 * n), np.int64)
+    cdef double[:, ::1] cuts = np.empty((n_features, n_bins))
+    cdef int64_t[::1] counts = np.empty(n_features, np.int64)
+    for job in prange(
+        (n_features - 1) // step + 1, nogil=True, num_threads=n_threads, schedule="dynamic"
+    ):
+        first = job * step
+        width = min(step, n_features - first)
+        if is_narrow:
+            cut_features(
+                matrix, given, first, width, <uint32_t*>&keys[threadid(), 0],
+                &work[threadid(), 0], n_bins, &cuts[0, 0], &counts[0],
+            )
+        else:
+            cut_features(
+                matrix, given, first, width, &keys[threadid(), 0],
+                &work[threadid(), 0], n_bins, &cuts[0, 0], &counts[0],
+            )
+    return [row[:count] for row, count in zip(cuts.base, counts.base)]
