@@ -3,9 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PEER := build/peers/bonsai-gbt
+# Compile for this machine's GPU alone, or for the oldest supported: all of them take much longer.
+GPU_ARCH ?= $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+  | grep -Ex '[0-9]+\.[0-9]' | sort -n | head -n 1 | tr -d .),75)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-gpu lint bench clean
+.PHONY: setup demo test test-gpu sanitize-gpu lint bench clean
 .NOTPARALLEL:
 
 setup: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok
@@ -18,6 +21,11 @@ test: .venv/bonsai.ok .venv/group-test.ok
 
 test-gpu: .venv/bonsai.ok .venv/group-test.ok
 	$(BIN)/python -m pytest --gpu $(ARGS)
+
+sanitize-gpu: .venv/bonsai.ok
+	for tool in memcheck racecheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m tests.every_kernel || exit; \
+	done
 
 lint: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok
 	$(BIN)/ruff check .
@@ -48,5 +56,6 @@ clean:
 	cd .venv/lib/python*/site-packages && \
 	  echo 'import os, sys; os.environ["NINJA"] = sys.prefix + "/bin/ninja"' > ninja-path.pth
 	CYTHON="'$(CURDIR)/$(BIN)/cython'" \
-	  $(PIP) --no-build-isolation --editable . -Cbuild-dir=build/dev $(BUILD_ARGS)
+	  $(PIP) --no-build-isolation --editable . -Cbuild-dir=build/dev \
+	  -Csetup-args=-Dgpu_arch=$(GPU_ARCH) $(BUILD_ARGS)
 	touch $@

@@ -48,7 +48,7 @@ def workload_table(results: Results) -> str:
             duration(each.seconds),
             UNKNOWN if each.spread is None else f"{each.spread:.0%}",
             f"{each.seconds / ours.seconds:.2f}x" if ours else UNKNOWN,
-            _megabytes(each.memory),
+            megabytes(each.memory),
             f"{each.loss:.5g}",
         ]
         for entrant, each in finished.items()
@@ -106,7 +106,7 @@ def standing(workload: Workload, grower: Grower, results: Results) -> list[str]:
     memory = UNKNOWN
     leanest = min((each.memory for each in peers.values() if each.memory is not None), default=None)
     if ours.memory is not None and leanest is not None:
-        memory = f"{_megabytes(ours.memory)} / {_megabytes(leanest)}"
+        memory = f"{megabytes(ours.memory)} / {megabytes(leanest)}"
         if workload.lean and ours.memory > leanest:
             misses.append("memory")
 
@@ -123,7 +123,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
 
 
-def _megabytes(size: float | None) -> str:
+def megabytes(size: float | None) -> str:
     return UNKNOWN if size is None else f"{size / 1e6:.0f} MB"
 
 

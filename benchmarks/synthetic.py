@@ -34,12 +34,15 @@ class Synthetic:
         Classes of equal size, cut from the target at its quantiles; 0 for regression.
     n_flags : int
         How many of the last columns hold 0 or 1, with 10% ones.
+    seed : int
+        Which draw.
     """
 
     n_rows: int
     n_columns: int
     n_classes: int = 0
     n_flags: int = 0
+    seed: int = 0
 
     def __call__(self, scale: float = 1.0) -> Split:
         """Generate the data with `scale` times the rows, and no fewer than 1,000."""
@@ -56,7 +59,7 @@ class Synthetic:
         step = CHUNK_CELLS // self.n_columns
 
         def fill(start: int) -> None:
-            rng = np.random.default_rng(start)
+            rng = np.random.default_rng(self.seed * n_rows + start)
             chunk = rng.random(dtype=np.float32, out=X[start : start + step])
             flags = chunk[:, self.n_columns - self.n_flags :]
             flags[:] = flags < 0.1

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
 
-from benchmarks import accuracy, jobs, objectives, parity, report, speed, synthetic
+from benchmarks import accuracy, jobs, objectives, parity, redraw, report, speed, synthetic
 from benchmarks.isolation import CHECKOUT, Failure
 from benchmarks.jobs import Measurement
 from benchmarks.libraries import LIBRARIES, Settings
@@ -207,3 +207,9 @@ def test_speed_command_measures_bonsai_and_names_a_missing_peer(tmp_path):
     assert ours["loss"] == pytest.approx(peer["loss"], rel=0.05)
     assert f"{peer['seconds'] / ours['seconds']:.2f}x" in done.stdout.partition("## Summary")[2]
     assert missing["reason"] == "not installed"
+
+
+def test_draws_differ_and_their_excess_is_a_geometric_mean():
+    first, second = (Synthetic(1000, 20, seed=seed)().X_train for seed in (0, 1))
+    assert not np.isin(first[:, 0], second[:, 0]).all()
+    assert redraw.compare([2.0, 1.0], [1.0, 2.0]) == ["+0.00%", "69.31%", "-50.00% to +100.00%"]
