@@ -16,6 +16,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU; selected by --gpu")
+    config.addinivalue_line("markers", "measures_memory: cannot run under AddressSanitizer")
     if config.getoption("--gpu") and not bonsai.cuda_available():
         bonsai.show_versions()
         raise pytest.UsageError("--gpu needs a usable GPU and a build with the CUDA extension.")

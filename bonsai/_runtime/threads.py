@@ -9,6 +9,7 @@ from pathlib import Path
 from joblib.parallel import get_active_backend
 
 from bonsai._core.machine import openmp_limit
+from bonsai._runtime.control_groups import MEMBERSHIP, ROOT, control_groups, read_words
 
 DEFAULT_LIMIT = 16
 OVERSUBSCRIPTION_LIMIT = 64
@@ -37,25 +38,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
-def _read_words(path: Path, separator: str | None = None) -> list[str]:
-    try:
-        return os.fsdecode(path.read_bytes()).split(separator)
-    except OSError:
-        return []
-
-
 @functools.cache
-def cgroup_quota(
-    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> float:
+def cgroup_quota(root: Path = ROOT, membership: Path = MEMBERSHIP) -> float:
     """Return the least CPU quota, in cores, of this process's control groups and their parents."""
-    groups = {Path(line.split(":", 2)[-1].lstrip("/")) for line in _read_words(membership, "\n")}
-    parents = {parent for group in groups for parent in group.parents}
     quota = math.inf
-    for group in {Path()} | groups | parents:
+    for group in control_groups(membership):
         legacy = root / "cpu" / group
-        words = _read_words(root / group / "cpu.max") or (
-            _read_words(legacy / "cpu.cfs_quota_us") + _read_words(legacy / "cpu.cfs_period_us")
+        words = read_words(root / group / "cpu.max") or (
+            read_words(legacy / "cpu.cfs_quota_us") + read_words(legacy / "cpu.cfs_period_us")
         )
         if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
             quota = min(quota, int(words[0]) / int(words[1]))
