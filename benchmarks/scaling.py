@@ -57,7 +57,10 @@ def main() -> int:
     if options.threads:
         cases = [Case(data, "uniform", n_threads) for n_threads in options.threads]
     else:
-        larger = replace(data, n_rows=10 * data.n_rows), replace(data, n_columns=10 * data.n_columns)
+        larger = (
+            replace(data, n_rows=10 * data.n_rows),
+            replace(data, n_columns=10 * data.n_columns),
+        )
         cases = [Case(each, "uniform", SETTINGS.n_jobs) for each in (data, *larger)]
         cases += [Case(data, kind, SETTINGS.n_jobs) for kind in list(KINDS)[1:]]
 
