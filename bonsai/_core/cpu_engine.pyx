@@ -32,7 +32,7 @@ cdef class CpuEngine(Engine):
     cdef Plan plan
     cdef Derived derived
     cdef int n_threads, n_panels, n_active, n_known_nodes
-    cdef Py_ssize_t panel_size
+    cdef Py_ssize_t n_own, panel_size
     cdef bint exhaustive, wide_sums, unit_hessians, has_located_selected
     cdef Memory memory
     cdef const int64_t* integer_weights
@@ -51,14 +51,14 @@ cdef class CpuEngine(Engine):
     cdef Split* level_best
     cdef Buffer* slots
     cdef int n_allocated_slots, cell_words
-    cdef object cells
+    cdef object cells, group
     cdef Buffer run_buffer, gain_buffer, sum_buffer
 
     def __init__(self, rows, int n_outputs, settings):
         super().__init__(rows, n_outputs, settings)
-        self.n_threads = settings.n_threads
+        self.n_own, self.n_threads = rows.table.shape[0], settings.n_threads
         self.exhaustive, self.wide_sums = settings.paths.exhaustive, settings.paths.wide_sums
-        self.memory = Memory(rows)
+        self.memory, self.group = Memory(rows), rows.weights.group
         self.batch = 1
         self.n_slots = max(4, min(4096, HISTOGRAM_BYTES // (16 * self.first_bin[self.n_features])))
         self.slots = <Buffer*>calloc(self.n_slots, sizeof(Buffer))
@@ -66,11 +66,11 @@ cdef class CpuEngine(Engine):
             raise MemoryError
         self.n_allocated_slots = self.n_slots
 
-        self.score_view = np.empty((n_outputs, self.n_rows))
-        self.gradients = np.empty((n_outputs, self.n_rows))
-        self.hessians = np.empty((n_outputs, self.n_rows))
-        self.leaf_of = np.empty(self.n_rows, np.int32)
-        self.selection = np.empty(self.n_rows, np.uint8)
+        self.score_view = np.empty((n_outputs, self.n_own))
+        self.gradients = np.empty((n_outputs, self.n_own))
+        self.hessians = np.empty((n_outputs, self.n_own))
+        self.leaf_of = np.empty(self.n_own, np.int32)
+        self.selection = np.empty(self.n_own, np.uint8)
         self.derived.factors = <const double*>address_of(rows.weights.factors)
         self.derived.copies = <const int64_t*>address_of(rows.weights.copies)
         self.integer_weights = <const int64_t*>address_of(rows.weights.integers)
@@ -94,10 +94,10 @@ cdef class CpuEngine(Engine):
     cdef int lay_out_shards(self) except -1:
         cdef Shards* shards = &self.filler.shards
         shards.count = self.n_threads
-        shards.block = min(max(1, self.n_rows // (shards.count * 8 * 64)) * 64, SHARD_BLOCK)
-        shards.rows = <uint32_t*>self.memory.allocate(self.n_rows * sizeof(uint32_t))
-        shards.spare = <uint32_t*>self.memory.allocate(self.n_rows * sizeof(uint32_t))
-        rounds, rest = divmod(self.n_rows, shards.count * shards.block)
+        shards.block = min(max(1, self.n_own // (shards.count * 8 * 64)) * 64, SHARD_BLOCK)
+        shards.rows = <uint32_t*>self.memory.allocate(self.n_own * sizeof(uint32_t))
+        shards.spare = <uint32_t*>self.memory.allocate(self.n_own * sizeof(uint32_t))
+        rounds, rest = divmod(self.n_own, shards.count * shards.block)
         before = np.arange(shards.count + 1, dtype=np.int64) * shards.block
         self.shard_start = rounds * before + np.minimum(before, rest)
         self.shard_sums = np.zeros((shards.count, 2 * CENSUS_SIZE), np.int64)
@@ -168,7 +168,7 @@ cdef class CpuEngine(Engine):
             self.n_blocks(), nogil=True, num_threads=self.n_threads, schedule="static", chunksize=1
         ):
             start = block * size
-            n = block_size(&self.filler.shards, start, self.n_rows)
+            n = block_size(&self.filler.shards, start, self.n_own)
             if self.loss == SOFTMAX:
                 derive_softmax(
                     &self.targets[0, start],
@@ -177,7 +177,7 @@ cdef class CpuEngine(Engine):
                     &self.hessians[0, start],
                     n,
                     self.n_outputs,
-                    self.n_rows,
+                    self.n_own,
                 )
                 continue
             for k in range(self.n_outputs):
@@ -193,11 +193,13 @@ cdef class CpuEngine(Engine):
 
     def sample_rows(self, uint64_t key, double rate):
         """Select each row whose draw is below `rate` for the trees that follow."""
-        cdef Py_ssize_t row
+        cdef Py_ssize_t i, first, n
         cdef uint8_t* flags = &self.selection[0]
-        for row in prange(self.n_rows, nogil=True, num_threads=self.n_threads, schedule="static"):
-            flags[row] = random_uniform(key, row) < rate
         self.selected = flags
+        for first, n in self.group.runs(self.n_own):
+            for i in prange(n, nogil=True, num_threads=self.n_threads, schedule="static"):
+                flags[i] = random_uniform(key, first + i) < rate
+            flags += n
 
     def select_rows(self, flags):
         """Select the rows whose flag is 1 for the trees that follow."""
@@ -213,11 +215,11 @@ cdef class CpuEngine(Engine):
         for block in prange(
             self.n_blocks(), nogil=True, num_threads=self.n_threads, schedule="static", chunksize=1
         ):
-            for row in range(block * size, min((block + 1) * size, self.n_rows)):
+            for row in range(block * size, min((block + 1) * size, self.n_own)):
                 scores[row] += values[leaf_of[row]]
 
     cdef inline Py_ssize_t n_blocks(self) noexcept nogil:
-        return (self.n_rows + self.filler.shards.block - 1) // self.filler.shards.block
+        return (self.n_own + self.filler.shards.block - 1) // self.filler.shards.block
 
     cdef inline int threads_for(self, int64_t work) noexcept nogil:
         # All or one: libgomp ends the threads that a smaller team leaves idle.
@@ -231,8 +233,8 @@ cdef class CpuEngine(Engine):
         cdef const Shards* shards = &self.filler.shards
         cdef int64_t* lanes = &self.census_lanes[shard, 0]
         cdef Py_ssize_t start = shard * shards.block, n
-        while start < self.n_rows:
-            n = block_size(shards, start, self.n_rows)
+        while start < self.n_own:
+            n = block_size(shards, start, self.n_own)
             count_exponents(self.derived.g, &self.derived, start, n, lanes)
             count_exponents(
                 self.derived.h, &self.derived, start, n, lanes + CENSUS_SIZE * CENSUS_LANES
@@ -313,7 +315,7 @@ cdef class CpuEngine(Engine):
         cdef Shards* shards = &self.filler.shards
         cdef Py_ssize_t start = shard * shards.block
         memset(&self.shard_sums[shard, 0], 0, 4 * sizeof(int64_t))
-        while start < self.n_rows:
+        while start < self.n_own:
             round_rows(
                 self.derived,
                 g_unit,
@@ -322,11 +324,11 @@ cdef class CpuEngine(Engine):
                 self.selected,
                 <int64_t*>self.filler.cells,
                 start,
-                block_size(shards, start, self.n_rows),
+                block_size(shards, start, self.n_own),
                 &self.shard_sums[shard, 0],
             )
             start += shards.count * shards.block
-        list_root_rows(shards, shard, self.shard_start[shard], self.n_rows, self.selected)
+        list_root_rows(shards, shard, self.shard_start[shard], self.n_own, self.selected)
 
     cdef int begin_tree(
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
@@ -343,7 +345,7 @@ cdef class CpuEngine(Engine):
         self.filler.part_stride *= min(self.panel_size, self.filler.bins.n_bundles)
         if packing.words > self.cell_words:
             with gil:  # numpy asks for huge pages, which make gathers quicker
-                self.cells = aligned_zeros(self.n_rows * packing.words * sizeof(int64_t))
+                self.cells = aligned_zeros(self.n_own * packing.words * sizeof(int64_t))
                 self.filler.cells = <const int64_t*>address_of(self.cells)
                 self.cell_words = packing.words
         self.n_known_nodes, self.has_located_selected = 0, False
@@ -396,11 +398,15 @@ cdef class CpuEngine(Engine):
                         self.filler.bins.codes[feature],
                         ranks + self.first_level[feature],
                         block * size,
-                        block_size(&self.filler.shards, block * size, self.n_rows),
+                        block_size(&self.filler.shards, block * size, self.n_own),
                     )
         return 0
 
     cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:
+        self.begin_search(tasks, n, rules)
+        return self.run_tasks(tasks, n)
+
+    cdef int begin_search(self, const Task* tasks, int n, const Rules* rules) except -1 nogil:
         cdef int i
         cdef Py_ssize_t size = self.first_bin[self.n_features] * self.filler.scanner.packing.words
         self.filler.scanner.rules = rules[0]
@@ -408,6 +414,10 @@ cdef class CpuEngine(Engine):
         for i in range(n):
             if tasks[i].filled.keep:
                 reserve(&self.slots[tasks[i].filled.slot], size * sizeof(int64_t))
+        return 0
+
+    cdef int run_tasks(self, Task* tasks, int n) except -1 nogil:
+        cdef int i
         plan_jobs(&self.plan, &self.filler, tasks, n, self.panels, self.n_panels, self.partial)
 
         cdef Job* fills = <Job*>self.plan.fill_buffer.data
@@ -544,3 +554,6 @@ cdef class CpuEngine(Engine):
         if self.selected != NULL:
             self.locate(tree, n_nodes, True)
         return 0
+
+
+include "shared.pxi"

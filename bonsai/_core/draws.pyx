@@ -14,14 +14,14 @@ def derive_key(uint64_t key, *indices):
     return key
 
 
-def uniform(uint64_t key, Py_ssize_t n):
-    """Return the draws of indices 0 to n - 1, uniform on [0, 1)."""
+def uniform(uint64_t key, Py_ssize_t n, Py_ssize_t first=0):
+    """Return the draws of n indices from `first` on, uniform on [0, 1)."""
     cdef Py_ssize_t i
     result = np.empty(n)
     cdef double[::1] draws = result
     with nogil:
         for i in range(n):
-            draws[i] = random_uniform(key, i)
+            draws[i] = random_uniform(key, first + i)
     return result
 
 

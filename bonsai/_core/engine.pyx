@@ -12,7 +12,7 @@ cdef class Engine:
 
     A grower sees node numbers, histogram slots and sums, never rows. Whatever an engine returns
     is an integer sum over rows or is computed from such sums, so each return is the one place
-    where engines that hold different rows would add their parts together.
+    where engines that hold different rows add their parts together; see `SharedEngine`.
 
     Parameters
     ----------
@@ -23,6 +23,8 @@ cdef class Engine:
 
     Attributes
     ----------
+    n_rows : int
+        Of the whole fit, those that other workers hold included.
     n_slots : int
         How many histograms the engine can hold; at least 4.
     batch : int
@@ -30,7 +32,7 @@ cdef class Engine:
     """
 
     def __init__(self, rows, int n_outputs, settings):
-        self.n_rows, self.n_features = rows.table.shape
+        self.n_rows, self.n_features = rows.weights.n_group_rows, rows.table.shape[1]
         self.n_outputs = n_outputs
         self.n_bins = rows.n_bins
         self.first_bin = np.concatenate([[0], np.cumsum(rows.n_bins, dtype=np.int64)])

@@ -134,6 +134,29 @@ cdef inline void gather(
                 strips[strip * STRIP_STRIDE + i] = source[row * width + strip]
 
 
+cdef inline void scan_task(
+    const Filler* filler, Job* job, int feature, const int64_t* own, Scratch* scratch, int words
+) noexcept nogil:
+    """Scan a feature's histogram of the filled node, then derive and scan its sibling's."""
+    cdef const Search* derived = &job.task.derived
+    cdef int n_bins = filler.bins.count[feature]
+    cdef Py_ssize_t b
+    cdef int64_t* sibling = scratch.histograms + n_bins * words
+    scan_feature(own, n_bins, feature, &job.task.filled, &filler.scanner, &job.best[0], words)
+    if derived.node < 0:
+        return
+    cdef int64_t* parent = <int64_t*>filler.slots[derived.slot].data
+    parent += filler.bins.first[feature] * words
+    if derived.keep:
+        sibling = parent
+        for b in range(n_bins * words):
+            parent[b] -= own[b]
+    else:
+        for b in range(n_bins * words):
+            sibling[b] = parent[b] - own[b]
+    scan_feature(sibling, n_bins, feature, derived, &filler.scanner, &job.best[1], words)
+
+
 cdef inline void finish_table(
     const Filler* filler, Job* job, int feature, int64_t* table, Scratch* scratch, int words
 ) noexcept nogil:
@@ -144,8 +167,7 @@ cdef inline void finish_table(
     cdef Py_ssize_t b, at = filler.bins.first[feature] * words
     cdef int64_t[4] running = [0, 0, 0, 0]
     cdef int64_t* own = scratch.histograms
-    cdef int64_t* sibling = own + n_bins * words
-    cdef int64_t* parent = NULL
+    cdef const int64_t* parent
     if filled.keep:
         own = <int64_t*>filler.slots[filled.slot].data + at
     if derived.node >= 0:
@@ -156,17 +178,7 @@ cdef inline void finish_table(
         add_cell(running, table + b * words, words)
         copy_cell(own + b * words, running, words)
     memset(table, 0, n_bins * words * sizeof(int64_t))
-    scan_feature(own, n_bins, feature, filled, &filler.scanner, &job.best[0], words)
-    if derived.node < 0:
-        return
-    if derived.keep:
-        sibling = parent
-        for b in range(n_bins * words):
-            parent[b] -= own[b]
-    else:
-        for b in range(n_bins * words):
-            sibling[b] = parent[b] - own[b]
-    scan_feature(sibling, n_bins, feature, derived, &filler.scanner, &job.best[1], words)
+    scan_task(filler, job, feature, own, scratch, words)
 
 
 cdef inline void take_top_digit(

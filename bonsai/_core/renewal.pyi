@@ -1,6 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._data.group import Group
+
 def leaf_statistics(
     residuals: NDArray[np.float64],
     weights: NDArray[np.int64] | None,
@@ -11,3 +13,11 @@ def leaf_statistics(
     delta: float,
     n_threads: int,
 ) -> NDArray[np.float64]: ...
+def add_clipped_means(
+    residuals: NDArray[np.float64],
+    weights: NDArray[np.int64] | None,
+    leaves: NDArray[np.int32],
+    values: NDArray[np.float64],
+    delta: float,
+    group: Group,
+) -> None: ...

@@ -18,6 +18,12 @@ cdef struct Item:
     int64_t weight
 
 
+cdef struct Deviations:
+    int128 total  # in units of 2^-shift
+    int64_t weight
+    int shift
+
+
 cdef inline Py_ssize_t move_to_front(
     Item* items, Py_ssize_t n, double pivot, bint or_equal, int64_t* weight
 ) noexcept nogil:
@@ -62,30 +68,84 @@ cdef double weighted_quantile(Item* items, Py_ssize_t n, double quantile) noexce
     return pivot
 
 
+cdef double largest_deviation(
+    const Item* items, Py_ssize_t n, double centre, double delta
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double largest = 0
+    for i in range(n):
+        largest = max(largest, min(fabs(items[i].value - centre), delta))
+    return largest
+
+
+cdef Deviations sum_deviations(
+    const Item* items, Py_ssize_t n, double centre, double delta, double largest
+) noexcept nogil:
+    """Sum the deviations from `centre`, each clipped to `delta`, in units that suit the largest."""
+    cdef Py_ssize_t i
+    cdef Deviations sums = Deviations(0, 0, min(60 + 1023 - biased_exponent(largest), 1000))
+    cdef double unit = ldexp(1, sums.shift)
+    for i in range(n):
+        sums.total += items[i].weight * <int128><int64_t>(
+            clamp(items[i].value - centre, -delta, delta) * unit
+        )
+        sums.weight += items[i].weight
+    return sums
+
+
+cdef inline double mean_of(Deviations sums) noexcept nogil:
+    return ldexp(<double>sums.total / <double>sums.weight, -sums.shift)
+
+
 cdef double clipped_mean(
     const Item* items, Py_ssize_t n, double centre, double delta
 ) noexcept nogil:
-    """Return the weighted mean of the deviations from `centre`, each clipped to `delta`."""
-    cdef Py_ssize_t i
-    cdef double largest = 0
-    cdef int128 total = 0, weight = 0
-    for i in range(n):
-        largest = max(largest, min(fabs(items[i].value - centre), delta))
-    cdef int shift = min(60 + 1023 - biased_exponent(largest), 1000)
-    cdef double unit = ldexp(1, shift)
-    for i in range(n):
-        total += items[i].weight * <int128><int64_t>(
-            clamp(items[i].value - centre, -delta, delta) * unit
-        )
-        weight += items[i].weight
-    return ldexp(<double>total / <double>weight, -shift)
+    cdef double largest = largest_deviation(items, n, centre, delta)
+    return mean_of(sum_deviations(items, n, centre, delta, largest))
+
+
+cdef class LeafItems:
+    """The selected rows' residuals and weights, leaf after leaf."""
+
+    cdef double[:, ::1] storage
+    cdef int64_t[::1] starts
+
+    def __init__(
+        self,
+        const double[::1] residuals,
+        const int64_t[::1] weights,
+        const int32_t[::1] leaves,
+        const uint8_t[::1] selected,
+        Py_ssize_t n_leaves,
+    ):
+        cdef Py_ssize_t row, leaf, n_rows = residuals.shape[0]
+        cdef bint weighs = weights is not None, selects = selected is not None
+        cdef int64_t[::1] starts = np.zeros(n_leaves + 2, np.int64)
+        self.storage, self.starts = np.empty((n_rows, 2)), starts
+        cdef Item* items = <Item*>&self.storage[0, 0]
+        with nogil:
+            for row in range(n_rows):
+                starts[leaves[row] + 2] += selected[row] if selects else 1
+            for leaf in range(n_leaves):
+                starts[leaf + 2] += starts[leaf + 1]
+            for row in range(n_rows):
+                if not selects or selected[row]:
+                    leaf = leaves[row]
+                    items[starts[leaf + 1]] = Item(residuals[row], weights[row] if weighs else 1)
+                    starts[leaf + 1] += 1
+
+    cdef inline Item* of(self, Py_ssize_t leaf) noexcept nogil:
+        return <Item*>&self.storage[0, 0] + self.starts[leaf]
+
+    cdef inline Py_ssize_t count(self, Py_ssize_t leaf) noexcept nogil:
+        return self.starts[leaf + 1] - self.starts[leaf]
 
 
 def leaf_statistics(
-    const double[::1] residuals,
-    const int64_t[::1] weights,
-    const int32_t[::1] leaves,
-    const uint8_t[::1] selected,
+    residuals,
+    weights,
+    leaves,
+    selected,
     Py_ssize_t n_leaves,
     double quantile,
     double delta,
@@ -96,27 +156,48 @@ def leaf_statistics(
     With a positive `delta`, the mean deviation clipped to it is added: one step from the median
     towards Huber's estimate. `weights` and `selected` may be None.
     """
-    cdef Py_ssize_t row, leaf, n, n_rows = residuals.shape[0]
-    cdef bint weighs = weights is not None, selects = selected is not None
-    cdef double[:, ::1] storage = np.empty((n_rows, 2))
-    cdef Item* items = <Item*>&storage[0, 0]
-    cdef int64_t[::1] starts = np.zeros(n_leaves + 2, np.int64)
+    cdef Py_ssize_t leaf, n
+    cdef LeafItems items = LeafItems(residuals, weights, leaves, selected, n_leaves)
     result = np.zeros(n_leaves)
     cdef double[::1] values = result
-    with nogil:
-        for row in range(n_rows):
-            starts[leaves[row] + 2] += selected[row] if selects else 1
-        for leaf in range(n_leaves):
-            starts[leaf + 2] += starts[leaf + 1]
-        for row in range(n_rows):
-            if not selects or selected[row]:
-                items[starts[leaves[row] + 1]] = Item(residuals[row], weights[row] if weighs else 1)
-                starts[leaves[row] + 1] += 1
-        for leaf in prange(n_leaves, num_threads=n_threads, schedule="dynamic"):
-            n = starts[leaf + 1] - starts[leaf]
-            if n:
-                # Adding 0 turns -0 into 0.
-                values[leaf] = weighted_quantile(items + starts[leaf], n, quantile) + 0.0
-                if delta > 0:
-                    values[leaf] += clipped_mean(items + starts[leaf], n, values[leaf], delta)
+    for leaf in prange(n_leaves, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        n = items.count(leaf)
+        if n:
+            # Adding 0 turns -0 into 0.
+            values[leaf] = weighted_quantile(items.of(leaf), n, quantile) + 0.0
+            if delta > 0:
+                values[leaf] += clipped_mean(items.of(leaf), n, values[leaf], delta)
     return result
+
+
+def add_clipped_means(residuals, weights, leaves, double[::1] values, double delta, group):
+    """Take the step of `leaf_statistics` from each leaf's value, over all of a group's rows."""
+    cdef Py_ssize_t leaf, limb, n_leaves = values.shape[0]
+    cdef LeafItems items = LeafItems(residuals, weights, leaves, None, n_leaves)
+    cdef double[::1] largest = np.empty(n_leaves)
+    cdef int[::1] shifts = np.empty(n_leaves, np.intc)
+    cdef int64_t[:, ::1] parts = np.empty((n_leaves, 4), np.int64)  # three limbs, and the weight
+    cdef int64_t base = <int64_t>1 << 40
+    cdef Deviations sums
+    with nogil:
+        for leaf in range(n_leaves):
+            largest[leaf] = largest_deviation(
+                items.of(leaf), items.count(leaf), values[leaf], delta
+            )
+    group.reduce(largest.base, np.maximum)
+    with nogil:
+        for leaf in range(n_leaves):
+            sums = sum_deviations(
+                items.of(leaf), items.count(leaf), values[leaf], delta, largest[leaf]
+            )
+            shifts[leaf], parts[leaf, 3] = sums.shift, sums.weight
+            for limb in range(2, -1, -1):
+                parts[leaf, limb] = <int64_t>(sums.total % base)
+                sums.total //= base
+    group.reduce(parts.base)
+    for leaf in range(n_leaves):
+        sums = Deviations(0, parts[leaf, 3], shifts[leaf])
+        for limb in range(3):
+            sums.total = sums.total * base + parts[leaf, limb]
+        if sums.weight:
+            values[leaf] += mean_of(sums)

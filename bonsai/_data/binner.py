@@ -10,6 +10,7 @@ import numpy as np
 from bonsai._data.checks import Indices
 from bonsai._data.cuts import Bins, Cuts, take_sample
 from bonsai._data.device_table import AnyTable, DeviceTable, host_table
+from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 from bonsai._runtime.devices import DeviceArray, cuda
 
@@ -29,8 +30,13 @@ class Binner:
         max_bin: int,
         missing: float,
         levels: Mapping[int, Levels],
+        group: Group = ALONE,
     ) -> tuple[Cuts, AnyTable]:
         """Return the cuts, and the same rows: as a copy on the GPU, if cutting uploaded all."""
+        if group.is_shared:
+            own = host_table(table)
+            cuts = Cuts.find_shared(own, weights, max_bin, missing, self.n_threads, levels, group)
+            return cuts, table
         sample, weights = take_sample(table, weights)
         if self._reads(table) and weights is None and not levels:
             with contextlib.suppress(MemoryError):  # the host can do it instead

@@ -4,12 +4,14 @@ import inspect
 import sys
 import warnings
 from collections import Counter
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from bonsai._data.group import ALONE, Group
 from bonsai._runtime.devices import on_host
 
 Floats = NDArray[np.float64]
@@ -21,9 +23,15 @@ Names = tuple[str, ...] | None
 LARGEST = 1e100
 MOST_ROWS = 2**31 - 1
 
+# Where a worker collects the warnings that its client is to give.
+HELD_WARNINGS: ContextVar[list[str] | None] = ContextVar("HELD_WARNINGS", default=None)
+
 
 def warn(message: str) -> None:
     """Warn, pointing at the first caller outside this package."""
+    if (held := HELD_WARNINGS.get()) is not None:
+        held.append(message)
+        return
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("bonsai."):
         level, frame = level + 1, frame.f_back
@@ -148,7 +156,7 @@ def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Flo
     return array
 
 
-def as_weights(weights: Any, n_rows: int, name: str) -> Floats | None:
+def as_weights(weights: Any, n_rows: int, name: str, group: Group = ALONE) -> Floats | None:
     """Return weights that are finite, not negative and not all zero."""
     if weights is None:
         return None
@@ -157,7 +165,7 @@ def as_weights(weights: Any, n_rows: int, name: str) -> Floats | None:
     array = as_row_values(weights, n_rows, name)
     if array.min() < 0:
         raise ValueError(f"{name} must not be negative, but holds {array.min()}.")
-    if not array.any():
+    if not group.any(array.any()):
         raise ValueError(f"{name} is zero for every row: at least one weight must be above zero.")
     return array
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bonsai._core import binning, cutting, draws
 from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, Indices
+from bonsai._data.group import Group
 from bonsai._data.levels import Levels
 
 SAMPLE_ROWS = 200_000
@@ -78,6 +79,33 @@ class Cuts:
         """Cut each numeric feature at its weighted quantiles, taken from a sample of the rows."""
         table, weights = take_sample(table, weights)
         cuts = cutting.find_cuts(table, weights, max_bin - 1, n_threads)
+        return cls.from_lists(cuts, max_bin, missing, levels)
+
+    @classmethod
+    def find_shared(
+        cls,
+        table: Table,
+        weights: Indices | None,
+        max_bin: int,
+        missing: float,
+        n_threads: int,
+        levels: Mapping[int, Levels],
+        group: Group,
+    ) -> Self:
+        """Return what `find` would for a group's rows. Each member cuts some of the features."""
+        n_own = table.shape[0]
+        if group.count(n_own) > SAMPLE_ROWS:
+            rows = group.find(sample_rows(group.count(n_own)), n_own)
+            table, weights = table.take(rows), None if weights is None else weights[rows]
+        columns: Any = np.empty(table.shape[::-1], np.float32 if table.is_float32 else np.float64)
+        binning.read_columns(table, 0, columns)
+        sample = np.concatenate(group.deal(np.array_split(columns, group.size)), axis=1)
+        if weights is not None:
+            weights = np.concatenate(group.gather(weights))
+        own = []
+        if len(sample):
+            own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, n_threads)
+        cuts = [feature for share in group.gather(own) for feature in share]
         return cls.from_lists(cuts, max_bin, missing, levels)
 
     @property

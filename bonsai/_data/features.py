@@ -14,6 +14,7 @@ from bonsai._data.checks import Indices, Names
 from bonsai._data.columns import AnyColumn, Coded, Numbers, as_coded, as_numbers, from_numpy
 from bonsai._data.device_table import AnyTable, DeviceTable
 from bonsai._data.frames import as_frame
+from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 from bonsai._data.sparse import as_compressed, dense_column
 from bonsai._data.values import UnusableError
@@ -84,10 +85,21 @@ class Features:
         coded = self._columns[feature] = as_coded(column)
         return coded
 
-    def categorical_by_type(self) -> list[int]:
+    def categorical_by_type(self, group: Group = ALONE) -> list[int]:
+        """A column of objects that are all missing here is whatever the other members find."""
         if self._labels is None:
             return []
-        return [f for f, c in self._columns.items() if isinstance(c, Coded) and c.is_category]
+        own = {
+            feature: any(value is not None for value in column.values)
+            for feature, column in self._columns.items()
+            if isinstance(column, Coded) and column.is_category
+        }
+        found = group.gather(own)
+        return [
+            feature
+            for feature in sorted(set().union(*found))
+            if any(each.get(feature) for each in found) or all(feature in each for each in found)
+        ]
 
     def find_levels(
         self,
@@ -96,10 +108,11 @@ class Features:
         weights: Indices | None,
         max_bin: int,
         missing: float,
+        group: Group = ALONE,
     ) -> dict[int, Levels]:
         """Learn the levels of some features from some rows, given those rows' weights."""
         return {
-            feature: Levels.find(self._coded(feature), rows, weights, max_bin, missing)
+            feature: Levels.find(self._coded(feature), rows, weights, max_bin, missing, group)
             for feature in categorical
         }
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from bonsai._data.checks import Indices
 from bonsai._data.columns import Coded, Column
+from bonsai._data.group import Group
 from bonsai._data.values import Level, as_level
 
 POOLED = "(rare)"  # how the shared code is shown
@@ -40,15 +41,17 @@ class Levels:
         weights: Indices | None,
         max_bin: int,
         missing: float,
+        group: Group,
     ) -> Self:
         """Learn the levels of some rows, given those rows' positive weights."""
         codes = column.codes if rows is None else column.codes[rows]
         # Sums of these weights are exact, so the order of the rows does not matter.
         sums = np.bincount(np.add(codes, 1, dtype=np.intp), weights)[1:]
         totals: Counter[Any] = Counter()
-        for value, total in zip(column.values, sums.tolist(), strict=False):
-            if total:
-                totals[value] += total
+        for values, own_sums in group.gather((column.values, sums.tolist())):
+            for value, total in zip(values, own_sums, strict=False):
+                if total:
+                    totals[value] += total
         del totals[None], totals[missing]
         if float(_FLOAT32.tiny) <= abs(missing) <= float(_FLOAT32.max):
             del totals[float(np.float32(missing))]

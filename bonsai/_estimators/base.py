@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from bonsai._data.checks import Floats, as_offsets
 from bonsai._data.dataset import as_values, with_level_names
 from bonsai._data.device_table import AnyTable
+from bonsai._data.group import ALONE, Group
 from bonsai._data.rules import Rule
 from bonsai._estimators import storage
 from bonsai._estimators.parameters import (
@@ -60,7 +61,13 @@ class BaseBonsai(BaseEstimator):
                 setattr(self, name, value)
 
     def _make_task(
-        self, params: Parameters, y: Any, n_rows: int, sample_weight: Floats | None, warm: bool
+        self,
+        params: Parameters,
+        y: Any,
+        n_rows: int,
+        sample_weight: Floats | None,
+        warm: bool,
+        group: Group = ALONE,
     ) -> Task:
         raise NotImplementedError
 
@@ -106,12 +113,20 @@ class BaseBonsai(BaseEstimator):
         RULES["warm_start"].check("warm_start", self.warm_start)
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
         params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
+        given = Arguments(
+            X, y, sample_weight, offset, X_val, y_val, sample_weight_val, offset_val, callbacks
+        )
+        self._adopt(self._train(given, params, warm))
+        return self
+
+    def _train(self, given: Arguments, params: Parameters, warm: bool) -> dict[str, Any]:
+        """Return the fitted attributes, and leave this estimator as it is."""
         prepared = prepare(
-            Arguments(
-                X, y, sample_weight, offset, X_val, y_val, sample_weight_val, offset_val, callbacks
-            ),
+            given,
             params,
-            lambda y, n_rows, weights: self._make_task(params, y, n_rows, weights, warm),
+            lambda y, n_rows, weights: self._make_task(
+                params, y, n_rows, weights, warm, given.group
+            ),
             self.model_ if warm else None,
             type(self).__name__,
             self._paths,
@@ -132,8 +147,7 @@ class BaseBonsai(BaseEstimator):
         model, history = train(replace(job, settings=replace(job.settings, **chosen)))
         if warm:
             history = _continued(self.history_, self.model_.n_rounds, history)
-        self._adopt(fitted | {"model_": model, "history_": history})
-        return self
+        return fitted | {"model_": model, "history_": history}
 
     def _adopt(self, fitted: dict[str, Any]) -> None:
         """Become fitted in one step, so that an interrupt cannot leave a mixture."""

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin
 
 from bonsai._data import rules
 from bonsai._data.checks import Floats
+from bonsai._data.group import ALONE, Group
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
@@ -119,9 +120,16 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         return classification_objective(len(self.classes_))
 
     def _make_task(
-        self, params: Parameters, y: Any, n_rows: int, sample_weight: Floats | None, warm: bool
+        self,
+        params: Parameters,
+        y: Any,
+        n_rows: int,
+        sample_weight: Floats | None,
+        warm: bool,
+        group: Group = ALONE,
     ) -> Classification:
-        return Classification(params, y, n_rows, sample_weight, self.classes_ if warm else None)
+        known = self.classes_ if warm else None
+        return Classification(params, y, n_rows, sample_weight, known, group)
 
 
 def _squeezed(scores: Floats) -> Floats:

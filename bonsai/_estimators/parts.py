@@ -7,9 +7,10 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
-from bonsai._core import draws
+from bonsai._data import selection
 from bonsai._data.checks import Floats, Indices
 from bonsai._data.device_table import AnyTable
+from bonsai._data.group import ALONE, Group
 from bonsai._data.weights import Weights
 from bonsai._runtime.devices import on_host
 from bonsai._training.rows import Rows
@@ -17,7 +18,7 @@ from bonsai._training.rows import Rows
 
 @dataclass(frozen=True)
 class Part:
-    """Some rows of one set of arguments. Every field but `rows` covers all of their rows."""
+    """Some rows of one set of arguments. The fields before `rows` cover all of their rows."""
 
     X: Any
     y: Any
@@ -27,22 +28,26 @@ class Part:
     weights: Floats | None  # with the class weights
     offsets: Floats | None
     rows: Indices | None = None  # None is all
+    group: Group = ALONE
 
     def __len__(self) -> int:
         return self.table.shape[0] if self.rows is None else len(self.rows)
 
     def where(self, mask: Any) -> Self:
         chosen = np.flatnonzero(mask)
-        return replace(self, rows=chosen if self.rows is None else self.rows[chosen])
+        rows = chosen if self.rows is None else self.rows[chosen]
+        return replace(self, rows=rows, group=self.group.where(mask))
 
     def without_weightless_rows(self) -> Self:
-        return self if self.weights is None or self.weights.all() else self.where(self.weights)
+        if self.weights is None or not self.group.any(not self.weights.all()):
+            return self
+        return self.where(self.weights)
 
     def own_targets(self) -> Floats:
         return self.targets if self.rows is None else self.targets.take(self.rows, axis=1)
 
     def own_weights(self) -> Weights:
-        return Weights.of(self._own(self.weights), len(self))
+        return Weights.of(self._own(self.weights), len(self), self.group)
 
     def to_rows(self) -> Rows:
         return Rows(
@@ -75,18 +80,16 @@ def hold_out(
     too, and a class of one row is in both parts.
     """
     strata = part.own_targets()[0].astype(np.intp) if stratify else np.zeros(len(part), np.intp)
-    sizes = np.bincount(strata)
+    group = part.group
+    sizes = selection.totals(strata, None, 1 + max(group.gather(strata.max(initial=0))), group)
     quotas = np.maximum(np.floor(fraction * sizes + 0.5), every_class)
-    quotas = np.minimum(quotas, np.maximum(sizes - 1, 0))
+    quotas = np.minimum(quotas, np.maximum(sizes - 1, 0)).astype(np.int64)
     if not quotas.any():
         if sizes.max() < 2:
             raise ValueError(
-                f"early_stopping_rounds needs rows to hold out, and {len(part)} sample(s) leave "
+                f"early_stopping_rounds needs rows to hold out, and {sizes.sum()} sample(s) leave "
                 "none for validation_fraction. Pass X_val and y_val, or more rows."
             )
         quotas[sizes.argmax()] = 1
-    order = np.lexsort((draws.uniform(key, len(part)), strata))
-    ranks = np.arange(len(part)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    held = np.empty(len(part), bool)
-    held[order] = ranks < np.repeat(quotas, sizes)
+    held = selection.lowest(group.uniform(key, len(part)), strata, quotas, group)
     return part.where(~held), part.where(held | (every_class & (sizes[strata] == 1)))

@@ -13,6 +13,7 @@ from bonsai._data.cuts import Cuts
 from bonsai._data.dataset import Dataset, check_binning, check_categorical, read_features
 from bonsai._data.device_table import AnyTable, DeviceTable
 from bonsai._data.features import Features, choose_categorical, lists_columns
+from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters, make_settings
@@ -29,6 +30,8 @@ from bonsai._training.settings import Paths, Purpose, Settings
 
 @dataclass(frozen=True)
 class Arguments:
+    """Those of `fit`. A worker has its own rows of them, and the groups that hold the rest."""
+
     X: Any
     y: Any
     sample_weight: Any
@@ -38,6 +41,8 @@ class Arguments:
     sample_weight_val: Any
     offset_val: Any
     callbacks: Any
+    group: Group = ALONE
+    group_val: Group = ALONE
 
 
 @dataclass(frozen=True)
@@ -56,17 +61,17 @@ def prepare(
     paths: Paths,
 ) -> Prepared:
     """`earlier` is the model that a warm start continues, and `owner` the estimator's name."""
-    _check_presence(given, params, owner)
+    check_presence(given, params, owner)
     callbacks = _as_callbacks(given.callbacks)
-    features = _read_training_features(given.X, params, earlier, owner)
+    features = _read_training_features(given.X, params, earlier, owner, given.group)
     table, names = features.table, features.names
     n_rows, n_features = table.shape
-    sample_weight = checks.as_weights(given.sample_weight, n_rows, "sample_weight")
+    sample_weight = checks.as_weights(given.sample_weight, n_rows, "sample_weight", given.group)
     task = make_task(given.y, n_rows, sample_weight)
     n_threads = resolve_threads(params["n_jobs"], n_rows * n_features)
     settings = make_settings(params, n_features, names, n_threads, paths)
     _check_monotone(features, settings)
-    _check_fit(task, settings, earlier)
+    _check_fit(task, given.group.count(n_rows), settings, earlier)
 
     part = Part(
         given.X,
@@ -76,6 +81,7 @@ def prepare(
         task.targets,
         task.weigh(task.targets, sample_weight),
         _read_offsets(given.offset, n_rows, task, "offset"),
+        group=given.group,
     )
     parts = {"train": part.without_weightless_rows()}
     if given.X_val is None and settings.early_stopping_rounds:
@@ -104,7 +110,7 @@ def prepare(
     return Prepared(job, task, parts)
 
 
-def _check_presence(given: Arguments, params: Parameters, owner: str) -> None:
+def check_presence(given: Arguments, params: Parameters, owner: str) -> None:
     if given.y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     if given.X_val is None:
@@ -144,7 +150,7 @@ class _Input:
 
 
 def _read_training_features(
-    X: Any, params: Parameters, earlier: Model | None, owner: str
+    X: Any, params: Parameters, earlier: Model | None, owner: str, group: Group
 ) -> _Input:
     choice = params["categorical_features"]
     if earlier is not None:
@@ -154,7 +160,8 @@ def _read_training_features(
         cuts, names, source, by_type = X._cuts, X._names, "the Dataset", X._categorical_by_type
     else:
         raw = Features(X, "X", lists_columns(choice))
-        categorical = choose_categorical(choice, raw.categorical_by_type(), raw.shape[1], raw.names)
+        by_type = raw.categorical_by_type(group)
+        categorical = choose_categorical(choice, by_type, raw.shape[1], raw.names)
         table = raw.table(dict.fromkeys(categorical, Levels(())), params["missing"])
         return _Input(table, raw.names, categorical, raw=raw)
     check_binning(cuts, params["max_bin"], params["missing"], source)
@@ -169,8 +176,9 @@ def _learn_levels(
     if features.raw is None or not features.categorical:
         return {}, parts
     train, missing = parts["train"], float(params["missing"])
+    weights = train.own_weights().integers
     levels = features.raw.find_levels(
-        features.categorical, train.rows, train.own_weights().integers, params["max_bin"], missing
+        features.categorical, train.rows, weights, params["max_bin"], missing, train.group
     )
     table = features.raw.table(levels, missing)
     return levels, {name: replace(part, table=table) for name, part in parts.items()}
@@ -193,8 +201,8 @@ def _read_offsets(offset: Any, n_rows: int, task: Task, name: str) -> Floats | N
     return offsets
 
 
-def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
-    if task.targets.shape[1] > checks.MOST_ROWS:
+def _check_fit(task: Task, n_rows: int, settings: Settings, earlier: Model | None) -> None:
+    if n_rows > checks.MOST_ROWS:
         raise ValueError(f"X has more than {checks.MOST_ROWS:,} rows, the most that a fit takes.")
     gpu_index(settings.device)
     if task.classes is not None and len(task.classes) > 2 and settings.monotone.any():
@@ -226,7 +234,8 @@ def _bin_rows(
     table = rows.table
     if cuts is None:
         max_bin, missing = params["max_bin"], float(params["missing"])
-        cuts, table = binner.find_cuts(table, rows.weights.integers, max_bin, missing, levels)
+        weights = rows.weights.integers
+        cuts, table = binner.find_cuts(table, weights, max_bin, missing, levels, part.group)
     if isinstance(part.X, Dataset) and part.X.device == settings.device == "cpu":
         bins: Any = part.X._training_bins(part.rows)
     else:
@@ -239,12 +248,14 @@ def _bin_rows(
 
 def _read_validation(given: Arguments, task: Task, cuts: Cuts, names: Names, owner: str) -> Part:
     table = read_features(given.X_val, cuts, names, owner, "X_val")
-    n_rows = table.shape[0]
+    n_rows, group = table.shape[0], given.group_val
     targets = task.encode(given.y_val, n_rows, "y_val")
-    sample_weight = checks.as_weights(given.sample_weight_val, n_rows, "sample_weight_val")
+    sample_weight = checks.as_weights(given.sample_weight_val, n_rows, "sample_weight_val", group)
     offsets = _read_offsets(given.offset_val, n_rows, task, "offset_val")
     weights = task.weigh(targets, sample_weight)
-    part = Part(given.X_val, given.y_val, sample_weight, table, targets, weights, offsets)
+    part = Part(
+        given.X_val, given.y_val, sample_weight, table, targets, weights, offsets, None, group
+    )
     return part.without_weightless_rows()
 
 
@@ -254,6 +265,7 @@ def _without_absent_classes(job: Job, task: Task) -> Job:
     present = np.zeros(len(task.classes), bool)
     for rows in filter(None, (job.train, job.validation)):
         present[rows.targets[0].astype(np.intp)] = True
+    job.train.weights.group.reduce(present, np.logical_or)
     if present.all() or present.sum() < 2:
         return job
     classes = PresentClasses(present)
@@ -272,7 +284,7 @@ def _without_absent_classes(job: Job, task: Task) -> Job:
 
 
 def _warn_of_small_weights(weights: Weights, settings: Settings) -> None:
-    mean = float(weights.total / weights.n_rows)
+    mean = float(weights.total / weights.n_group_rows)
     if mean < 0.1 and weights.total <= 20 * max(settings.lambda_l2, settings.min_child_hess):
         checks.warn(
             f"The weights add up to only {float(weights.total):.3g}, so lambda_l2 and "

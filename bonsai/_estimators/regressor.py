@@ -9,6 +9,7 @@ from sklearn.metrics import d2_pinball_score
 
 from bonsai._data import rules
 from bonsai._data.checks import Floats
+from bonsai._data.group import ALONE, Group
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
@@ -125,7 +126,13 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         )
 
     def _make_task(
-        self, params: Parameters, y: Any, n_rows: int, sample_weight: Floats | None, warm: bool
+        self,
+        params: Parameters,
+        y: Any,
+        n_rows: int,
+        sample_weight: Floats | None,
+        warm: bool,
+        group: Group = ALONE,
     ) -> Regression:
         task = Regression(params, y, n_rows)
         if warm and (task.objective.loss == "tweedie") != (self._objective().loss == "tweedie"):

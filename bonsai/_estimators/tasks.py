@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
 from bonsai._data.checks import Floats, as_row_values, check_length, check_unmasked
+from bonsai._data.group import ALONE, Group
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters
 from bonsai._model.forest import Forest
@@ -74,9 +75,13 @@ class Classification(Task):
         n_rows: int,
         sample_weight: Floats | None,
         known: NDArray[Any] | None,
+        group: Group = ALONE,
     ) -> None:
+        self._group = group
         distinct, positions = _factorize(_read_labels(y, n_rows, "y"), "y")
         self.classes = distinct if known is None else known
+        if known is None and group.is_shared:
+            self.classes = _distinct(np.concatenate(group.gather(distinct)), "y")
         self.targets = self._indices(distinct, positions, "y")
         self.objective = classification_objective(len(self.classes))
         self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
@@ -89,7 +94,7 @@ class Classification(Task):
             return sample_weight
         weights = self._class_weights[targets[0].astype(np.intp)]
         weights = weights if sample_weight is None else weights * sample_weight
-        if not weights.any():
+        if not self._group.any(weights.any()):
             raise ValueError("class_weight leaves every row with a weight of zero.")
         return weights
 
@@ -110,11 +115,11 @@ class Classification(Task):
         if class_weight is None:
             return None
         if isinstance(class_weight, str):
-            rows = slice(None) if sample_weight is None else sample_weight > 0
-            labels = self.targets[0][rows]
-            weights = Weights.of(
-                None if sample_weight is None else sample_weight[rows], len(labels)
-            )
+            labels, group = self.targets[0], self._group
+            if sample_weight is not None:
+                rows = sample_weight > 0
+                labels, sample_weight, group = labels[rows], sample_weight[rows], group.where(rows)
+            weights = Weights.of(sample_weight, len(labels), group)
             totals = weights.by_class(labels, len(self.classes))
             return totals.sum() / (np.count_nonzero(totals) * np.maximum(totals, 1))
         classes = self.classes.tolist()

@@ -136,7 +136,8 @@ class Booster:
         if settings.subsample < 1:
             engine.sample_rows(settings.key(Purpose.ROWS, self.n_rounds), settings.subsample)
             if objective.renews:
-                return sampling.bernoulli_flags(settings, self.n_rounds, engine.n_rows)
+                own = self._rows.weights
+                return sampling.bernoulli_flags(settings, self.n_rounds, own.n_rows, own.group)
         return None
 
     def _grow_tree(self, output: int, selected: NDArray[np.uint8] | None) -> Forest:

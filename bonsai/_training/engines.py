@@ -23,7 +23,8 @@ def make_engine(rows: TrainingRows, n_outputs: int, settings: Settings) -> Engin
     if settings.device == "cpu":
         name = settings.paths.instruction_set or instruction_sets()[-1]
         module = importlib.import_module(f"bonsai._core.cpu_engine_{name}")
-        engine = module.CpuEngine(rows, n_outputs, settings)
+        kind = module.SharedEngine if rows.weights.group.is_shared else module.CpuEngine
+        engine = kind(rows, n_outputs, settings)
     else:
         engine = cuda().CudaEngine(rows, n_outputs, settings)
     engine.n_slots = min(engine.n_slots, settings.paths.n_slots or engine.n_slots)

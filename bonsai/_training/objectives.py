@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core import exact
-from bonsai._core.renewal import leaf_statistics
 from bonsai._data.checks import Floats
 from bonsai._data.rules import is_sequence
 from bonsai._data.weights import Weights
+from bonsai._training.renewal import renew
 from bonsai._training.rows import Rows
 
 ABSENT_CLASS_SCORE = -100.0  # far enough down to leave the other probabilities' bits alone
@@ -107,7 +107,9 @@ class Objective:
         if weights.factors is None:
             return mean
         # Weighted terms round, and a constant target must still give its own value.
-        return float(np.clip(mean, residuals.min(), residuals.max()))
+        ends = np.array([residuals.min(initial=np.inf), -residuals.max(initial=-np.inf)])
+        weights.group.reduce(ends, np.minimum)
+        return float(np.clip(mean, ends[0], -ends[1]))
 
     def _class_scores(self, rows: Rows) -> Floats:
         """Return the log shares of the classes. With offsets, scale them until the shares match."""
@@ -140,9 +142,7 @@ class Objective:
         """Return the statistic of each leaf's residuals that a renewing loss calls for."""
         parameter = self.parameters[output]
         quantile, delta = (0.5, parameter) if self.loss == "huber" else (parameter, 0.0)
-        return leaf_statistics(
-            residuals, weights.integers, leaves, selected, n_leaves, quantile, delta, n_threads
-        )
+        return renew(residuals, weights, leaves, selected, n_leaves, quantile, delta, n_threads)
 
     def derive(self, targets: Floats, scores: Floats) -> tuple[Floats, Floats]:
         """Call the user's function on copies, and check what it returns. Outputs come first."""

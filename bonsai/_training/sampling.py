@@ -3,15 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._core import draws
 from bonsai._data.checks import Floats
+from bonsai._data.group import ALONE, Group
+from bonsai._data.selection import value_at
 from bonsai._data.weights import Weights
 from bonsai._training.settings import Purpose, Settings
 
 
-def bernoulli_flags(settings: Settings, round_index: int, n_rows: int) -> NDArray[np.uint8]:
+def bernoulli_flags(
+    settings: Settings, round_index: int, n_rows: int, group: Group = ALONE
+) -> NDArray[np.uint8]:
     """Return on the host the rows that an engine's `sample_rows` selects."""
-    draw = draws.uniform(settings.key(Purpose.ROWS, round_index), n_rows)
+    draw = group.uniform(settings.key(Purpose.ROWS, round_index), n_rows)
     return (draw < settings.subsample).view(np.uint8)
 
 
@@ -25,19 +28,20 @@ def goss(
     flags, factors : arrays of shape (n_rows,)
         The rows to use, and what to multiply their derivatives by so that sums stay unbiased.
     """
-    n_rows, top_rate = weights.n_rows, settings.goss_top_rate
+    n_rows, group, top_rate = weights.n_rows, weights.group, settings.goss_top_rate
     sizes = np.abs(gradients[0])
     for output in gradients[1:]:
         sizes += np.abs(output)
     if weights.integers is not None:
         sizes *= weights.integers
 
-    n_top = max(1, round(top_rate * n_rows))
-    least = np.partition(sizes, n_rows - n_top)[n_rows - n_top]
+    n_top = max(1, round(top_rate * weights.n_group_rows))
+    least = value_at(sizes, weights.n_group_rows - n_top, group)
     top, tied = sizes > least, sizes == least
-    tie_rate = (n_top - np.count_nonzero(top)) / np.count_nonzero(tied)
-    top |= tied & (draws.uniform(settings.key(Purpose.GOSS_TIES, round_index), n_rows) < tie_rate)
+    n_above, n_tied = group.reduce(np.array([np.count_nonzero(top), np.count_nonzero(tied)]))
+    tie_rate = (n_top - n_above) / n_tied
+    top |= tied & (group.uniform(settings.key(Purpose.GOSS_TIES, round_index), n_rows) < tie_rate)
 
     other_rate = min(1.0, settings.goss_other_rate / (1 - top_rate))
-    drawn = draws.uniform(settings.key(Purpose.ROWS, round_index), n_rows) < other_rate
+    drawn = group.uniform(settings.key(Purpose.ROWS, round_index), n_rows) < other_rate
     return (top | drawn).view(np.uint8), np.where(top, 1.0, 1 / other_rate)

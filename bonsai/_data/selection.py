@@ -1,0 +1,75 @@
+"""Exact order statistics of rows that a group holds. Only counts pass between its members."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._data.checks import Floats, Indices
+from bonsai._data.group import Group
+
+_SIGN = np.uint64(1 << 63)
+_TABLE_BITS = 14  # of the counts of one pass, for all segments together
+_LEAST_DIGIT_BITS, _MOST_DIGIT_BITS = 4, 11
+
+
+def totals(segments: NDArray[np.integer], weights: Indices | None, n: int, group: Group) -> Indices:
+    """Return the group's weight in each of n segments. Sums under 2^53 are exact in float64."""
+    return group.reduce(np.bincount(segments, weights, n).astype(np.int64, copy=False))
+
+
+def select(
+    values: Floats,
+    weights: Indices | None,
+    segments: NDArray[np.integer],
+    ranks: Indices,
+    group: Group,
+) -> tuple[Floats, Indices]:
+    """Find where each segment's weight, summed from its lowest value up, reaches its rank.
+
+    The values' bits are fixed a digit at a time, each from a table of the group's counts.
+
+    Returns
+    -------
+    value, reached : arrays of shape (n_segments,)
+        The value, or NaN for rank 0; and the weight up to and including it.
+    """
+    bits = (values + 0.0).view(np.uint64)
+    keys = bits ^ ((bits.view(np.int64) >> 63).view(np.uint64) | _SIGN)
+    n, each, segments = len(ranks), np.arange(len(ranks)), segments.astype(np.intp, copy=False)
+    width = min(max(_TABLE_BITS - (n - 1).bit_length(), _LEAST_DIGIT_BITS), _MOST_DIGIT_BITS)
+    found, below = np.zeros(n, np.uint64), np.zeros(n, np.int64)
+    for top in range(64, 0, -width):
+        shift, radix = np.uint64(max(top - width, 0)), 1 << min(width, top)
+        digits = (keys >> shift).view(np.int64) & (radix - 1)
+        counts = totals(segments * radix + digits, weights, n * radix, group).reshape(n, radix)
+        ends = below[:, np.newaxis] + counts.cumsum(axis=1)
+        chosen = (ends >= ranks[:, np.newaxis]).argmax(axis=1)
+        reached = ends[each, chosen]
+        below = reached - counts[each, chosen]
+        found |= chosen.astype(np.uint64) << shift
+        left = np.flatnonzero(digits == chosen[segments])
+        keys, segments = keys[left], segments[left]
+        weights = None if weights is None else weights[left]
+    return np.where(found >= _SIGN, found ^ _SIGN, ~found).view(np.float64), reached
+
+
+def value_at(values: Floats, index: int, group: Group) -> float:
+    """Return the value that would stand at `index` if the group's were sorted."""
+    if not group.is_shared:
+        return float(np.partition(values, index)[index])
+    one_segment = np.zeros(len(values), np.intp)
+    return float(select(values, None, one_segment, np.array([index + 1]), group)[0][0])
+
+
+def lowest(
+    values: Floats, segments: NDArray[np.integer], quotas: Indices, group: Group
+) -> NDArray[np.bool_]:
+    """Flag each segment's quota of lowest values; among equal ones, the earliest rows."""
+    limits, reached = select(values, None, segments, quotas, group)
+    flags = values <= limits[segments]
+    if (reached > quotas).any():
+        tied = np.flatnonzero(values == limits[segments])
+        places = quotas - reached + totals(segments[tied], None, len(quotas), group)
+        positions = group.positions(len(values))[tied].astype(np.float64)
+        last = select(positions, None, segments[tied], places, group)[0]
+        flags[tied] = positions <= last[segments[tied]]
+    return flags
