@@ -1,10 +1,11 @@
 python.install_sources(
-  ['__init__.py', '__main__.py', 'compat.py', 'export.py', 'plot.py', 'py.typed'],
+  ['__init__.py', '__main__.py', 'compat.py', 'dask.py', 'export.py', 'plot.py', 'py.typed'],
   subdir: 'bonsai',
 )
 folders = [
   '_cli',
   '_compat',
+  '_dask',
   '_data',
   '_estimators',
   '_export',

@@ -1,0 +1,142 @@
+"""Time fits on a local Dask cluster against one process and the peers, and measure the traffic.
+
+Run ``python -m benchmarks.cluster --help``.
+"""
+
+import argparse
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array
+import numpy as np
+from distributed import Client, LocalCluster, wait
+
+from benchmarks import machine, markdown
+from benchmarks.arguments import positive
+from benchmarks.libraries import LIBRARIES, OURS, Grower, Settings
+from benchmarks.synthetic import Synthetic
+
+ESTIMATORS = {
+    OURS: ("bonsai.dask", "DaskBonsaiRegressor"),
+    "xgboost": ("xgboost.dask", "DaskXGBRegressor"),
+    "lightgbm": ("lightgbm.dask", "DaskLGBMRegressor"),
+}
+GROWERS: tuple[Grower, ...] = ("depthwise", "leafwise", "oblivious")
+PARTITIONS_PER_WORKER = 4
+WARM_UP_ROUNDS = 2
+
+
+def spread(client: Client, values: np.ndarray, name: str) -> dask.array.Array:
+    """Return a Dask array whose equal partitions lie on the workers in turn."""
+    workers = sorted(client.nthreads())
+    parts = np.array_split(values, PARTITIONS_PER_WORKER * len(workers))
+    blocks = {
+        (name, index, *[0] * (values.ndim - 1)): client.scatter(
+            part, workers=[workers[index % len(workers)]], hash=False, direct=True
+        )
+        for index, part in enumerate(parts)
+    }
+    chunks = (tuple(map(len, parts)), *((size,) for size in values.shape[1:]))
+    array = dask.array.Array(blocks, name, chunks, dtype=values.dtype).persist()
+    wait(array)
+    return array
+
+
+def on_cluster(library: str, settings: Settings) -> Any:
+    module, name = ESTIMATORS[library]
+    kind = getattr(importlib.import_module(module), name)
+    return kind(**LIBRARIES[library].translate(replace(settings, n_jobs=1), 0))
+
+
+def settings_for(grower: Grower, n_rounds: int, n_jobs: int) -> Settings:
+    depth, leaves = (None, 63) if grower == "leafwise" else (6, None)
+    return Settings(grower, depth, leaves, n_estimators=n_rounds, n_jobs=n_jobs)
+
+
+def seconds(make: Callable[[Settings], Any], settings: Settings, data: Sequence[Any]) -> tuple:
+    """Return how long a fit takes, and the fitted estimator."""
+    model, start = make(settings), time.perf_counter()
+    model.fit(*data)
+    return time.perf_counter() - start, model
+
+
+def compare(
+    settings: Settings, whole: Sequence[Any], shared: Sequence[Any], peers: list[str], repeats: int
+) -> list[str]:
+    """Return a table row. The entrants take turns, after a short fit each that is not timed."""
+    entrants: dict[str, tuple[Callable[[Settings], Any], Sequence[Any]]] = {
+        "local": (partial(LIBRARIES[OURS].estimator, n_classes=0), whole)
+    }
+    entrants |= {name: (partial(on_cluster, name), shared) for name in [OURS, *peers]}
+    short = replace(settings, n_estimators=WARM_UP_ROUNDS)
+    warm = {name: seconds(make, short, data)[1] for name, (make, data) in entrants.items()}
+    times: dict[str, list[float]] = {name: [] for name in entrants}
+    models = {}
+    for _ in range(repeats):
+        for name, (make, data) in entrants.items():
+            elapsed, models[name] = seconds(make, settings, data)
+            times[name].append(elapsed)
+    if models[OURS].model_.__getstate__() != models["local"].model_.__getstate__():
+        raise SystemExit("The cluster's model differs from the local one.")
+
+    median = {name: statistics.median(own) for name, own in times.items()}
+    before, after = warm[OURS]._traffic[0], models[OURS]._traffic[0]
+    n_trees = settings.n_estimators - WARM_UP_ROUNDS
+    return [
+        settings.grower,
+        f"{median['local']:.2f} s",
+        f"{median[OURS]:.2f} s",
+        f"{median[OURS] / median['local']:.2f}",
+        f"{(after.bytes_sent - before.bytes_sent) / n_trees / 1e6:.2f} MB",
+        f"{(after.messages - before.messages) / n_trees:.1f}",
+        *(f"{median[name]:.2f} s" for name in peers),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=positive(int), default=2_000_000)
+    parser.add_argument("--workers", type=positive(int), default=2, help="of one thread each")
+    parser.add_argument("--rounds", type=positive(int), default=100)
+    parser.add_argument("--repeats", type=positive(int), default=3, help="the median is shown")
+    parser.add_argument("--growers", nargs="+", choices=GROWERS, default=GROWERS)
+    parser.add_argument("--peers", nargs="*", choices=list(ESTIMATORS)[1:])
+    options = parser.parse_args()
+    if options.rounds <= WARM_UP_ROUNDS:
+        parser.error(f"--rounds must be above {WARM_UP_ROUNDS}")
+    peers = list(ESTIMATORS)[1:] if options.peers is None else options.peers
+
+    split = Synthetic(options.rows, 50)()
+    whole = split.X_train, split.y_train
+    print(f"{machine.cpu()}; {len(whole[0]):,} x 50, {options.rounds} rounds\n")
+    with (
+        LocalCluster(
+            n_workers=options.workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        shared = spread(client, whole[0], "features"), spread(client, whole[1], "target")
+        rows = [
+            compare(
+                settings_for(grower, options.rounds, options.workers),
+                whole,
+                shared,
+                [] if grower == "oblivious" else peers,  # which grow no such trees
+                options.repeats,
+            )
+            for grower in options.growers
+        ]
+    header = ["grower", "local", "cluster", "ratio", "sent a tree", "messages a tree", *peers]
+    print(markdown.table(header, rows))
+
+
+if __name__ == "__main__":
+    main()

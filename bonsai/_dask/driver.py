@@ -1,0 +1,109 @@
+"""The client's part in a fit: it starts the workers, watches them and ends them together."""
+
+import contextlib
+import time
+import uuid
+from typing import Any
+
+import numpy as np
+from distributed import Client, Future, get_client
+
+from bonsai._dask.channel import Mailbox, Traffic, lost_worker
+from bonsai._dask.member import Order, fit_share
+from bonsai._dask.placement import TRAINING, VALIDATION, place
+from bonsai._data.checks import warn
+from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.preparation import Arguments
+
+SILENCE_SECONDS = 20.0  # without a heartbeat, after which a worker counts as lost
+_ROLL_CALL_SECONDS = 1.0
+_POLL_SECONDS = 0.01
+
+
+def fit_on_cluster(
+    estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
+) -> tuple[dict[str, Any], list[Traffic]]:
+    """Return the fitted attributes, and what each worker sent and received."""
+    client = _current_client()
+    values = {name: getattr(given, name) for name in TRAINING + VALIDATION}
+    scalars = {n: v for n, v in values.items() if n.startswith("sample_weight") and np.isscalar(v)}
+    training, validation = place(
+        client, {n: v for n, v in values.items() if v is not None and n not in scalars}
+    )
+    name = uuid.uuid4().hex
+    keys = {address: f"bonsai-mailbox-{name}-{rank}" for rank, address in enumerate(training)}
+    order = Order(estimator, params, warm, scalars, list(keys.items()))
+    mailboxes: dict[str, Future] = {}
+    fits: dict[str, Future] = {}
+    try:
+        for address, key in keys.items():
+            mailboxes[address] = client.submit(Mailbox, key=key, workers=[address], actor=True)
+        _watch(client, mailboxes, mailboxes)
+        for rank, (address, share) in enumerate(training.items()):
+            fits[address] = client.submit(
+                fit_share,
+                order,
+                rank,
+                (share.held, share.lengths, share.n_partitions),
+                share.pieces | (validation[address].pieces if validation else {}),
+                bool(validation),
+                key=f"bonsai-fit-{name}-{rank}",
+                workers=[address],
+            )
+        _watch(client, fits, mailboxes)
+        outcomes = client.gather(list(fits.values()))
+    finally:
+        with contextlib.suppress(Exception):  # a closed client has released them already
+            client.cancel([*fits.values(), *mailboxes.values()])
+    for address, outcome in zip(fits, outcomes, strict=True):
+        if outcome is None:
+            raise lost_worker(address)
+    for message in dict.fromkeys(message for each in outcomes for message in each.warnings):
+        warn(message)
+    return outcomes[0].fitted, [outcome.traffic for outcome in outcomes]
+
+
+def _current_client() -> Client:
+    try:
+        client = get_client()
+    except ValueError:
+        raise RuntimeError(
+            "There is no Dask cluster to fit on: create a distributed.Client first."
+        ) from None
+    if client.asynchronous:
+        raise RuntimeError("fit blocks, so it needs a Client that is not asynchronous.")
+    return client
+
+
+def _watch(client: Client, awaited: dict[str, Future], mailboxes: dict[str, Future]) -> None:
+    """Wait for a future on each worker. Raise as soon as one fails, or its worker is gone.
+
+    Dask itself would wait for a lost worker to return, and gives a silent one five minutes.
+    """
+    heartbeats: dict[str, tuple[float, float]] = {}  # the scheduler's time, and ours on seeing it
+    last_call = time.monotonic()
+    while any(future.status != "finished" for future in awaited.values()):
+        for address, mailbox in mailboxes.items():
+            if mailbox.status not in ("pending", "finished"):
+                raise lost_worker(address) from _failure(mailbox)
+        for future in awaited.values():
+            if future.status in ("error", "cancelled"):
+                future.result()
+        time.sleep(_POLL_SECONDS)
+        if (now := time.monotonic()) - last_call < _ROLL_CALL_SECONDS:
+            continue
+        last_call = now
+        workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+        for address in mailboxes:
+            if address not in workers:
+                raise lost_worker(address)
+            beat = workers[address]["last_seen"]
+            if address not in heartbeats or heartbeats[address][0] != beat:
+                heartbeats[address] = beat, now
+            elif now - heartbeats[address][1] > SILENCE_SECONDS:
+                raise lost_worker(address)
+
+
+def _failure(future: Future) -> BaseException | None:
+    return future.exception() if future.status == "error" else None

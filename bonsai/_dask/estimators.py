@@ -1,0 +1,115 @@
+"""The estimators that take Dask collections."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from sklearn.utils.validation import check_is_fitted
+
+from bonsai._dask.channel import Traffic
+from bonsai._dask.driver import fit_on_cluster
+from bonsai._dask.lazy import by_partition
+from bonsai._dask.partitions import is_collection
+from bonsai._data.checks import Floats
+from bonsai._data.device_table import AnyTable
+from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.preparation import Arguments, check_presence
+from bonsai._estimators.regressor import BonsaiRegressor
+
+
+class _OnCluster(BaseBonsai):
+    """Hands the fit to the workers, and makes predictions from Dask collections lazy."""
+
+    _ordinary: ClassVar[type[BaseBonsai]]
+    _traffic: Sequence[Traffic] = ()  # of each worker in the last fit
+
+    def _train(self, given: Arguments, params: Parameters, warm: bool) -> dict[str, Any]:
+        owner = type(self).__name__
+        _refuse_inexact(given, params, owner)
+        check_presence(given, params, owner)
+        fitted, traffic = fit_on_cluster(self.to_local(), given, params, warm)
+        return fitted | {"_traffic": traffic}
+
+    def to_local(self) -> Any:
+        """Return the ordinary estimator with these parameters and this model.
+
+        It needs no Dask to predict or to be unpickled.
+        """
+        local = self._ordinary.__new__(self._ordinary)
+        local.__dict__ = copy.copy(vars(self))
+        vars(local).pop("_traffic", None)
+        return local
+
+    def _lazily(self, method: str, X: Any, offset: Any = None) -> Any:
+        if not is_collection(X):
+            keywords = {} if offset is None else {"offset": offset}
+            return getattr(self._ordinary, method)(self, X, **keywords)
+        check_is_fitted(self)
+        return by_partition(self.to_local(), method, X, offset)
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Predict as the ordinary estimator does. A Dask collection gives a lazy Dask array."""
+        return self._lazily("predict", X, offset)
+
+    def predict_contributions(self, X: Any, *, offset: Any = None) -> Any:
+        """Return SHAP values, with the base value last; lazily for a Dask collection."""
+        return self._lazily("predict_contributions", X, offset)
+
+    def apply(self, X: Any) -> Any:
+        """Return the leaf that each row reaches in each tree; lazily for a Dask collection."""
+        return self._lazily("apply", X)
+
+    def _read(self, X: Any, offset: Any) -> tuple[AnyTable, Floats | None]:
+        if is_collection(X):
+            raise TypeError(
+                "explain and the staged methods do not take Dask collections, whose rows they "
+                "would bring to the client. Pass computed rows, such as X.partitions[0].compute()."
+            )
+        return super()._read(X, offset)
+
+
+def _refuse_inexact(given: Arguments, params: Parameters, owner: str) -> None:
+    if callable(params["objective"]):
+        refused = "a callable objective, which would see only one worker's rows. Name a built-in"
+    elif params["scoring"] is not None:
+        refused = "scoring: a scorer needs all rows in one place. With None, it watches the loss"
+    elif given.callbacks is not None:
+        refused = "callbacks, which would run on every worker. history_ has the losses by round"
+    elif params["device"] != "cpu":
+        refused = f"device={params['device']!r}: its workers train on their CPUs"
+    else:
+        return
+    raise ValueError(f"{owner} does not take {refused}.")
+
+
+class DaskBonsaiRegressor(_OnCluster, BonsaiRegressor):
+    """A `BonsaiRegressor` that fits on the current `distributed.Client`'s workers.
+
+    It has the same parameters, and gives the same model as a local fit on the same rows in the same
+    order. The arguments of `fit` are Dask arrays, DataFrames or Series. `n_jobs` is the threads of
+    each worker, by default as many as it has. A callable objective, `scoring`, callbacks and GPUs
+    are refused.
+    """
+
+    __module__ = "bonsai.dask"
+    _ordinary = BonsaiRegressor
+
+
+class DaskBonsaiClassifier(_OnCluster, BonsaiClassifier):
+    """A `BonsaiClassifier` that fits on the current `distributed.Client`'s workers.
+
+    See `DaskBonsaiRegressor`.
+    """
+
+    __module__ = "bonsai.dask"
+    _ordinary = BonsaiClassifier
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Return each class's probability; lazily for a Dask collection."""
+        return self._lazily("predict_proba", X, offset)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
+        """Return raw scores; lazily for a Dask collection."""
+        return self._lazily("decision_function", X, offset)

@@ -1,0 +1,67 @@
+"""Predicting from a Dask collection, a partition at a time and only when asked."""
+
+import math
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._dask import partitions
+from bonsai._data import checks
+from bonsai._estimators.base import BaseBonsai
+from bonsai._model.model import Model
+
+
+def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> dask.array.Array:
+    """Return a Dask array of what an ordinary estimator's method gives for each partition."""
+    X, model, owner = partitions.by_rows(X, "X"), estimator.model_, type(estimator).__name__
+    is_frame = partitions.is_frame(X)
+    checks.check_names(checks.as_names(list(X.columns) if is_frame else None), model._names, owner)
+    if not math.isnan(width := len(X.columns) if is_frame else X.shape[1]):
+        checks.check_width(width, model.n_features, owner)
+
+    blocks, lengths = list(np.ravel(X.to_delayed())), partitions.known_lengths(X)
+    offsets = [None] * len(blocks) if offset is None else _offsets(offset, lengths, len(blocks))
+    empty = _without_rows(estimator, method)
+    shipped = dask.delayed(estimator, traverse=False)
+    results = [
+        dask.array.from_delayed(
+            dask.delayed(_predict)(shipped, method, empty, block, own),
+            (math.nan if lengths is None else lengths[index], *empty.shape[1:]),
+            meta=empty,
+        )
+        for index, (block, own) in enumerate(zip(blocks, offsets, strict=True))
+    ]
+    return dask.array.concatenate(results)
+
+
+def _offsets(offset: Any, lengths: list[int] | None, n_partitions: int) -> list[Any]:
+    offset = partitions.by_rows(offset, "offset")
+    if lengths is not None and partitions.known_lengths(offset) is not None:
+        checks.check_length(offset, sum(lengths), "offset")
+        offset = offset.rechunk({0: tuple(lengths)})
+    blocks = list(np.ravel(offset.to_delayed()))
+    if len(blocks) != n_partitions:
+        raise ValueError(
+            f"offset must be partitioned as X is, but has {len(blocks)} partitions, and X has "
+            f"{n_partitions}."
+        )
+    return blocks
+
+
+def _without_rows(estimator: BaseBonsai, method: str) -> NDArray[Any]:
+    """Return the method's result for no rows, which shows its type and its other dimensions."""
+    model = estimator.model_
+    unnamed = Model(model.base_scores, model._forest, model._cuts, None)
+    probe = estimator._snapshot({}, unnamed)
+    return getattr(probe, method)(np.full((1, model.n_features), np.nan))[:0]
+
+
+def _predict(
+    estimator: BaseBonsai, method: str, empty: NDArray[Any], X: Any, offset: Any
+) -> NDArray[Any]:
+    if not partitions.length(X):
+        return empty
+    return getattr(estimator, method)(X, **{} if offset is None else {"offset": offset})

@@ -1,0 +1,102 @@
+"""One worker's part in a fit: the ordinary fit, on its own rows and with a group."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from distributed import get_worker, secede
+
+from bonsai._dask import partitions
+from bonsai._dask.channel import CancelledFitError, Channel, Traffic
+from bonsai._dask.group import WorkerGroup
+from bonsai._dask.placement import TRAINING, VALIDATION
+from bonsai._data.checks import HELD_WARNINGS
+from bonsai._data.group import Group
+from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.preparation import Arguments
+
+Layout = tuple[list[int], list[int], int]  # see `WorkerGroup`
+
+
+@dataclass(frozen=True)
+class Order:
+    """What every worker is told. `scalars` are the weights that were given as one number."""
+
+    estimator: BaseBonsai
+    params: Parameters
+    warm: bool
+    scalars: dict[str, Any]
+    mailboxes: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All workers reach the same `fitted` attributes, so only the first returns them."""
+
+    fitted: dict[str, Any] | None
+    warnings: list[str]
+    traffic: Traffic
+
+
+def fit_share(
+    order: Order, rank: int, layout: Layout, pieces: dict[str, list[Any]], validates: bool
+) -> Outcome | None:
+    """Return None if the fit was given up."""
+    secede()  # or two fits could each hold the thread that the other waits for
+    warnings: list[str] = []
+    token = HELD_WARNINGS.set(warnings)
+    try:
+        worker = get_worker()
+        channel = Channel(worker, rank, order.mailboxes)
+        given = _arguments(channel, layout, pieces, order.scalars, validates)
+        run = {
+            "n_jobs": order.params["n_jobs"] or worker.state.nthreads,
+            "verbose": order.params["verbose"] if rank == 0 else 0,
+        }
+        fitted = BaseBonsai._train(order.estimator, given, order.params | run, order.warm)
+    except CancelledFitError:
+        return None
+    finally:
+        HELD_WARNINGS.reset(token)
+    fitted["params_"] |= {name: order.params[name] for name in run}
+    return Outcome(fitted if rank == 0 else None, warnings, channel.traffic)
+
+
+def _arguments(
+    channel: Channel,
+    layout: Layout,
+    pieces: dict[str, list[Any]],
+    scalars: dict[str, Any],
+    validates: bool,
+) -> Arguments:
+    values: dict[str, Any] = dict.fromkeys(TRAINING + VALIDATION) | scalars
+    values |= {name: partitions.join(own) for name, own in pieces.items()}
+    group = WorkerGroup(channel, *layout)
+    _check_columns(values["X"], group)
+    if not validates:
+        return Arguments(**values, callbacks=None, group=group)
+    if group.any(values["X_val"] is None):
+        _stand_in_for_validation(values)
+    # Nothing is drawn for validation rows, so their order does not matter.
+    n_own = partitions.length(values["X_val"])
+    group_val = WorkerGroup(channel, [channel.rank], [n_own], channel.size)
+    return Arguments(**values, callbacks=None, group=group, group_val=group_val)
+
+
+def _check_columns(X: Any, group: Group) -> None:
+    """Dask does not check that partitions have the columns that their collection declares."""
+    found = group.gather(list(X.columns) if hasattr(X, "columns") else X.shape[1:])
+    if other := [columns for columns in found if columns != found[0]]:
+        raise ValueError(f"The partitions of X differ in their columns: {found[0]}, {other[0]}.")
+
+
+def _stand_in_for_validation(values: dict[str, Any]) -> None:
+    """Give a worker without validation rows one of weight zero, and all the others weights."""
+    if values["X_val"] is None:
+        for name, source in zip(VALIDATION, TRAINING, strict=True):
+            if source != "sample_weight" and values[source] is not None:
+                values[name] = partitions.cut(values[source], 0, 1)
+        values["sample_weight_val"] = np.zeros(1)
+    elif values["sample_weight_val"] is None:
+        values["sample_weight_val"] = 1.0

@@ -1,0 +1,125 @@
+"""Which worker trains on which rows: the one that already holds their features."""
+
+import bisect
+import itertools
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from distributed import Client, Future, futures_of, wait
+
+from bonsai._dask import partitions
+
+TRAINING = ("X", "y", "sample_weight", "offset")
+VALIDATION = ("X_val", "y_val", "sample_weight_val", "offset_val")
+
+
+@dataclass
+class Share:
+    """One worker's rows of a set of arguments.
+
+    Attributes
+    ----------
+    held, lengths : lists of int
+        The numbers of its partitions of the features, and their rows.
+    pieces : dict
+        For each argument, the futures that hold those rows, in order.
+    """
+
+    n_partitions: int
+    held: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    pieces: dict[str, list[Future]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Argument:
+    futures: list[Future]
+    starts: list[int]  # of each partition, and the number of rows last
+
+    def between(self, client: Client, start: int, end: int) -> list[Future]:
+        """Return the futures of a range of rows. A partition is cut only if it has others."""
+        pieces = []
+        for index in range(bisect.bisect(self.starts, start) - 1, len(self.futures)):
+            first, last, piece = self.starts[index], self.starts[index + 1], self.futures[index]
+            if first >= end:
+                break
+            if first < start or last > end:
+                piece = client.submit(partitions.cut, piece, max(start - first, 0), end - first)
+            if first < last:
+                pieces.append(piece)
+        return pieces
+
+
+def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict[str, Share]]:
+    """Compute the collections on the cluster, and return the workers' shares by address.
+
+    Returns
+    -------
+    training, validation : dicts
+        A worker without training rows is in neither.
+    """
+    collections = {name: partitions.by_rows(values, name) for name, values in given.items()}
+    for is_frame in (False, True):  # Dask shares work only among collections of one kind
+        alike = {n: c for n, c in collections.items() if partitions.is_frame(c) == is_frame}
+        # Optimising a frame can merge its partitions, so that comes first.
+        ready = [values.optimize() if is_frame else values for values in alike.values()]
+        collections.update(zip(alike, client.persist(ready) if ready else (), strict=True))
+    arguments = {name: _measure(client, values) for name, values in collections.items()}
+    training = _share_out(client, arguments, TRAINING, None)
+    if "X_val" not in arguments:
+        return training, {}
+    return training, _share_out(client, arguments, VALIDATION, list(training))
+
+
+def _measure(client: Client, values: Any) -> _Argument:
+    futures = sorted(futures_of(values), key=lambda future: future.key[1:])
+    _finish(futures)
+    lengths = partitions.known_lengths(values)
+    if lengths is None:
+        lengths = client.gather(client.map(partitions.length, futures, pure=False))
+    return _Argument(futures, [0, *itertools.accumulate(lengths)])
+
+
+def _finish(futures: list[Future]) -> None:
+    """Wait without fetching any result, and raise what a failed partition raised."""
+    wait(futures)
+    for future in futures:
+        if future.status == "error":
+            future.result()
+
+
+def _share_out(
+    client: Client,
+    arguments: dict[str, _Argument],
+    names: tuple[str, ...],
+    members: list[str] | None,
+) -> dict[str, Share]:
+    """Partitions that none of `members` holds go to the one with the fewest rows."""
+    features = arguments[names[0]]
+    present = {name: arguments[name] for name in names if name in arguments}
+    if not features.starts[-1]:
+        raise ValueError(f"{names[0]} has 0 rows, while at least 1 is required.")
+    for name, argument in present.items():
+        if argument.starts[-1] != features.starts[-1]:
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: {name} has "
+                f"{argument.starts[-1]} rows, and the features have {features.starts[-1]}."
+            )
+    holders, n_partitions = client.who_has(features.futures), len(features.futures)
+    shares = {address: Share(n_partitions) for address in members or ()}
+    loads: Counter[str] = Counter()
+    for number, (start, end) in enumerate(itertools.pairwise(features.starts)):
+        if start == end:
+            continue
+        own = [a for a in holders[features.futures[number].key] if not members or a in shares]
+        if not (own or members):
+            raise RuntimeError("A Dask worker was lost with rows of X. Call fit again.")
+        address = min(own or shares, key=loads.__getitem__)
+        loads[address] += end - start
+        share = shares.setdefault(address, Share(n_partitions))
+        share.held.append(number)
+        share.lengths.append(end - start)
+        for name, argument in present.items():
+            share.pieces.setdefault(name, []).extend(argument.between(client, start, end))
+    return shares

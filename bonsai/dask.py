@@ -1,0 +1,11 @@
+"""Estimators that train on a Dask cluster, and give the model that one machine would."""
+
+try:
+    import dask.array as _array  # noqa: F401
+    import distributed as _distributed  # noqa: F401
+except ImportError as error:
+    raise ImportError("bonsai.dask needs Dask: pip install 'bonsai-boost[dask]'") from error
+
+from bonsai._dask.estimators import DaskBonsaiClassifier, DaskBonsaiRegressor
+
+__all__ = ["DaskBonsaiClassifier", "DaskBonsaiRegressor"]
