@@ -1,5 +1,6 @@
 """Fits on a cluster of worker processes give the local model, and fail cleanly."""
 
+import itertools
 import os
 import pickle
 import signal
@@ -31,7 +32,8 @@ N_ROWS = 1500
 X, Y = make_table(N_ROWS, 8, missing=0.05)
 X[:, 6] = np.floor(X[:, 6] * 3)  # few bins, so workers with enough rows bundle these
 X[:, 7] = X[:, 7] > 0.8
-SAMPLED = {"subsample": 0.7, "feature_fraction": 0.8, "feature_fraction_bynode": 0.7}
+QUICK = {"learning_rate": 0.3, "max_leaves": 12}  # which spare a fit the pilot
+SAMPLED = QUICK | {"subsample": 0.7, "feature_fraction": 0.8, "feature_fraction_bynode": 0.7}
 
 # Where partitions end, as shares of the rows, and the worker of each.
 LAYOUTS = {
@@ -58,14 +60,14 @@ def spread(client, values, layout="interleaved"):
     workers, n_rows = sorted(client.nthreads()), values.shape[0]
     bounds = [0, *(round(share * n_rows) for share in shares), n_rows]
     is_pandas = hasattr(values, "iloc")
-    parts = [getattr(values, "iloc", values)[a:b] for a, b in zip(bounds, bounds[1:], strict=False)]
+    parts = [getattr(values, "iloc", values)[a:b] for a, b in itertools.pairwise(bounds)]
     futures = [
         client.scatter([part], workers=[workers[owner]], hash=False)[0]
         for part, owner in zip(parts, owners, strict=True)
     ]
     if is_pandas:
         with dask.config.set({"dataframe.convert-string": False}):
-            return dd.from_delayed(futures, meta=values.iloc[:0], verify_meta=False)
+            return dd.from_delayed(futures, meta=values.iloc[:0])
     blocks = {
         ("spread-" + futures[0].key, i, *[0] * (values.ndim - 1)): f for i, f in enumerate(futures)
     }
@@ -87,7 +89,7 @@ def check_same_bytes(client, local, X=X, y=Y, layout="interleaved", **arguments)
     return model
 
 
-@pytest.mark.parametrize(("layout", "n_workers"), zip(LAYOUTS, [1, 2, 3, 2], strict=True))
+@pytest.mark.parametrize(("layout", "n_workers"), list(zip(LAYOUTS, [1, 2, 3, 2], strict=True)))
 def test_any_layout_gives_the_local_file(client, grower, layout, n_workers):
     local = BonsaiRegressor(grower=grower, n_estimators=4, **SAMPLED)
     assert len(check_same_bytes(client, local, layout=layout)._traffic) == n_workers
@@ -115,7 +117,7 @@ def test_objectives_samplers_and_constraints(client, params, weights):
     if weights:
         arguments["sample_weight"] = weights_of(weights, rng, N_ROWS) * (rng.random(N_ROWS) < 0.9)
         arguments["offset"] = rng.random(N_ROWS)
-    local = BonsaiRegressor(n_estimators=3, learning_rate=0.3, max_leaves=12, **params)
+    local = BonsaiRegressor(n_estimators=3, **QUICK, **params)
     check_same_bytes(client, local, **arguments)
 
 
@@ -126,7 +128,7 @@ def test_few_histogram_slots_and_wide_cells(client, grower, paths):
 
 
 def test_several_targets(client):
-    check_same_bytes(client, BonsaiRegressor(n_estimators=2), y=np.column_stack([Y, -Y * Y]))
+    check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), y=np.column_stack([Y, -Y * Y]))
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -143,7 +145,7 @@ def test_weights_that_differ_in_kind_between_workers(client):
     layout = ([0.3, 0.6], [0, 1, 2])
     for first, last in [(1, 3), (2, 0.3), (0, 1)]:
         weights = np.where(np.arange(N_ROWS) < 900, first, last).astype(float)
-        local = BonsaiRegressor(n_estimators=2, learning_rate=0.3, max_leaves=8, **SAMPLED)
+        local = BonsaiRegressor(n_estimators=2, **SAMPLED)
         check_same_bytes(client, local, layout=layout, sample_weight=weights)
 
 
@@ -222,7 +224,11 @@ def test_frames_with_categories(client, grower):
     local = BonsaiRegressor(grower=grower, n_estimators=3, max_bin=32, **SAMPLED)
     model = check_same_bytes(client, local, frame, y)
     assert list(model.model_._cuts.levels) == [1, 2, 5]
-    assert_identical(model.predict(spread(client, frame)).compute(), local.predict(frame))
+    features = spread(client, frame)
+    assert_identical(model.predict(features).compute(), local.predict(frame))
+    lazy = model.predict(features.persist())
+    del features
+    assert_identical(lazy.compute(), local.predict(frame))
 
 
 def test_parquet_files_with_categories_of_their_own(client, tmp_path):
@@ -232,7 +238,7 @@ def test_parquet_files_with_categories_of_their_own(client, tmp_path):
         frame[start : start + 250].to_parquet(tmp_path / f"{number}.parquet")
     table = dd.read_parquet(tmp_path).astype({"text": "category", "category": "category"})
     features, labels = table.drop(columns="label"), table["label"]
-    local = BonsaiClassifier(n_estimators=3).fit(features.compute(), labels.compute())
+    local = BonsaiClassifier(n_estimators=3, **QUICK).fit(features.compute(), labels.compute())
     assert file_bytes(distributed_twin(local).fit(features, labels)) == file_bytes(local)
 
 
@@ -246,11 +252,11 @@ def test_arguments_may_be_partitioned_differently(client):
 
 def test_sparse_partitions(client):
     matrix = sparse.csr_matrix(np.where(X > 0.5, X, 0))
-    check_same_bytes(client, BonsaiRegressor(n_estimators=2), matrix)
+    check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), matrix)
 
 
 def test_two_fits_at_once(client):
-    local = BonsaiRegressor(n_estimators=3).fit(X, Y)
+    local = BonsaiRegressor(n_estimators=3, **QUICK).fit(X, Y)
     data = spread(client, X), spread(client, Y)
     with ThreadPoolExecutor(2) as pool:
         models = list(pool.map(lambda _: distributed_twin(local).fit(*data), range(2)))
@@ -259,7 +265,7 @@ def test_two_fits_at_once(client):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_predictions_are_lazy_and_equal_local_ones(client, n_classes):
-    local = BonsaiClassifier(n_estimators=2)
+    local = BonsaiClassifier(n_estimators=2, **QUICK)
     model = check_same_bytes(client, local, y=np.array(["x", "y", "z"])[as_classes(Y, n_classes)])
     features = spread(client, X, "empty partitions")
     methods = ["predict", "predict_proba", "decision_function", "predict_contributions", "apply"]
@@ -285,7 +291,7 @@ def test_the_result_is_an_ordinary_estimator(client, tmp_path):
     features, y = spread(client, X), spread(client, Y)
     with pytest.raises(NotFittedError):
         DaskBonsaiRegressor().predict(features)
-    model = clone(DaskBonsaiRegressor(n_estimators=2)).fit(features, y)
+    model = clone(DaskBonsaiRegressor(n_estimators=2, **QUICK)).fit(features, y)
     model.save(tmp_path / "model")
     for ordinary in (bonsai.load(tmp_path / "model"), model.to_local()):
         assert type(ordinary) is BonsaiRegressor
@@ -334,7 +340,7 @@ def test_bad_arguments_are_named(client):
 
 def test_warnings_reach_the_client(client):
     with pytest.warns(UserWarning, match="Rescale them") as caught:
-        DaskBonsaiRegressor(n_estimators=1).fit(spread(client, X), spread(client, Y), 1 / N_ROWS)
+        DaskBonsaiRegressor(n_estimators=1, **QUICK).fit(spread(client, X), spread(client, Y), 1 / N_ROWS)
     assert len(caught) == 1
 
 

@@ -1,7 +1,7 @@
 # The engine of a worker that holds only some of a fit's rows.
 
-cdef int64_t REDUCED_BYTES = 32 << 20  # of histograms at once
-cdef int LEAVES_AT_ONCE = 16
+cdef int64_t REDUCED_WORDS = 4 << 20  # of histograms at once
+cdef int LEAVES_AT_ONCE = 6  # more save few round trips, and fill nodes that go unused
 
 
 cdef inline void scan_summed(
@@ -31,6 +31,7 @@ cdef class SharedEngine(CpuEngine):
     """
 
     cdef int64_t[::1] first_sent  # like `first_bin`, but counting only the tree's features
+    cdef bint holds_root  # `sent_buffer` has the group's histogram of node 0
     cdef Buffer task_buffer, view_buffer, sent_buffer
 
     def __init__(self, rows, int n_outputs, settings):
@@ -53,9 +54,9 @@ cdef class SharedEngine(CpuEngine):
     cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil:
         cdef int64_t[2][CENSUS_SIZE] both
         CpuEngine.take_census(self, output, both[0], both[1])
-        self.add_up(both, sizeof(both))
-        memcpy(g, both[0], sizeof(both[0]))
-        memcpy(h, both[1], sizeof(both[1]))
+        self.add_up(both, 2 * CENSUS_SIZE * sizeof(int64_t))
+        memcpy(g, both[0], CENSUS_SIZE * sizeof(int64_t))
+        memcpy(h, both[1], CENSUS_SIZE * sizeof(int64_t))
         return 0
 
     cdef int begin_tree(
@@ -65,7 +66,19 @@ cdef class SharedEngine(CpuEngine):
         for i in range(self.n_features):
             self.first_sent[i + 1] = self.first_sent[i] + (self.n_bins[i] if features[i] else 0)
         CpuEngine.begin_tree(self, output, g, h, features, total)
-        return self.add_up(total, sizeof(Sums))
+        self.holds_root = self.first_level[self.n_features] == 0
+        if not self.holds_root:  # the order of the levels, and so the histogram, needs the total
+            return self.add_up(<void*>total, sizeof(Sums))
+
+        # The root's histogram ends in its total, which saves that a round trip.
+        cdef Packing packing = self.filler.scanner.packing
+        cdef Py_ssize_t size = self.first_sent[self.n_features] * packing.words
+        cdef Task root
+        memset(&root, 0, sizeof(Task))
+        root.filled.total = total[0]
+        cdef int64_t* cells = self.sum_histograms(&root, 1, size)
+        total[0] = unpack_cell(cells + size - packing.words, packing, packing.words)
+        return 0
 
     cdef int sum_levels(self, Sums* sums) except -1 nogil:
         CpuEngine.sum_levels(self, sums)
@@ -73,23 +86,20 @@ cdef class SharedEngine(CpuEngine):
 
     cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:
         cdef Py_ssize_t size = self.first_sent[self.n_features] * self.filler.scanner.packing.words
-        cdef Py_ssize_t n_bytes = size * sizeof(int64_t)
         cdef int count
-        cdef int64_t* cells
         self.begin_search(tasks, n, rules)
+        if self.holds_root:  # a tree's first search is of its root alone
+            self.holds_root = False
+            return self.scan_sums(tasks, 1, <int64_t*>self.sent_buffer.data, size)
         while n:
-            count = min(n, max(1, REDUCED_BYTES // n_bytes))
-            cells = <int64_t*>reserve(&self.sent_buffer, count * n_bytes)
-            self.fill_own(tasks, count, cells, size)
-            self.add_up(cells, count * n_bytes)
-            self.scan_sums(tasks, count, cells, size)
+            count = min(n, max(1, REDUCED_WORDS // size))
+            self.scan_sums(tasks, count, self.sum_histograms(tasks, count, size), size)
             tasks, n = tasks + count, n - count
         return 0
 
-    cdef int fill_own(
-        self, const Task* tasks, int n, int64_t* cells, Py_ssize_t size
-    ) except -1 nogil:
-        """Write the filled nodes' histograms of this worker's rows, `size` words each."""
+    cdef int64_t* sum_histograms(self, const Task* tasks, int n, Py_ssize_t size) except NULL nogil:
+        """Return the group's histograms of the filled nodes, `size` words each."""
+        cdef int64_t* cells = <int64_t*>reserve(&self.sent_buffer, n * size * sizeof(int64_t))
         cdef Task* fills = <Task*>reserve(&self.task_buffer, n * sizeof(Task))
         cdef Buffer* views = <Buffer*>reserve(&self.view_buffer, n * sizeof(Buffer))
         cdef int i
@@ -101,7 +111,8 @@ cdef class SharedEngine(CpuEngine):
         self.filler.slots, self.filler.bins.first = views, &self.first_sent[0]
         self.run_tasks(fills, n)
         self.filler.slots, self.filler.bins.first = self.slots, &self.first_bin[0]
-        return 0
+        self.add_up(cells, n * size * sizeof(int64_t))
+        return cells
 
     cdef int scan_sums(self, Task* tasks, int n, int64_t* cells, Py_ssize_t size) except -1 nogil:
         """Keep, subtract and scan the group's histograms, as a fill does with its own."""

@@ -1,13 +1,17 @@
 """Messages between the workers of one fit, carried by calls to Dask actors."""
 
+import asyncio
 import queue
-from collections import Counter
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
+from distributed.comm import connect
+from distributed.core import send_recv
 from distributed.protocol import to_serialize
 
 _POLL_SECONDS = 0.25
+_CONFIRMED = object()
 _INLINE_BYTES = 1 << 16  # up to here, a copy into the message is cheaper than a frame of its own
 
 
@@ -28,9 +32,12 @@ class Mailbox:
     def __init__(self) -> None:
         self.arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    async def deliver(self, sender: int, number: int, payload: Any) -> None:
+    async def deliver(self, sender: int, payload: Any) -> None:
         """As a coroutine, this runs on the worker's event loop and waits for no thread."""
-        self.arrivals.put((sender, number, payload))
+        self.arrivals.put((sender, payload))
+
+    async def confirm(self) -> None:
+        """Answer, which shows that the caller's earlier deliveries have arrived."""
 
 
 @dataclass
@@ -45,15 +52,20 @@ class Traffic:
 class Channel:
     """One worker's end. Messages between two workers are received in the order sent.
 
+    An `Actor` handle has every call answered, which doubles the cost of a message. So the calls to
+    each peer go unanswered down one of Dask's connections, and are confirmed only when this worker
+    has time to spare. A broken connection is thus still an error, and never a hang.
+
     `mailboxes` has the worker's address and the actor's key of each rank.
     """
 
     def __init__(self, worker: Any, rank: int, mailboxes: list[tuple[str, str]]) -> None:
         self.rank, self.size, self.traffic = rank, len(mailboxes), Traffic()
         self._worker, self._mailboxes = worker, mailboxes
-        self._n_sent: Counter[int] = Counter()
-        self._n_received: Counter[int] = Counter()
-        self._early: dict[tuple[int, int], Any] = {}
+        self._outboxes: dict[int, asyncio.Queue[Any]] = {}
+        self._unconfirmed: set[int] = set()
+        self._n_confirming = 0
+        self._received: defaultdict[int, deque[Any]] = defaultdict(deque)
         self._arrivals = self.check().arrivals
 
     def check(self) -> Mailbox:
@@ -64,42 +76,70 @@ class Channel:
         return mailbox
 
     def send(self, peer: int, payload: bytes) -> None:
-        """Return at once. A failure is raised by a later `receive`."""
-        self._n_sent[peer] += 1
+        """Return at once. A failure is raised by a later `receive` or `flush`."""
         self.traffic.messages += 1
         self.traffic.bytes_sent += len(payload)
+        self._unconfirmed.add(peer)
         body = payload if len(payload) <= _INLINE_BYTES else to_serialize(memoryview(payload))
-        self._worker.loop.add_callback(self._deliver, peer, self._n_sent[peer], body)
+        self._post(peer, {"function": "deliver", "args": (self.rank, body), "reply": False})
 
-    async def _deliver(self, peer: int, number: int, body: Any) -> None:
-        # This is the call that an `Actor` handle makes. A handle would also start a client on each
-        # worker, and wait on it for ever if the connection failed.
-        address, key = self._mailboxes[peer]
+    def receive(self, peer: int) -> Any:
+        """Wait for the peer's next message, and return it as a buffer."""
+        while not self._received[peer]:
+            self._wait()
+        payload = self._received[peer].popleft()
+        self.traffic.bytes_received += len(payload)
+        return payload
+
+    def flush(self) -> None:
+        """Wait until every message sent has arrived."""
+        self._ask_for_confirmations()
+        while self._n_confirming:
+            self._wait()
+
+    def close(self) -> None:
+        for peer in self._outboxes:
+            self._post(peer, None)
+
+    def _ask_for_confirmations(self) -> None:
+        while self._unconfirmed:
+            self._n_confirming += 1
+            self._post(self._unconfirmed.pop(), {"function": "confirm", "reply": True})
+
+    def _wait(self) -> None:
+        """Take in one arrival, if it comes soon."""
         try:
-            reply = await self._worker.rpc(address).actor_execute(
-                actor=key, function="deliver", args=(self.rank, number, body)
-            )
-            if reply["status"] != "OK":
-                raise reply["exception"]
+            arrival = self._arrivals.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            self.check()
+            self._ask_for_confirmations()
+            return
+        if isinstance(arrival, Exception):
+            self.check()
+            raise arrival
+        if arrival is _CONFIRMED:
+            self._n_confirming -= 1
+        else:
+            self._received[arrival[0]].append(arrival[1])
+
+    def _post(self, peer: int, call: dict[str, Any] | None) -> None:
+        if peer not in self._outboxes:
+            self._outboxes[peer] = asyncio.Queue()
+            self._worker.loop.add_callback(self._carry, peer)
+        self._worker.loop.add_callback(self._outboxes[peer].put_nowait, call)
+
+    async def _carry(self, peer: int) -> None:
+        """Make the calls in a peer's outbox, on the worker's event loop, until it holds None."""
+        (address, key), comm = self._mailboxes[peer], None
+        try:
+            comm = await connect(address, **self._worker.connection_args)
+            while call := await self._outboxes[peer].get():
+                if await send_recv(comm, op="actor_execute", actor=key, **call):
+                    self._arrivals.put(_CONFIRMED)
         except Exception as error:
             failure = lost_worker(address)
             failure.__cause__ = error
             self._arrivals.put(failure)
-
-    def receive(self, peer: int) -> Any:
-        """Wait for the peer's next message, and return it as a buffer."""
-        self._n_received[peer] += 1
-        wanted = peer, self._n_received[peer]
-        while wanted not in self._early:
-            try:
-                arrival = self._arrivals.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                self.check()
-                continue
-            if isinstance(arrival, Exception):
-                self.check()
-                raise arrival
-            self._early[arrival[:2]] = arrival[2]
-        payload = self._early.pop(wanted)
-        self.traffic.bytes_received += len(payload)
-        return payload
+        finally:
+            if comm is not None:
+                comm.abort()

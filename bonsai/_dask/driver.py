@@ -1,6 +1,7 @@
 """The client's part in a fit: it starts the workers, watches them and ends them together."""
 
 import contextlib
+import threading
 import time
 import uuid
 from typing import Any
@@ -18,7 +19,6 @@ from bonsai._estimators.preparation import Arguments
 
 SILENCE_SECONDS = 20.0  # without a heartbeat, after which a worker counts as lost
 _ROLL_CALL_SECONDS = 1.0
-_POLL_SECONDS = 0.01
 
 
 def fit_on_cluster(
@@ -82,7 +82,9 @@ def _watch(client: Client, awaited: dict[str, Future], mailboxes: dict[str, Futu
     Dask itself would wait for a lost worker to return, and gives a silent one five minutes.
     """
     heartbeats: dict[str, tuple[float, float]] = {}  # the scheduler's time, and ours on seeing it
-    last_call = time.monotonic()
+    news = threading.Semaphore(0)
+    for future in awaited.values():
+        future.add_done_callback(lambda _: news.release())
     while any(future.status != "finished" for future in awaited.values()):
         for address, mailbox in mailboxes.items():
             if mailbox.status not in ("pending", "finished"):
@@ -90,11 +92,10 @@ def _watch(client: Client, awaited: dict[str, Future], mailboxes: dict[str, Futu
         for future in awaited.values():
             if future.status in ("error", "cancelled"):
                 future.result()
-        time.sleep(_POLL_SECONDS)
-        if (now := time.monotonic()) - last_call < _ROLL_CALL_SECONDS:
+        if news.acquire(timeout=_ROLL_CALL_SECONDS):
             continue
-        last_call = now
         workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+        now = time.monotonic()
         for address in mailboxes:
             if address not in workers:
                 raise lost_worker(address)

@@ -1,6 +1,5 @@
 """The estimators that take Dask collections."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -38,8 +37,7 @@ class _OnCluster(BaseBonsai):
         It needs no Dask to predict or to be unpickled.
         """
         local = self._ordinary.__new__(self._ordinary)
-        local.__dict__ = copy.copy(vars(self))
-        vars(local).pop("_traffic", None)
+        local.__dict__ = {name: value for name, value in vars(self).items() if name != "_traffic"}
         return local
 
     def _lazily(self, method: str, X: Any, offset: Any = None) -> Any:

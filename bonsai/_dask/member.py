@@ -1,5 +1,6 @@
 """One worker's part in a fit: the ordinary fit, on its own rows and with a group."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,13 +49,14 @@ def fit_share(
     token = HELD_WARNINGS.set(warnings)
     try:
         worker = get_worker()
-        channel = Channel(worker, rank, order.mailboxes)
-        given = _arguments(channel, layout, pieces, order.scalars, validates)
         run = {
             "n_jobs": order.params["n_jobs"] or worker.state.nthreads,
             "verbose": order.params["verbose"] if rank == 0 else 0,
         }
-        fitted = BaseBonsai._train(order.estimator, given, order.params | run, order.warm)
+        with closing(Channel(worker, rank, order.mailboxes)) as channel:
+            given = _arguments(channel, layout, pieces, order.scalars, validates)
+            fitted = BaseBonsai._train(order.estimator, given, order.params | run, order.warm)
+            channel.flush()
     except CancelledFitError:
         return None
     finally:
