@@ -128,7 +128,9 @@ def test_few_histogram_slots_and_wide_cells(client, grower, paths):
 
 
 def test_several_targets(client):
-    check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), y=np.column_stack([Y, -Y * Y]))
+    check_same_bytes(
+        client, BonsaiRegressor(n_estimators=2, **QUICK), y=np.column_stack([Y, -Y * Y])
+    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -340,7 +342,9 @@ def test_bad_arguments_are_named(client):
 
 def test_warnings_reach_the_client(client):
     with pytest.warns(UserWarning, match="Rescale them") as caught:
-        DaskBonsaiRegressor(n_estimators=1, **QUICK).fit(spread(client, X), spread(client, Y), 1 / N_ROWS)
+        DaskBonsaiRegressor(n_estimators=1, **QUICK).fit(
+            spread(client, X), spread(client, Y), 1 / N_ROWS
+        )
     assert len(caught) == 1
 
 
