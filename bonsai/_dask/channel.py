@@ -1,0 +1,145 @@
+"""Messages between the workers of one fit, carried by calls to Dask actors."""
+
+import asyncio
+import queue
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from typing import Any
+
+from distributed.comm import connect
+from distributed.core import send_recv
+from distributed.protocol import to_serialize
+
+_POLL_SECONDS = 0.25
+_CONFIRMED = object()
+_INLINE_BYTES = 1 << 16  # up to here, a copy into the message is cheaper than a frame of its own
+
+
+class CancelledFitError(Exception):
+    """The client has given up this fit."""
+
+
+def lost_worker(address: str) -> RuntimeError:
+    return RuntimeError(
+        f"The Dask worker {address} was lost during the fit, which cannot go on without its rows. "
+        "The estimator is unchanged: call fit again."
+    )
+
+
+class Mailbox:
+    """The actor that takes in one worker's messages. A fit ends when its mailbox is released."""
+
+    def __init__(self) -> None:
+        self.arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    async def deliver(self, sender: int, payload: Any) -> None:
+        """As a coroutine, this runs on the worker's event loop and waits for no thread."""
+        self.arrivals.put((sender, payload))
+
+    async def confirm(self) -> None:
+        """Answer, which shows that the caller's earlier deliveries have arrived."""
+
+
+@dataclass
+class Traffic:
+    """The payloads that one worker has exchanged."""
+
+    messages: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
+class Channel:
+    """One worker's end. Messages between two workers are received in the order sent.
+
+    An `Actor` handle has every call answered, which doubles the cost of a message. So the calls to
+    each peer go unanswered down one of Dask's connections, and are confirmed only when this worker
+    has time to spare. A broken connection is thus still an error, and never a hang.
+
+    `mailboxes` has the worker's address and the actor's key of each rank.
+    """
+
+    def __init__(self, worker: Any, rank: int, mailboxes: list[tuple[str, str]]) -> None:
+        self.rank, self.size, self.traffic = rank, len(mailboxes), Traffic()
+        self._worker, self._mailboxes = worker, mailboxes
+        self._outboxes: dict[int, asyncio.Queue[Any]] = {}
+        self._unconfirmed: set[int] = set()
+        self._n_confirming = 0
+        self._received: defaultdict[int, deque[Any]] = defaultdict(deque)
+        self._arrivals = self.check().arrivals
+
+    def check(self) -> Mailbox:
+        """Raise unless this worker still has its mailbox."""
+        mailbox = self._worker.state.actors.get(self._mailboxes[self.rank][1])
+        if mailbox is None or self._worker.status.name in ("closing", "closed", "failed"):
+            raise CancelledFitError
+        return mailbox
+
+    def send(self, peer: int, payload: bytes) -> None:
+        """Return at once. A failure is raised by a later `receive` or `flush`."""
+        self.traffic.messages += 1
+        self.traffic.bytes_sent += len(payload)
+        self._unconfirmed.add(peer)
+        body = payload if len(payload) <= _INLINE_BYTES else to_serialize(memoryview(payload))
+        self._post(peer, {"function": "deliver", "args": (self.rank, body), "reply": False})
+
+    def receive(self, peer: int) -> Any:
+        """Wait for the peer's next message, and return it as a buffer."""
+        while not self._received[peer]:
+            self._wait()
+        payload = self._received[peer].popleft()
+        self.traffic.bytes_received += len(payload)
+        return payload
+
+    def flush(self) -> None:
+        """Wait until every message sent has arrived."""
+        self._ask_for_confirmations()
+        while self._n_confirming:
+            self._wait()
+
+    def close(self) -> None:
+        for peer in self._outboxes:
+            self._post(peer, None)
+
+    def _ask_for_confirmations(self) -> None:
+        while self._unconfirmed:
+            self._n_confirming += 1
+            self._post(self._unconfirmed.pop(), {"function": "confirm", "reply": True})
+
+    def _wait(self) -> None:
+        """Take in one arrival, if it comes soon."""
+        try:
+            arrival = self._arrivals.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            self.check()
+            self._ask_for_confirmations()
+            return
+        if isinstance(arrival, Exception):
+            self.check()
+            raise arrival
+        if arrival is _CONFIRMED:
+            self._n_confirming -= 1
+        else:
+            self._received[arrival[0]].append(arrival[1])
+
+    def _post(self, peer: int, call: dict[str, Any] | None) -> None:
+        if peer not in self._outboxes:
+            self._outboxes[peer] = asyncio.Queue()
+            self._worker.loop.add_callback(self._carry, peer)
+        self._worker.loop.add_callback(self._outboxes[peer].put_nowait, call)
+
+    async def _carry(self, peer: int) -> None:
+        """Make the calls in a peer's outbox, on the worker's event loop, until it holds None."""
+        (address, key), comm = self._mailboxes[peer], None
+        try:
+            comm = await connect(address, **self._worker.connection_args)
+            while call := await self._outboxes[peer].get():
+                if await send_recv(comm, op="actor_execute", actor=key, **call):
+                    self._arrivals.put(_CONFIRMED)
+        except Exception as error:
+            failure = lost_worker(address)
+            failure.__cause__ = error
+            self._arrivals.put(failure)
+        finally:
+            if comm is not None:
+                comm.abort()
