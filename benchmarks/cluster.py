@@ -6,6 +6,7 @@ Run ``python -m benchmarks.cluster --help``.
 import argparse
 import importlib
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -81,6 +82,7 @@ def compare(
         for name, (make, data) in entrants.items():
             elapsed, models[name] = seconds(make, settings, data)
             times[name].append(elapsed)
+            print(f"{settings.grower}, {name}: {elapsed:.2f} s", file=sys.stderr, flush=True)
     if models[OURS].model_.__getstate__() != models["local"].model_.__getstate__():
         raise SystemExit("The cluster's model differs from the local one.")
 
