@@ -24,7 +24,9 @@ cdef class Predictor:
         self.n_trees, self.n_outputs = len(forest.n_splits), n_outputs
         self.used_features, columns = np.unique(forest.feature, return_inverse=True)
         self.features = self.used_features
-        self.set_words, self.values = forest.set_words, forest.value
+        # A spare entry gives an empty array a start.
+        self.set_words = np.append(forest.set_words, np.uint32(0))
+        self.values = forest.value if self.n_trees else np.zeros(1)
         self.steps = <Step*>malloc((1 + len(forest.is_split) + len(columns)) * sizeof(Step))
         self.trees = <Tree*>malloc((1 + self.n_trees) * sizeof(Tree))
         if self.steps == NULL or self.trees == NULL:

@@ -21,7 +21,6 @@ Names = tuple[str, ...] | None
 # A product of two such numbers, summed over all rows and squared, need not be finite, but
 # everything that training computes from them is.
 LARGEST = 1e100
-MOST_ROWS = 2**31 - 1
 
 # Where a worker collects the warnings that its client is to give.
 HELD_WARNINGS: ContextVar[list[str] | None] = ContextVar("HELD_WARNINGS", default=None)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bonsai._core.binning import read_columns
 from bonsai._core.matrix import Table
-from bonsai._data import rules
+from bonsai._data import limits, rules
 from bonsai._data.binner import Binner
 from bonsai._data.checks import Floats, Indices, Names, as_weights, check_names, check_width
 from bonsai._data.cuts import Bins, Cuts, same_value
@@ -84,6 +84,9 @@ class Dataset:
         features = Features(X, "X", has_categories)
         self._names: Names = features.names
         n_rows, n_features = features.shape
+        limits.check_shape(n_rows, n_features)
+        if device == "cpu":
+            limits.check_bins_fit(n_rows, n_features)
         weights = as_weights(sample_weight, n_rows, "sample_weight")
         binner = Binner(gpu_index(device), resolve_threads(n_jobs, n_rows * n_features))
         if cuts is None:

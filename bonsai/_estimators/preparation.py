@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bonsai._data import checks
+from bonsai._data import checks, limits
 from bonsai._data.binner import Binner
 from bonsai._data.checks import Floats, Names
 from bonsai._data.cuts import Cuts
@@ -66,12 +66,15 @@ def prepare(
     features = _read_training_features(given.X, params, earlier, owner, given.group)
     table, names = features.table, features.names
     n_rows, n_features = table.shape
+    limits.check_shape(given.group.count(n_rows), n_features)
+    if not isinstance(given.X, Dataset) and params["device"] == "cpu":
+        limits.check_bins_fit(n_rows, n_features)
     sample_weight = checks.as_weights(given.sample_weight, n_rows, "sample_weight", given.group)
     task = make_task(given.y, n_rows, sample_weight)
     n_threads = resolve_threads(params["n_jobs"], n_rows * n_features)
     settings = make_settings(params, n_features, names, n_threads, paths)
     _check_monotone(features, settings)
-    _check_fit(task, given.group.count(n_rows), settings, earlier)
+    _check_fit(task, settings, earlier)
 
     part = Part(
         given.X,
@@ -201,10 +204,9 @@ def _read_offsets(offset: Any, n_rows: int, task: Task, name: str) -> Floats | N
     return offsets
 
 
-def _check_fit(task: Task, n_rows: int, settings: Settings, earlier: Model | None) -> None:
-    if n_rows > checks.MOST_ROWS:
-        raise ValueError(f"X has more than {checks.MOST_ROWS:,} rows, the most that a fit takes.")
-    gpu_index(settings.device)
+def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
+    if gpu_index(settings.device) is None:
+        limits.check_scores_fit(task.targets.shape[1], task.objective.n_outputs)
     if task.classes is not None and len(task.classes) > 2 and settings.monotone.any():
         raise ValueError(
             f"monotone_constraints cannot be used with {len(task.classes)} classes: no one score "
