@@ -8,7 +8,7 @@ GPU_ARCH ?= $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheade
   | grep -Ex '[0-9]+\.[0-9]' | sort -n | head -n 1 | tr -d .),75)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-gpu sanitize-gpu lint bench clean
+.PHONY: setup demo test test-gpu sanitize sanitize-gpu lint bench clean
 .NOTPARALLEL:
 
 setup: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok
@@ -21,6 +21,19 @@ test: .venv/bonsai.ok .venv/group-test.ok
 
 test-gpu: .venv/bonsai.ok .venv/group-test.ok
 	$(BIN)/python -m pytest --gpu $(ARGS)
+
+# A second build, which a sitecustomize module puts in front of the usual one.
+SANITIZED := $(CURDIR)/build/sanitize-site
+sanitize: .venv/bonsai.ok .venv/group-test.ok
+	CYTHON="'$(CURDIR)/$(BIN)/cython'" \
+	  $(PIP) --no-build-isolation --no-deps --upgrade --target "$(SANITIZED)" --editable . \
+	  -Cbuild-dir=build/sanitize -Csetup-args=-Dcuda=disabled -Csetup-args=-Dbounds_checks=true \
+	  -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Doptimization=1
+	echo 'import _bonsai_boost_editable_loader' > "$(SANITIZED)/sitecustomize.py"
+	PYTHONPATH="$(SANITIZED)" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	  UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+	  LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
+	  $(BIN)/python -m pytest --capture=sys -m 'not measures_memory' $(ARGS)
 
 sanitize-gpu: .venv/bonsai.ok
 	for tool in memcheck racecheck; do \

@@ -21,7 +21,8 @@ add_project_arguments('-ffp-contract=off', '-fno-trapping-math', '-fno-math-errn
 core_headers = include_directories('bonsai/_core')
 cython_arguments = [
   '--include-dir', meson.project_source_root(),
-  '-X', 'language_level=3,boundscheck=False,wraparound=False,initializedcheck=False',
+  '-X', 'language_level=3,wraparound=False,initializedcheck=False',
+  '-X', 'boundscheck=' + get_option('bounds_checks').to_string('True', 'False'),
   '-X', 'cdivision=True,cpow=True,auto_pickle=False',
 ]
 

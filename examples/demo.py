@@ -40,7 +40,9 @@ def main() -> None:
         print_scores(BonsaiClassifier().fit(X_train, y_train), X_test, y_test)
 
     with step("Tune with GridSearchCV, binning once for all fits"):
-        search = GridSearchCV(BonsaiClassifier(n_estimators=100), GRID, scoring="neg_log_loss", cv=3)
+        search = GridSearchCV(
+            BonsaiClassifier(n_estimators=100), GRID, scoring="neg_log_loss", cv=3
+        )
         best = search.fit(Dataset(X_train), y_train).best_estimator_
         results = search.cv_results_
         for params, score in zip(results["params"], results["mean_test_score"], strict=True):

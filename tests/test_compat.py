@@ -61,6 +61,13 @@ def test_the_module_exports_the_two_estimators_only():
     assert public(compat) == {kind.__name__ for kind in KINDS}
 
 
+needs_x_val = pytest.mark.skipif(
+    "X_val" not in inspect.signature(ensemble.HistGradientBoostingRegressor.fit).parameters,
+    reason="this scikit-learn is too old to compare with: its fit takes no validation set",
+)
+
+
+@needs_x_val
 @pytest.mark.parametrize("kind", KINDS)
 def test_signatures_are_those_of_scikit_learn(kind):
     assert parameters(kind) == parameters(original(kind))
@@ -159,6 +166,7 @@ def test_scores_are_on_the_scale_of_each_loss(loss):
     np.testing.assert_allclose(ours.train_score_, theirs.train_score_, rtol=0.03)
 
 
+@needs_x_val
 def test_a_validation_set_is_watched_without_class_weights():
     (X, y), (X_val, y_val) = coarse_table(2), coarse_table(2, seed=1)
     rows = {"X_val": X_val, "y_val": y_val, "sample_weight_val": 1 + X_val[:, 0]}

@@ -88,6 +88,11 @@ def raw_scores(estimator, X):
     return getattr(estimator, "estimator_", estimator).model_.predict_raw(X)
 
 
+def assert_nearly_identical(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, 1e-14)
+
+
 def assert_onnx_agrees(estimator, path, X, inputs=None):
     outputs = run_onnx(estimator, path, X if inputs is None else inputs)
     assert_identical(outputs["raw_score"], raw_scores(estimator, X).reshape(len(X), -1))
@@ -96,7 +101,7 @@ def assert_onnx_agrees(estimator, path, X, inputs=None):
         np.testing.assert_allclose(outputs["probabilities"], estimator.predict_proba(X), 1e-14)
     else:
         expected = estimator.predict(X).reshape(len(X), -1)
-        np.testing.assert_allclose(outputs["prediction"], expected, 1e-14, strict=True)
+        assert_nearly_identical(outputs["prediction"], expected)
 
 
 def assert_lightgbm_agrees(estimator, path, X):
@@ -107,7 +112,7 @@ def assert_lightgbm_agrees(estimator, path, X):
     expected = getattr(estimator, "predict_proba", estimator.predict)(X)
     if hasattr(estimator, "classes_") and len(estimator.classes_) <= 2:
         expected = expected[:, -1]
-    np.testing.assert_allclose(booster.predict(X), expected, 1e-14, strict=True)
+    assert_nearly_identical(booster.predict(X), expected)
 
 
 def assert_both_agree(estimator, path, X):
