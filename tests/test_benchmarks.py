@@ -42,6 +42,7 @@ def test_generated_classes_are_balanced_and_flags_sparse():
     assert split.X_train[:, :10].mean() == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.measures_memory
 def test_memory_is_the_peak_of_the_call_alone():
     np.ones(25_000_000)
     cost = jobs.cost_of(lambda: np.ones(10_000_000).sum())

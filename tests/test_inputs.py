@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
+from bonsai._data import checks
 from bonsai._training.booster import Booster
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
@@ -117,6 +118,13 @@ def test_float_input_is_not_copied(dtype, layout):
     finally:
         tracemalloc.stop()
     assert peak < size
+
+
+def test_weights_and_offsets_are_aligned_before_native_code_reads_them():
+    values = unaligned(np.ones(5))
+    assert not values.flags.aligned
+    assert checks.as_weights(values, 5, "sample_weight").flags.aligned
+    assert checks.as_offsets(values, 5, 1, "offset").flags.aligned
 
 
 def unaligned(values):

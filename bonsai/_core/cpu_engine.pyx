@@ -1,5 +1,6 @@
 """The CPU engine. It is compiled once for each instruction set; see `instruction_sets`."""
 
+cimport cython
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
@@ -23,6 +24,17 @@ include "levels.pxi"
 
 cdef int64_t HISTOGRAM_BYTES = 512 << 20
 cdef int64_t MIN_THREAD_WORK = 4096  # row updates that are worth waking a thread for
+
+ctypedef fused ByRow:
+    double
+    int32_t
+    uint8_t
+
+
+@cython.boundscheck(False)
+cdef inline ByRow* start_of(ByRow[::1] values) noexcept nogil:
+    """A worker may hold no rows, and the start of an empty array is no access to it."""
+    return &values[0]
 
 
 cdef class CpuEngine(Engine):
@@ -194,7 +206,7 @@ cdef class CpuEngine(Engine):
     def sample_rows(self, uint64_t key, double rate):
         """Select each row whose draw is below `rate` for the trees that follow."""
         cdef Py_ssize_t i, first, n
-        cdef uint8_t* flags = &self.selection[0]
+        cdef uint8_t* flags = start_of(self.selection)
         self.selected = flags
         for first, n in self.group.runs(self.n_own):
             for i in prange(n, nogil=True, num_threads=self.n_threads, schedule="static"):
@@ -204,14 +216,14 @@ cdef class CpuEngine(Engine):
     def select_rows(self, flags):
         """Select the rows whose flag is 1 for the trees that follow."""
         np.copyto(np.asarray(self.selection), flags)
-        self.selected = &self.selection[0]
+        self.selected = start_of(self.selection)
 
     def add_to_scores(self, int output, const double[::1] leaf_values):
         """Add to each row's score the value of its leaf in the last tree."""
         cdef Py_ssize_t block, row, size = self.filler.shards.block
-        cdef double* scores = &self.score_view[output, 0]
+        cdef double* scores = start_of(self.score_view[output])
         cdef const double* values = &leaf_values[0]
-        cdef const int32_t* leaf_of = &self.leaf_of[0]
+        cdef const int32_t* leaf_of = start_of(self.leaf_of)
         for block in prange(
             self.n_blocks(), nogil=True, num_threads=self.n_threads, schedule="static", chunksize=1
         ):
@@ -226,8 +238,8 @@ cdef class CpuEngine(Engine):
         return self.n_threads if work >= MIN_THREAD_WORK else 1
 
     cdef void choose_output(self, int output) noexcept nogil:
-        self.derived.g = &self.gradients[output, 0]
-        self.derived.h = NULL if self.unit_hessians else &self.hessians[output, 0]
+        self.derived.g = start_of(self.gradients[output])
+        self.derived.h = NULL if self.unit_hessians else start_of(self.hessians[output])
 
     cdef void count_shard(self, int shard) noexcept nogil:
         cdef const Shards* shards = &self.filler.shards
@@ -523,7 +535,7 @@ cdef class CpuEngine(Engine):
                 n_nodes,
                 shard,
                 left_out,
-                &self.leaf_of[0],
+                start_of(self.leaf_of),
             )
         return 0
 

@@ -121,7 +121,7 @@ cdef class LeafItems:
         cdef Py_ssize_t row, leaf, n_rows = residuals.shape[0]
         cdef bint weighs = weights is not None, selects = selected is not None
         cdef int64_t[::1] starts = np.zeros(n_leaves + 2, np.int64)
-        self.storage, self.starts = np.empty((n_rows, 2)), starts
+        self.storage, self.starts = np.empty((max(n_rows, 1), 2)), starts
         cdef Item* items = <Item*>&self.storage[0, 0]
         with nogil:
             for row in range(n_rows):

@@ -139,7 +139,7 @@ def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Flo
             raise ValueError(f"got {values.dtype}")
         if values.dtype.kind == "c":
             raise ValueError("Complex data not supported")
-        array = values.astype(np.float64, copy=False)
+        array = np.require(values, np.float64, "A")
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}") from error
     if not 1 <= array.ndim <= max_ndim or not array.size:
