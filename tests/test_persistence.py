@@ -202,6 +202,34 @@ def test_impossible_values_under_a_valid_checksum_are_refused(name, value, good,
     assert_refused(container.pack(header, arrays), path)
 
 
+def test_a_set_split_on_a_numeric_feature_is_refused(good, path):
+    header, arrays = container.unpack(good)
+    arrays["set_size"][np.flatnonzero(arrays["feature"] != 4)[0]] = 1
+    arrays["set_words"] = np.append(arrays["set_words"], np.ones(1, "u4"))
+    assert_refused(container.pack(header, arrays), path, "numeric feature by a set")
+
+
+def test_a_threshold_must_be_an_edge_of_its_own_feature(good, path):
+    """With any other, a Dataset would predict otherwise than its raw rows."""
+    header, arrays = container.unpack(good)
+    split = np.flatnonzero(arrays["set_size"] == 0)[0]
+    own = np.split(arrays["edges"], arrays["first_edge"][1:])[arrays["feature"][split]]
+    for threshold in [*arrays["edges"], np.nextafter(own[0], 1), -np.inf]:
+        arrays["threshold"][split] = threshold
+        if threshold in own:
+            path.write_bytes(container.pack(header, arrays))
+            assert bonsai.load(path).model_._forest.threshold[split] == threshold
+        else:
+            assert_refused(container.pack(header, arrays), path, "(edges|impossible values)")
+
+
+@pytest.mark.parametrize("section", ["parameters", "resolved"])
+def test_a_parameter_of_a_later_release_is_named_and_says_to_upgrade(section, good, path):
+    header, payload = split_file(good)
+    data = joined_file(with_entry(header, [section, "path_smooth"], 0.0), payload)
+    assert_refused(data, path, "'path_smooth'.*upgrade")
+
+
 def test_absent_resized_or_retyped_arrays_under_a_valid_checksum_are_refused(good, path):
     header, arrays = container.unpack(good)
     for name, array in arrays.items():
@@ -282,6 +310,8 @@ def test_any_change_under_a_valid_checksum_is_refused_or_gives_a_working_model(g
         model = loaded.model_
         table = bonsai.Dataset(rows, reference=loaded) if model._names else rows.to_numpy()
         assert set(loaded.predict(table)) <= set(NAMES)
+        if model._names:
+            assert_identical(loaded.apply(table), loaded.apply(rows))
         assert (loaded.apply(table) < [tree.n_leaves for tree in model.trees]).all()
         assert loaded.predict_contributions(table).shape == (5, 3, 7)
     assert 0 < n_loaded < len(files)

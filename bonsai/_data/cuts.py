@@ -141,6 +141,14 @@ class Cuts:
         """Return the raw thresholds that send `bins` and the bins below them left."""
         return self.edges[self.first_edge[features] + bins]
 
+    def are_edges(self, features: NDArray[np.int32], values: Floats) -> bool:
+        """Return whether each value is an edge of its feature."""
+        owners = np.repeat(np.arange(self.n_features), self.n_bins)
+        # Complex numbers compare as pairs, so these ascend once the missing bins are left out.
+        known = np.column_stack([owners, self.edges]).view(complex)[~np.isnan(self.edges), 0]
+        wanted = np.column_stack([features, values]).view(complex)[:, 0]
+        return bool((known.take(known.searchsorted(wanted), mode="clip") == wanted).all())
+
     def same_as(self, other: "Cuts") -> bool:
         return self is other or (
             same_value(self.missing, other.missing)

@@ -30,8 +30,14 @@ def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
             data += file.read()
     with container.reading(repr(os.fspath(path))):
         kind, params, fitted = storage.from_bytes(data)
+        defaults = _ESTIMATORS[kind]._default_parameters()
+        if unknown := [name for name in params | fitted["params_"] if name not in defaults]:
+            raise ValueError(
+                f"it has the parameter {unknown[0]!r}, which this release's {kind} lacks; "
+                "if a later release saved it, upgrade bonsai-boost"
+            )
         estimator = _ESTIMATORS[kind](**params)
-        fitted["params_"] = estimator._default_parameters() | fitted["params_"]
+        fitted["params_"] = defaults | fitted["params_"]
         for name, value in fitted["params_"].items():
             rule = estimator._objectives if name == "objective" else RULES[name]
             # Among resolved parameters, only a function can have become a marker.

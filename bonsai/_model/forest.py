@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._data.checks import Floats, Indices
+from bonsai._data.cuts import Cuts
 
 MOST_LEVELS = 16  # of an oblivious tree
 
@@ -147,6 +148,14 @@ class Forest:
         ends = self.starts["node"][1:][dense]
         if (balance[:-1] < -trees_before).any() or (balance[ends] != ~np.arange(len(ends))).any():
             raise ValueError("its nodes do not form trees")
+
+    def check_splits(self, cuts: Cuts) -> None:
+        """Raise ValueError unless these checked trees send a row's bins where its values go."""
+        is_set = self.set_size > 0
+        if not cuts.categorical[self.feature[is_set]].all():
+            raise ValueError("it splits a numeric feature by a set of categories")
+        if not cuts.are_edges(self.feature[~is_set], self.threshold[~is_set]):
+            raise ValueError("its thresholds are not all among its edges")
 
 
 def _running_total(counts: NDArray[np.integer]) -> Indices:

@@ -271,6 +271,7 @@ class Model:
             **{name: container.typed(arrays, name, kind) for name, (kind, _) in LAYOUT.items()}
         )
         forest.check(cuts.n_features)
+        forest.check_splits(cuts)
         base_scores = container.typed(arrays, "base_scores", "f8")
         if not len(base_scores) or len(forest) % len(base_scores):
             raise ValueError("its trees do not make whole rounds")
