@@ -157,6 +157,8 @@ def test_offsets_reach_every_method_that_takes_them():
         expected = getattr(model.estimator_, name)(X, offset=offset)
         assert_identical(getattr(model, name)(X, offset=offset), expected)
         assert_identical(list(getattr(model, f"staged_{name}")(X, offset=offset))[-1], expected)
+    right = model.predict(X, offset=offset) == y
+    assert model.score(X, y, offset=offset) == right.mean() < model.score(X, y)
     explanation = model.explain(X, offset=offset)
     np.testing.assert_allclose(explanation.base_values + explanation.values.sum(axis=1), expected)
 

@@ -200,6 +200,9 @@ def test_labels_come_back_in_their_own_type(labels, tmp_path):
         assert predicted.dtype == estimator.classes_.dtype == labels.dtype
         assert list(map(repr, predicted.tolist())) == list(map(repr, target.tolist()))
         assert estimator.classes_.tolist() == sorted(labels.tolist())
+    a_sixth_wrong = np.concatenate([labels[codes - 1][:20], target[20:]])
+    assert fitted.score(features, a_sixth_wrong) == 5 / 6
+    assert fitted.score(features, a_sixth_wrong.astype(object), np.arange(120) < 40) == 0.5
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectFromModel
 from sklearn.inspection import partial_dependence
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -91,6 +92,34 @@ def test_metadata_routing_carries_a_validation_set_through_a_pipeline():
         pipeline.fit(X, y, X_val=X_val, y_val=y_val)
     error = np.mean((pipeline.predict(X_val) - y_val) ** 2)
     assert last.history_["validation"][-1] == pytest.approx(error)
+
+
+@pytest.mark.parametrize("params", [{}, {"objective": "quantile", "quantile": [0.2, 0.8]}])
+def test_metadata_routing_carries_offsets_to_fit_and_score(params):
+    X, y = make_table()
+    offset, estimator = 100 * y[::-1], BonsaiRegressor(n_estimators=20, **params)
+    with sklearn.config_context(enable_metadata_routing=True):
+        estimator.set_fit_request(offset=True).set_score_request(offset=True)
+        scores = cross_val_score(estimator, X, y + offset, params={"offset": offset}, cv=2)
+    estimator.fit(X[300:], (y + offset)[300:], offset=offset[300:])
+    target, predicted = (y + offset)[:300], estimator.predict(X[:300], offset=offset[:300])
+    if params:
+        expected = np.mean(
+            [d2_pinball_score(target, predicted[:, k], alpha=q) for k, q in enumerate([0.2, 0.8])]
+        )
+    else:
+        expected = r2_score(target, predicted)
+    assert scores[0] == expected > 0.99
+
+
+def test_a_subclass_is_scored_by_its_own_predict():
+    class Doubled(BonsaiRegressor):
+        def predict(self, X):
+            return 2 * super().predict(X)
+
+    X, y = make_table()
+    fitted = Doubled(n_estimators=3).fit(X, y)
+    assert fitted.score(X, y) == r2_score(y, 2 * fitted.model_.predict_raw(X))
 
 
 def test_cross_validation_scores_each_fold_as_a_plain_fit_does():

@@ -32,6 +32,7 @@ from bonsai._estimators.scoring import scorer_as_measure
 from bonsai._estimators.tasks import Task
 from bonsai._model.container import write_atomically
 from bonsai._model.model import Model
+from bonsai._runtime.devices import on_host
 from bonsai._training import automatic
 from bonsai._training.loop import PARTS, History, train
 from bonsai._training.objectives import Objective
@@ -191,6 +192,14 @@ class BaseBonsai(BaseEstimator):
         table, offsets = self._read(X, offset)
         stages = self.model_._stages(table, offsets, self.n_jobs)
         return map(functools.partial(finish, copy.copy(self)), stages)
+
+    def _to_score(
+        self: Any, X: Any, y: Any, sample_weight: Any, offset: Any
+    ) -> tuple[NDArray[Any], NDArray[Any], Any]:
+        """Return the targets, predictions and weights. A subclass's `predict` may lack `offset`."""
+        predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
+        targets, weights = on_host(y, "y"), on_host(sample_weight, "sample_weight")
+        return np.asarray(targets), np.asarray(predicted), weights
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Return the leaf that each row reaches in each of `model_.trees`.

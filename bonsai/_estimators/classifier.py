@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from bonsai._data import rules
 from bonsai._data.checks import Floats
@@ -13,8 +14,7 @@ from bonsai._data.group import ALONE, Group
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.tasks import Classification
-from bonsai._runtime.devices import on_host
+from bonsai._estimators.tasks import Classification, factorize
 from bonsai._training.objectives import Objective, classification_objective
 
 
@@ -104,9 +104,14 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         """Yield what `decision_function` would return after each round."""
         return self._staged(X, offset, lambda _, scores: _squeezed(scores))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of rows whose label is predicted."""
-        return float(super().score(X, on_host(y, "y"), on_host(sample_weight, "sample_weight")))
+        y, predicted, sample_weight = self._to_score(X, y, sample_weight, offset)
+        # scikit-learn's metrics refuse objects other than text, and numpy's StringDType.
+        if y.dtype.kind in "OT" or predicted.dtype.kind in "OT":
+            _, codes = factorize(np.concatenate([predicted, y.ravel()], dtype=object), "y")
+            predicted, y = np.split(codes, [len(predicted)])
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def _probabilities(self, scores: Floats) -> Floats:
         return self._objective().link(scores)

@@ -179,9 +179,9 @@ class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
     __module__ = "bonsai"
     _inner = BonsaiRegressor
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
-        return self._fitted().score(X, y, sample_weight)
+        return self._fitted().score(X, y, sample_weight, offset=offset)
 
 
 class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
@@ -213,9 +213,9 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
         return self._fitted().predict_proba(X, offset=offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of rows whose label is predicted."""
-        return self._fitted().score(X, y, sample_weight)
+        return self._fitted().score(X, y, sample_weight, offset=offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """Return the mean of the folds' raw scores."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score
+from sklearn.metrics import d2_pinball_score, r2_score
 
 from bonsai._data import rules
 from bonsai._data.checks import Floats
@@ -14,7 +14,6 @@ from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import Regression
-from bonsai._runtime.devices import on_host
 from bonsai._training.objectives import REGRESSION, Objective, regression_objective
 
 
@@ -99,14 +98,14 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         """Yield what `predict` would return after each round."""
         return self._staged(X, offset, type(self)._predictions)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
-        y, sample_weight = on_host(y, "y"), on_host(sample_weight, "sample_weight")
-        if not (self.__sklearn_is_fitted__() and self._lists_quantiles()):
-            return float(super().score(X, y, sample_weight))
+        y, predicted, sample_weight = self._to_score(X, y, sample_weight, offset)
+        if not self._lists_quantiles():
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
         scores = [
             d2_pinball_score(y, column, sample_weight=sample_weight, alpha=quantile)
-            for column, quantile in zip(self.predict(X).T, self.params_["quantile"], strict=False)
+            for column, quantile in zip(predicted.T, self.params_["quantile"], strict=False)
         ]
         return float(np.mean(scores))
 

@@ -78,7 +78,7 @@ class Classification(Task):
         group: Group = ALONE,
     ) -> None:
         self._group = group
-        distinct, positions = _factorize(_read_labels(y, n_rows, "y"), "y")
+        distinct, positions = factorize(_read_labels(y, n_rows, "y"), "y")
         self.classes = distinct if known is None else known
         if known is None and group.is_shared:
             self.classes = _distinct(np.concatenate(group.gather(distinct)), "y")
@@ -87,7 +87,7 @@ class Classification(Task):
         self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
 
     def encode(self, y: Any, n_rows: int, name: str) -> Floats:
-        return self._indices(*_factorize(_read_labels(y, n_rows, name), name), name)
+        return self._indices(*factorize(_read_labels(y, n_rows, name), name), name)
 
     def weigh(self, targets: Floats, sample_weight: Floats | None) -> Floats | None:
         if self._class_weights is None:
@@ -152,7 +152,7 @@ def _read_labels(y: Any, n_rows: int, name: str) -> NDArray[Any]:
     return labels
 
 
-def _factorize(labels: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def factorize(labels: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the sorted classes, and each label's position among them."""
     if labels.dtype.kind in "biuf" and (counted := _factorize_small_numbers(labels)):
         return counted
