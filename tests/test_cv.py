@@ -267,6 +267,15 @@ def test_a_class_without_weight_is_listed_but_never_predicted():
         assert set(model.predict(X)) == {0, 2}
 
 
+@pytest.mark.parametrize("class_weight", [{0: 9, 2: 0.5}, {1: 0}])
+def test_class_weights_act_as_row_weights_also_on_the_cuts(class_weight):
+    _, X, y = problem(3)
+    by_class = classifier(class_weight=class_weight, max_bin=16).fit(X, y)
+    by_row = classifier(max_bin=16).fit(X, y, [class_weight.get(label, 1) for label in y])
+    assert_identical(by_class.model_._cuts.edges, by_row.model_._cuts.edges)
+    assert_identical(by_class.predict_proba(X), by_row.predict_proba(X))
+
+
 def test_a_fold_with_no_weight_to_watch_is_left_out(folds):
     _, X, y = problem(None)
     regressor(KFold(3)).fit(X, y, np.arange(300) >= 100)
@@ -298,6 +307,17 @@ def test_a_search_reaches_the_inner_parameters():
     grid = {"estimator__learning_rate": [1e-4, 0.3]}
     search = GridSearchCV(regressor(), grid, cv=2, error_score="raise").fit(Dataset(X), y)
     assert search.best_estimator_.params_["learning_rate"] == 0.3
+
+
+@pytest.mark.parametrize("kind", [BonsaiRegressorCV, BonsaiClassifierCV])
+def test_a_search_reaches_the_parameters_of_the_default_estimator(kind):
+    _, X, y = problem(2)
+    grid = {"estimator__n_estimators": [1, 20], "estimator__learning_rate": [0.2]}
+    search = GridSearchCV(kind(cv=2), grid, cv=2, error_score="raise").fit(X, y)
+    expected = kind._inner(n_estimators=20, learning_rate=0.2)
+    assert file_bytes(search.best_estimator_) == file_bytes(kind(expected, cv=2).fit(X, y))
+    assert search.estimator.estimator is None
+    assert kind().set_params(cv=3).estimator is None
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from bonsai._data import rules
 from bonsai._data.checks import Floats, as_offsets, as_weights
 from bonsai._data.dataset import Dataset
+from bonsai._data.features import Features, lists_columns
 from bonsai._estimators.averaging import Estimator, average
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
@@ -55,6 +56,14 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         self.estimator = estimator
         self.cv = cv
 
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. If `estimator` is None, `estimator__` names change the defaults."""
+        is_nested = any(name.startswith("estimator__") for name in params)
+        if is_nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = self._inner()
+        super().set_params(**params)
+        return self
+
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
     ) -> Self:
@@ -77,13 +86,14 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        binning = {name: params[name] for name in _BINNING_PARAMETERS}
-        data = X if isinstance(X, Dataset) else Dataset(X, sample_weight=sample_weight, **binning)
-        weights = as_weights(sample_weight, len(data), "sample_weight")
-        task = template._make_task(params, y, len(data), weights, False)
-        offsets = as_offsets(offset, len(data), task.objective.n_outputs, "offset")
+        n_rows = _count_rows(X, params)
+        weights = as_weights(sample_weight, n_rows, "sample_weight")
+        task = template._make_task(params, y, n_rows, weights, False)
+        offsets = as_offsets(offset, n_rows, task.objective.n_outputs, "offset")
         whole_weights = task.weigh(task.targets, weights)
-        weighs = np.ones(len(data), bool) if whole_weights is None else whole_weights > 0
+        binning = {name: params[name] for name in _BINNING_PARAMETERS}
+        data = X if isinstance(X, Dataset) else Dataset(X, sample_weight=whole_weights, **binning)
+        weighs = np.ones(n_rows, bool) if whole_weights is None else whole_weights > 0
         y, seed = _plain_targets(task), params["random_state"]
         scored = params["scoring"] is not None
         folds = make_folds(self.cv, X, y, groups, task, weighs, seed, scored=scored)
@@ -228,6 +238,14 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """Yield what `decision_function` would return after each round of `estimator_`."""
         return self._fitted().staged_decision_function(X, offset=offset)
+
+
+def _count_rows(X: Any, params: Parameters) -> int:
+    """Read X only if it cannot say, or is no matrix, which reading it reports."""
+    shape = getattr(X, "shape", ())
+    if not isinstance(X, Dataset) and (len(shape) != 2 or 0 in shape):
+        shape = Features(X, "X", lists_columns(params["categorical_features"])).shape
+    return int(shape[0])
 
 
 def _plain_targets(task: Task) -> NDArray[Any]:
