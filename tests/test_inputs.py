@@ -318,6 +318,27 @@ def test_the_missing_value_is_nan_in_fit_and_predict_alike(missing, dtype, tmp_p
         assert_identical(estimator.predict_contributions(coded), plain.predict_contributions(holed))
 
 
+def test_a_missing_value_that_float64_rounds_still_matches_its_own_cuts():
+    holed, missing = np.where(X < 0.2, np.nan, np.floor(99 * X)), 2**63 - 1
+    coded = np.where(X < 0.2, missing, (99 * X).astype(np.int64))
+    plain = BonsaiRegressor(n_estimators=2, warm_start=True)
+    fitted = BonsaiRegressor(n_estimators=2, warm_start=True, missing=missing)
+    for estimator, rows in [(plain, holed), (fitted, Dataset(coded, missing=missing))]:
+        estimator.fit(rows, y).set_params(n_estimators=4).fit(rows, y)
+    assert_identical(fitted.predict(coded), plain.predict(holed))
+
+
+def test_one_row_or_column_of_text_is_told_to_be_a_table():
+    frame = FRAME.assign(e=np.array(["p", "q", "r"])[LABELS])
+    fitted = BonsaiRegressor(n_estimators=2).fit(frame, y)
+    for flat in (frame.iloc[0], frame.iloc[0].tolist(), frame["e"]):
+        for use in (fitted.predict, Dataset):
+            with pytest.raises(ValueError, match=r"X .* one dimension.*frame.iloc\[\[row\]\]"):
+                use(flat)
+    with pytest.raises(ValueError, match="List text columns in categorical_features"):
+        Dataset(frame.to_numpy())
+
+
 @pytest.mark.parametrize(
     ("frame", "message"),
     [

@@ -62,7 +62,13 @@ def _converted(X: Any, name: str) -> NDArray[np.floating]:
             X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name=name
         )
     except (ValueError, OverflowError) as error:
-        remedy = ". List text columns in categorical_features." if "string" in str(error) else ""
+        has_text = "string" in str(error)
+        if has_text and np.array(X, object).ndim == 1:
+            raise ValueError(
+                f"{name} must have rows and columns, but it has one dimension. For one row of a "
+                "frame pass frame.iloc[[row]], and for one column frame[[column]]."
+            ) from error
+        remedy = ". List text columns in categorical_features." if has_text else ""
         raise ValueError(f"{name} is not a table of numbers: {error}{remedy}") from error
     except TypeError as error:
         raise TypeError(f"{name} is not a table of numbers: {error}") from error
@@ -107,12 +113,22 @@ def check_names(names: Names, expected: Names, owner: str, name: str = "X") -> N
     raise ValueError(message)
 
 
+def check_matrix_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"{name} must have at least 1 row and 1 column; its shape is {shape}.")
+
+
 def check_width(n_features: int, expected: int, owner: str, name: str = "X") -> None:
     if n_features != expected:
         raise ValueError(
             f"{name} has {n_features} features, but {owner} is expecting {expected} features "
             "as input."
         )
+
+
+def check_has_target(y: Any, owner: str) -> None:
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
 
 
 def check_length(values: NDArray[Any], n_rows: int, name: str) -> None:

@@ -189,7 +189,7 @@ def check_binning(cuts: Cuts, max_bin: int, missing: float, owner: str) -> None:
         ("max_bin", max_bin, cuts.max_bin),
         ("missing", missing, cuts.missing),
     ]:
-        if not same_value(value, own):
+        if not same_value(float(value), own):
             raise ValueError(
                 f"{name}={value!r} differs from {name}={own!r} of {owner}. Set the two alike; "
                 "a Dataset built with reference= takes both from its reference."

@@ -61,10 +61,7 @@ class Features:
             self.shape = self._matrix.shape
 
     def _read_columns(self, sources: Iterable[Any], read: Any) -> None:
-        if 0 in self.shape:
-            raise ValueError(
-                f"{self._name} must have at least 1 row and 1 column; its shape is {self.shape}."
-            )
+        checks.check_matrix_shape(self.shape, self._name)
         try:
             for feature, source in enumerate(sources):
                 self._columns[feature] = read(source)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._data.checks import check_matrix_shape
+
 
 def as_compressed(X: Any, name: str) -> Any:
     """Return CSR or CSC with sorted, distinct indices and float values; X itself if it is that."""
-    if X.ndim != 2 or 0 in X.shape:
-        raise ValueError(f"{name} must have at least 1 row and 1 column; its shape is {X.shape}.")
+    check_matrix_shape(X.shape, name)
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     if X.format not in ("csr", "csc"):

@@ -11,7 +11,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data import rules
-from bonsai._data.checks import Floats, as_offsets, as_weights
+from bonsai._data.checks import Floats, as_offsets, as_weights, check_has_target
 from bonsai._data.dataset import Dataset
 from bonsai._data.features import Features, lists_columns
 from bonsai._estimators.averaging import Estimator, average
@@ -82,10 +82,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         """
         template = self._template()
         params = self._resolve(template)
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+        check_has_target(y, type(self).__name__)
         n_rows = _count_rows(X, params)
         weights = as_weights(sample_weight, n_rows, "sample_weight")
         task = template._make_task(params, y, n_rows, weights, False)

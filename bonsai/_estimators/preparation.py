@@ -114,8 +114,7 @@ def prepare(
 
 
 def check_presence(given: Arguments, params: Parameters, owner: str) -> None:
-    if given.y is None:
-        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    checks.check_has_target(given.y, owner)
     if given.X_val is None:
         for name in ("y_val", "sample_weight_val", "offset_val"):
             if getattr(given, name) is not None:
@@ -229,10 +228,8 @@ def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
 def _bin_rows(
     part: Part, cuts: Cuts | None, levels: dict[int, Levels], params: Parameters, settings: Settings
 ) -> TrainingRows:
-    rows, binner = (
-        part.to_rows(),
-        Binner(settings.gpu, settings.n_threads, settings.paths.chunk_bytes),
-    )
+    binner = Binner(settings.gpu, settings.n_threads, settings.paths.chunk_bytes)
+    rows = part.to_rows()
     table = rows.table
     if cuts is None:
         max_bin, missing = params["max_bin"], float(params["missing"])
