@@ -14,6 +14,7 @@ import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from bonsai._data import checks
 from bonsai._training.booster import Booster
+from bonsai._training.objectives import REGRESSION
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
 X, y = make_table(300)
@@ -240,6 +241,31 @@ def test_one_class_and_one_row_give_the_constant_model(grower):
     assert_identical(classifier.predict_proba(X), ONES[:, None])
     regressor = BonsaiRegressor(grower=grower, n_estimators=3).fit(X[:1], y[:1])
     assert_identical(regressor.predict(X), y[0] * ONES)
+
+
+@pytest.mark.parametrize("objective", REGRESSION)
+def test_a_constant_target_gives_its_value_under_every_objective_and_the_defaults(objective):
+    fitted = BonsaiRegressor(objective=objective, n_estimators=30).fit(X, 0.1 * ONES)
+    (predicted,) = set(fitted.predict(X))
+    is_linked = objective in ("poisson", "gamma", "tweedie")
+    np.testing.assert_allclose(predicted, 0.1, rtol=1e-14 if is_linked else 0)
+
+
+def test_every_power_of_two_scales_the_predictions_under_automatic_values():
+    estimator = BonsaiRegressor(n_estimators=30, early_stopping_rounds=2, categorical_features=[3])
+    rows = np.floor(30 * X[:230])
+    expected = estimator.fit(rows, y[:230]).predict(rows)
+    assert estimator.params_["subsample"] < 1
+    for k in range(-66, 134):
+        predicted = estimator.fit(rows, np.ldexp(y[:230], k)).predict(rows)
+        assert_identical(predicted, np.ldexp(expected, k))
+
+
+def test_validation_rows_of_weight_zero_change_nothing_whatever_their_values():
+    kept, estimator = X[:, 5] > 0.3, BonsaiRegressor(n_estimators=9, early_stopping_rounds=2)
+    expected = file_bytes(estimator.fit(X, y, X_val=X[kept], y_val=y[kept]))
+    wild = {"X_val": np.where(kept[:, None], X, np.inf), "y_val": np.where(kept, y, 1e90)}
+    assert file_bytes(estimator.fit(X, y, sample_weight_val=kept, **wild)) == expected
 
 
 @pytest.mark.parametrize(

@@ -345,6 +345,21 @@ def test_a_save_that_fails_leaves_the_old_file_and_no_other(step, error, good, p
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_save_that_runs_out_of_room_half_way_leaves_the_old_file(good, path):
+    resource = pytest.importorskip("resource")
+    path.write_bytes(good)
+    fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(file_bytes(fitted)) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match=os.strerror(errno.EFBIG)):
+            fitted.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == good
+    assert list(path.parent.iterdir()) == [path]
+
+
 def test_a_save_that_cannot_start_names_the_users_path(tmp_path):
     fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
     with pytest.raises(FileNotFoundError, match="absent/model"):

@@ -224,7 +224,12 @@ def test_eight_threads_on_one_fresh_model_get_the_serial_results(grower):
     methods = ["predict_contributions", "predict_proba", "apply"]
 
     def work(estimator, index):
-        return [getattr(estimator, methods[(index + i) % 3])(X[index::8]) for i in range(6)]
+        # One row, a few and many each take another predictor, built on first use.
+        batches = [X[index : index + 1], X[index::8], X]
+        return [
+            getattr(estimator, methods[(index + i) % 3])(batches[(index + i // 3) % 3])
+            for i in range(9)
+        ]
 
     for index, results in enumerate(at_once(lambda index: work(fresh, index))):
         for actual, expected in zip(results, work(fitted, index), strict=True):

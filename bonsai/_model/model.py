@@ -32,8 +32,8 @@ _MANY_ROWS = 200  # enough to repay turning their values into bytes
 class Model:
     """Fitted trees and their starting scores. It is immutable, picklable and safe in threads.
 
-    A fitted estimator holds one as `model_`. It knows raw scores only: links and labels belong to
-    the estimator.
+    A fitted estimator holds one as `model_`; the constructor is internal. It knows raw scores only:
+    links and labels belong to the estimator.
 
     Attributes
     ----------
