@@ -82,6 +82,16 @@ def test_new_classes_are_refused_and_absent_ones_stay():
     assert metrics.log_loss(target, estimator.predict_proba(rows), labels=list("abc")) < before
 
 
+@pytest.mark.parametrize(("n_classes", "absent"), [(2, 0), (2, 1), (3, 0), (3, 2), (4, 1)])
+def test_a_class_that_had_no_weight_is_new(n_classes, absent):
+    labels = as_classes(y, n_classes)
+    weights = labels != absent
+    estimator = BonsaiClassifier(n_estimators=2).fit(X, labels, weights)
+    with pytest.raises(ValueError, match=rf"new classes, \[{absent}\]: they had no weight"):
+        resumed(estimator, 4).fit(X, labels)
+    assert estimator.fit(X, labels, weights, X_val=X, y_val=labels).n_iter_ == 4
+
+
 @pytest.mark.parametrize(
     ("params", "arguments", "message"),
     [

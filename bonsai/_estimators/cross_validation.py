@@ -239,7 +239,7 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
 
 def _count_rows(X: Any, params: Parameters) -> int:
     """Read X only if it cannot say, or is no matrix, which reading it reports."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     if not isinstance(X, Dataset) and (len(shape) != 2 or 0 in shape):
         shape = Features(X, "X", lists_columns(params["categorical_features"])).shape
     return int(shape[0])

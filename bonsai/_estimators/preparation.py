@@ -18,7 +18,7 @@ from bonsai._data.levels import Levels
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters, make_settings
 from bonsai._estimators.parts import Part, hold_out
-from bonsai._estimators.tasks import PresentClasses, Task
+from bonsai._estimators.tasks import PresentClasses, Task, check_classes_were_learnt
 from bonsai._model.forest import Forest
 from bonsai._model.model import Model
 from bonsai._runtime.devices import gpu_index
@@ -98,6 +98,8 @@ def prepare(
     levels, parts = _learn_levels(features, parts, params)
     train = _bin_rows(parts["train"], features.cuts, levels, params, settings)
     _warn_of_small_weights(train.weights, settings)
+    if earlier is not None and task.classes is not None:
+        check_classes_were_learnt(task.classes, earlier, train)
     if given.X_val is not None:
         parts["validation"] = _read_validation(given, task, train.cuts, names, owner)
     validation = parts["validation"].to_rows() if "validation" in parts else None

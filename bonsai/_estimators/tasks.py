@@ -21,6 +21,7 @@ from bonsai._training.objectives import (
     classification_objective,
     regression_objective,
 )
+from bonsai._training.rows import Rows
 
 
 class Task:
@@ -212,6 +213,20 @@ def _distinct(labels: NDArray[Any], name: str) -> NDArray[Any]:
                 "A classifier needs discrete classes; BonsaiRegressor predicts numbers."
             )
     return distinct
+
+
+def check_classes_were_learnt(classes: NDArray[Any], earlier: Model, rows: Rows) -> None:
+    """Refuse to continue on a class that had no weight: from so low a score, training diverges."""
+    starts = earlier.base_scores
+    absent = (np.append(-starts, starts) if len(classes) == 2 else starts) == ABSENT_CLASS_SCORE
+    if not absent.any():
+        return
+    new = classes[absent & (rows.weights.by_class(rows.targets[0], len(classes)) > 0)].tolist()
+    if new:
+        raise ValueError(
+            f"warm_start cannot learn new classes, {new[:5]}: they had no weight in the first fit. "
+            "Fit again with warm_start=False."
+        )
 
 
 class PresentClasses:
