@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import shap
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import RFE
 from sklearn.pipeline import make_pipeline
 
 from bonsai import BonsaiClassifier, BonsaiClassifierCV, BonsaiRegressor, BonsaiRegressorCV, load
@@ -338,6 +339,8 @@ def test_only_fitted_bonsai_estimators_are_taken(export, path):
             export(estimator, path)
     with pytest.raises(TypeError, match=r"not a sklearn\.pipeline\.Pipeline"):
         export(make_pipeline(BonsaiRegressor()), path)
+    with pytest.raises(TypeError, match=r"not a sklearn\..*RFE"):
+        export(RFE(BonsaiRegressor(**SMALL)).fit(*make_table()), path)
 
 
 @BOTH

@@ -19,11 +19,12 @@ from bonsai._data.features import Features
 from bonsai._data.rules import Rule
 from bonsai._estimators.averaging import Estimator
 from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.unwrapping import Wrapper
 
 AUTO_STOPPING_ROWS = 10_000
 
 
-class BaseHistGradientBoosting(BaseEstimator, Generic[Estimator]):
+class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
     """Translates the parameters, holds rows out, and fits a bonsai estimator."""
 
     _inner: ClassVar[Any]

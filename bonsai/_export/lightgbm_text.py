@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._compat.unwrapping import unwrap
 from bonsai._data.checks import Indices
 from bonsai._data.values import Level
 from bonsai._estimators.base import BaseBonsai
-from bonsai._export.linked import LinkedTree, linked_trees, missing_numbers
-from bonsai._export.sentinels import route_as_missing
+from bonsai._estimators.unwrapping import unwrap
+from bonsai._export.sentinels import missing_numbers, route_as_missing
 from bonsai._model.container import write_atomically
+from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._model.model import Model
 
 # The bits of a split's decision_type.

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from bonsai._compat.unwrapping import unwrap
+from bonsai._estimators.unwrapping import unwrap
 from bonsai._model.container import write_atomically
 
 

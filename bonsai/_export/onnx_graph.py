@@ -11,7 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from bonsai._data.levels import Levels
 from bonsai._estimators.base import BaseBonsai
-from bonsai._export.linked import LinkedTree, linked_trees, missing_numbers
+from bonsai._export.sentinels import missing_numbers
+from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._model.model import Model
 
 _ML = "ai.onnx.ml"

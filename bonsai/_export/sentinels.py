@@ -1,4 +1,4 @@
-"""Spelling out, in splits, that some numbers go where NaN goes."""
+"""The numbers that mean missing, and spelling out in splits that they go where NaN goes."""
 
 import math
 from collections import deque
@@ -6,10 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bonsai._export.linked import LinkedTree
+from bonsai._model.linked import LinkedTree
+from bonsai._model.model import Model
 
 Ranges = dict[int, tuple[float, float]]  # by feature, the least and greatest value that gets here
 _EVERYTHING = (-math.inf, math.inf)
+_FLOAT32 = np.finfo(np.float32)
+
+
+def missing_numbers(model: Model) -> list[float]:
+    """Return the numbers that mean missing, as NaN does: `missing` and its float32 rounding."""
+    missing = model._cuts.missing
+    if np.isnan(missing):
+        return []
+    is_rounded = float(_FLOAT32.tiny) <= abs(missing) <= float(_FLOAT32.max)
+    return list(dict.fromkeys([missing, float(np.float32(missing)) if is_rounded else missing]))
 
 
 def route_as_missing(

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bonsai._compat.unwrapping import unwrap
 from bonsai._data import rules
+from bonsai._estimators.unwrapping import unwrap
 from bonsai._plot.canvas import new_axes, require_matplotlib, shortened
 
 if TYPE_CHECKING:

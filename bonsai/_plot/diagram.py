@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bonsai._compat.unwrapping import unwrap
 from bonsai._data import rules
 from bonsai._data.checks import Floats
 from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.unwrapping import unwrap
 from bonsai._plot.canvas import new_axes, require_matplotlib, shortened
 from bonsai._plot.outline import Node, outline
 

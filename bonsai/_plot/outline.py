@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bonsai._export.linked import LinkedTree, link
+from bonsai._model.linked import LinkedTree, link
 from bonsai._model.model import Model
 from bonsai._plot.canvas import shortened
 

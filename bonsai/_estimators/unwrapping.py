@@ -4,14 +4,22 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from bonsai._compat.base import BaseHistGradientBoosting
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.cross_validation import BaseBonsaiCV
 
 
+class Wrapper:
+    """Marks a class of a higher layer whose `estimator_` makes all of its predictions.
+
+    The attribute alone would not do: scikit-learn's RFE has one that sees other columns.
+    """
+
+    estimator_: BaseBonsai
+
+
 def unwrap(estimator: Any) -> BaseBonsai:
     """Return the fitted `BonsaiRegressor` or `BonsaiClassifier` that an estimator is or holds."""
-    if not isinstance(estimator, BaseBonsai | BaseBonsaiCV | BaseHistGradientBoosting):
+    if not isinstance(estimator, BaseBonsai | BaseBonsaiCV | Wrapper):
         kind = type(estimator)
         raise TypeError(
             f"estimator must be one of bonsai's estimators, not a {kind.__module__}."

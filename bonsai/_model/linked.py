@@ -1,4 +1,4 @@
-"""Trees as nodes that point to their children, which is how other formats hold them."""
+"""Trees as nodes that point to their children, which is how exports and plots walk them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from bonsai._data.checks import Floats, Indices
 from bonsai._model.forest import Forest
 from bonsai._model.model import Model
-
-_FLOAT32 = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
@@ -57,15 +55,6 @@ def linked_trees(model: Model) -> Iterator[LinkedTree]:
         yield replace(tree, value=tree.value + model.base_scores[index]) if is_first else tree
 
 
-def missing_numbers(model: Model) -> list[float]:
-    """Return the numbers that mean missing, as NaN does: `missing` and its float32 rounding."""
-    missing = model._cuts.missing
-    if np.isnan(missing):
-        return []
-    is_rounded = float(_FLOAT32.tiny) <= abs(missing) <= float(_FLOAT32.max)
-    return list(dict.fromkeys([missing, float(np.float32(missing)) if is_rounded else missing]))
-
-
 def link(model: Model, index: int) -> LinkedTree:
     """Return one tree. The nodes of an oblivious level share its gain equally."""
     tree = model._forest[index : index + 1]
@@ -104,8 +93,8 @@ def _members(model: Model, tree: Forest, split: int) -> NDArray[np.bool_] | None
     if levels is None:
         if size:
             raise ValueError(
-                f"Cannot export a set split on column {model._column_labels()[feature]!r}, which "
-                "has no category levels."
+                f"This model splits column {model._column_labels()[feature]!r} by a set, but has "
+                "no category levels for it."
             )
         return None
     if not size:
