@@ -135,6 +135,27 @@ def test_close_thresholds_keep_their_digits():
     assert "x0\n≤ 1700000019.5 or missing" in texts(plot.tree(fitted))
 
 
+@pytest.mark.parametrize(
+    ("values", "dtype", "shown"),
+    [
+        ([2019, 2020], float, "2019.5"),
+        ([10001, 10002, 94110], float, "10001.5"),
+        ([1_700_000_001, 1_700_000_002], float, "1700000001.5"),
+        ([2**50, 2**50 + 1], float, "1125899906842624.5"),
+        ([44.97123, 44.97124], float, "44.971235"),
+        ([0.1, 0.2], float, "0.15"),
+        ([0.1, 0.2], np.float32, "0.15"),
+        ([2019.1, 2019.2], np.float32, "2019.15"),
+        ([0, 2 / 3], float, "0.333333"),
+    ],
+    ids=str,
+)
+def test_a_threshold_is_shown_between_the_values_it_parts(values, dtype, shown):
+    column = np.repeat(values, 20).astype(dtype)
+    fitted = BonsaiRegressor(n_estimators=1).fit(column[:, np.newaxis], column > column[0])
+    assert texts(plot.tree(fitted))[0].split()[:3] == ["x0", "≤", shown]
+
+
 def test_a_tree_of_a_multiclass_model_names_its_class():
     X, y = make_table()
     labels = np.array(["ash", "elm", "oak"])[as_classes(y, 3)]

@@ -1,5 +1,6 @@
 """What the picture of a tree says, and in which row and column."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -79,12 +80,19 @@ def _listed(levels: list[str]) -> str:
 
 
 def _threshold(model: Model, feature: int, threshold: float) -> str:
-    """Write four digits, or as many more as tell a threshold from the feature's other cuts."""
+    """Write a threshold so that the values on its two sides stay there.
+
+    Those values are not kept. But one between short decimals, such as 2019.5, is short itself and
+    is written whole. Any other gets six digits, or as many more as keep a decimal place and tell
+    it from the feature's other cuts.
+    """
     cuts = model._cuts.of_feature(feature)
     with np.errstate(over="ignore", invalid="ignore"):
         gap = np.abs(cuts[cuts != threshold] - threshold).min(initial=np.inf)
-    for digits in range(4, 17):
+    allowed = min(gap / 4, 0.05)
+    is_short = abs(float(f"{threshold:.12g}") - threshold) <= 4 * math.ulp(threshold)
+    for digits in range(12 if is_short else 6, 17):
         rounded = float(f"{threshold:.{digits}g}")
-        if abs(rounded - threshold) < gap / 4:
+        if abs(rounded - threshold) < allowed:
             return repr(rounded).removesuffix(".0")
-    return repr(threshold)
+    return repr(threshold).removesuffix(".0")
