@@ -82,6 +82,22 @@ def test_history_names_a_scorer(scoring, label):
     assert plot.history(fitted.fit(*make_table())).get_ylabel() == label
 
 
+def test_history_does_not_pass_off_training_rows_as_validation():
+    fitted = HistGradientBoostingRegressor(
+        max_iter=4, early_stopping=True, validation_fraction=None
+    )
+    (line,) = plot.history(fitted.fit(*make_table())).lines
+    assert line.get_label() == "train"
+    assert line.get_ydata() == pytest.approx(-2 * fitted.train_score_[1:])
+    assert np.isnan(fitted.estimator_.history_["validation"]).all()
+
+
+def test_history_says_that_a_cv_estimators_rounds_are_those_of_all_folds():
+    ax = plot.history(BonsaiRegressorCV(BonsaiRegressor(n_estimators=4), cv=3).fit(*make_table()))
+    assert ax.lines[0].get_xdata()[-1] == 12
+    assert ax.get_xlabel() == "Round, counting those of every fold"
+
+
 def test_following_a_trees_questions_leads_to_its_prediction(grower):
     def answer(text, row):
         name, test = text.split("\n")
@@ -161,6 +177,14 @@ def test_a_tree_of_a_multiclass_model_names_its_class():
     labels = np.array(["ash", "elm", "oak"])[as_classes(y, 3)]
     ax = plot.tree(BonsaiClassifier(n_estimators=2).fit(X, labels), 4)
     assert ax.get_title() == "Tree 4: round 2, class elm"
+
+
+def test_a_tree_names_the_class_or_quantile_that_its_leaves_raise():
+    X, y = make_table()
+    binary = BonsaiClassifier(n_estimators=1).fit(X, np.where(y > 12, "late", "on time"))
+    assert plot.tree(binary).get_title() == "Tree 0: log odds of class on time"
+    spread = BonsaiRegressor(n_estimators=1, objective="quantile", quantile=[0.9, 0.1]).fit(X, y)
+    assert plot.tree(spread, 1).get_title() == "Tree 1: round 1, quantile 0.1"
 
 
 def test_a_model_without_splits_is_drawn(grower):

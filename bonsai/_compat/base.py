@@ -211,5 +211,9 @@ def _fit_watched(
     watcher = Watcher(samples, earlier, snapshot, given["n_iter_no_change"], given["tol"])
     # Losses are recorded only when there is a validation set, so the training rows may stand in.
     X, y, weights = samples.get("validation", samples["train"])
+    n_earlier = 0 if earlier is None else inner.n_iter_
     inner.fit(*samples["train"], X_val=X, y_val=y, sample_weight_val=weights, callbacks=watcher)
+    if "validation" not in samples:  # then NaN says that these rounds had none
+        losses = inner.history_["validation"]
+        inner.history_["validation"] = np.where(np.arange(len(losses)) < n_earlier, losses, np.nan)
     return watcher.scores

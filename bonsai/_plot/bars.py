@@ -34,7 +34,7 @@ def importance(
     matplotlib axes
     """
     require_matplotlib()
-    from matplotlib.ticker import PercentFormatter
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     (rules.integer(1) | rules.NONE).check("max_features", max_features)
     model = unwrap(estimator).model_
@@ -49,6 +49,7 @@ def importance(
     ax.bar_label(bars, [f"{share:.1%}" for share in shares[shown]], padding=3, fontsize="small")
     ax.set_yticks(rows, [shortened(names[feature], 40) for feature in shown], parse_math=False)
     ax.set(xlim=(0, 1.15 * shares.max() or 1), ylim=(len(shown) - 0.4, -0.6))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel(f"Share of {_TOTALS[kind]}")
     part = f": top {len(shown)} of {len(names)}" if len(shown) < len(names) else ""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bonsai._estimators.cross_validation import BaseBonsaiCV
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.unwrapping import unwrap
 from bonsai._plot.canvas import new_axes, require_matplotlib
@@ -50,12 +51,16 @@ def history(estimator: Any, *, ax: "Axes | None" = None) -> "Axes":
     if ax is None:
         ax = new_axes(6.4, 4)
     for part, losses in fitted.history_.items():
-        marker = "o" if np.isfinite(losses).sum() == 1 else None
-        ax.plot(np.arange(1, n_run + 1), losses, label=part, marker=marker)
+        if not np.isnan(losses).all():
+            marker = "o" if np.isfinite(losses).sum() == 1 else None
+            ax.plot(np.arange(1, n_run + 1), losses, label=part, marker=marker)
     if n_kept < n_run:
         ax.axvline(n_kept, color="0.4", linestyle=":", label=f"kept: round {n_kept}")
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5], integer=True, min_n_ticks=1))
-    ax.set(xlabel="Round", ylabel=_measure(fitted.params_))
+    rounds = (
+        "Round, counting those of every fold" if isinstance(estimator, BaseBonsaiCV) else "Round"
+    )
+    ax.set(xlabel=rounds, ylabel=_measure(fitted.params_))
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend()
     return ax

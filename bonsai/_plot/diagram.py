@@ -122,12 +122,16 @@ def _draw(ax: "Axes", nodes: list[Node], lefts: Floats, scale: float, has_headin
 
 
 def _title(fitted: BaseBonsai, index: int) -> str:
-    round_index, output = divmod(index, fitted.model_.n_outputs)
-    title = f"Tree {index}"
-    if fitted.model_.n_outputs == 1:
-        return title
-    if hasattr(fitted, "classes_"):
-        adds_to = f"class {shortened(str(fitted.classes_[output]), 20)}"
+    """Say whose score the leaves add to, unless there is only a target."""
+    n_outputs = fitted.model_.n_outputs
+    round_index, output = divmod(index, n_outputs)
+    labels = [shortened(str(label), 20) for label in getattr(fitted, "classes_", ())]
+    if n_outputs == 1:
+        return f"Tree {index}" + (f": log odds of class {labels[1]}" if len(labels) == 2 else "")
+    if labels:
+        adds_to = f"class {labels[output]}"
+    elif fitted.params_["objective"] == "quantile" and np.size(fitted.params_["quantile"]) > 1:
+        adds_to = f"quantile {fitted.params_['quantile'][output]:g}"
     else:
         adds_to = f"output {output}"
-    return f"{title}: round {round_index + 1}, {adds_to}"
+    return f"Tree {index}: round {round_index + 1}, {adds_to}"
