@@ -202,6 +202,16 @@ def test_monotone_constraints_hold_by_name():
     assert steps.min() == 0 < steps.max()
 
 
+@pytest.mark.parametrize("mask", [np.arange(5) == 2, [False, False, True, False, False], {2: True}])
+def test_a_mask_constrains_its_columns_to_rise(mask):
+    X, y = coarse_table()
+    by_mask, by_number = (
+        HistGradientBoostingRegressor(max_iter=30, monotonic_cst=given).fit(X, y).predict(X)
+        for given in (mask, [0, 0, 1, 0, 0])
+    )
+    assert_identical(by_mask, by_number)
+
+
 def test_max_features_rounds_up():
     X, y = coarse_table()
     fits = [
@@ -253,6 +263,25 @@ def test_errors_use_scikit_learns_names(settings, arguments, message):
         estimator.fit(*coarse_table(), **arguments)
     with pytest.raises(NotFittedError):
         estimator.predict([[0] * 5])
+
+
+def test_a_fault_in_a_held_out_row_is_not_blamed_on_y_val():
+    X, y = coarse_table(n_rows=40)
+    estimator = HistGradientBoostingRegressor(**SMALL, early_stopping=True)
+    messages = set()
+    for row in range(len(y)):
+        with pytest.raises(ValueError, match="contains NaN") as caught:
+            estimator.fit(X, np.where(np.arange(len(y)) == row, np.nan, y))
+        messages.add(str(caught.value))
+    assert messages == {"Input y contains NaN.", "Input y (its held-out rows) contains NaN."}
+    with pytest.raises(ValueError, match="Input y_val contains NaN"):
+        estimator.fit(X, y, X_val=X, y_val=y * np.nan)
+
+
+def test_a_warm_start_with_other_bins_is_refused_in_the_callers_numbers():
+    fitted = HistGradientBoostingRegressor(**SMALL, warm_start=True).fit(*coarse_table())
+    with pytest.raises(ValueError, match="max_bins=20 differs from max_bins=255 of the warm"):
+        fitted.set_params(max_bins=20).fit(*coarse_table())
 
 
 def test_the_inner_estimator_saves(tmp_path):

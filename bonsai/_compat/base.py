@@ -103,7 +103,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
             "train": self.train_score_ if warm else (),
             "validation": self.validation_score_ if warm else (),
         }
-        with translation.errors_in_their_names():
+        with translation.errors_in_their_names(holds_out=X_val is None):
             if stops:
                 scores |= _fit_watched(inner, given, samples, classes, scores if warm else None)
             else:

@@ -29,6 +29,7 @@ _RENAMED = {
 _IN_MESSAGES = {ours: theirs for theirs, ours in _RENAMED.items()} | {
     "interaction_constraints": "interaction_cst"
 }
+_HELD_OUT = {f"{name}_val": f"{name} (its held-out rows)" for name in ("X", "y", "sample_weight")}
 
 # The others have bonsai's rules, under their own names.
 _RULES = {
@@ -68,8 +69,20 @@ def translate(given: Parameters, n_features: int) -> Parameters:
         "feature_fraction": 1.0,
         # scikit-learn rounds the number of columns up, and bonsai to the nearest.
         "feature_fraction_bynode": math.ceil(given["max_features"] * n_features) / n_features,
+        "monotone_constraints": _directions(params["monotone_constraints"]),
         "interaction_constraints": _groups(given["interaction_cst"], n_features),
     }
+
+
+def _directions(constraints: Any) -> Any:
+    """Read True as 1 and False as 0, so that a mask of the rising columns will do."""
+
+    def direction(entry: Any) -> Any:
+        return int(entry) if isinstance(entry, bool | np.bool_) else entry
+
+    if isinstance(constraints, Mapping):
+        return {column: direction(entry) for column, entry in constraints.items()}
+    return None if constraints is None else list(map(direction, constraints))
 
 
 def _groups(constraints: Any, n_features: int) -> Any:
@@ -89,12 +102,13 @@ def by_label(class_weight: Any, y: Any) -> Any:
 
 
 @contextmanager
-def errors_in_their_names() -> Iterator[None]:
-    """Make bonsai's complaints name the parameters that the caller set."""
+def errors_in_their_names(*, holds_out: bool) -> Iterator[None]:
+    """Make bonsai's complaints name the parameters and arguments that the caller gave."""
+    names = _IN_MESSAGES | (_HELD_OUT if holds_out else {})
     try:
         yield
     except ValueError as error:
         if type(error) is ValueError:
-            compound = r"\b[a-z]+_\w+"
-            error.args = (re.sub(compound, lambda m: _IN_MESSAGES.get(m[0], m[0]), str(error)),)
+            text = re.sub(r"\bmax_bin=(\d+)", lambda m: f"max_bins={int(m[1]) - 1}", str(error))
+            error.args = (re.sub(r"\b[a-zX]+_\w+", lambda m: names.get(m[0], m[0]), text),)
         raise
