@@ -269,6 +269,27 @@ def test_frames_with_text_and_any_numbers_as_levels(grower, path):
     assert names == ["home_town", "label", "size", "floor", "home_town_"]
 
 
+@pytest.mark.parametrize("edges", [[-0.5, 0, 1.25, 3], [-np.inf, 1e-7, 2, np.inf]], ids=str)
+def test_intervals_are_warned_of_and_match_as_the_warning_spells_them(edges, path):
+    values = np.arange(120.0) % 4
+    frame = pd.DataFrame({"band": pd.cut(values, edges)})
+    fitted = BonsaiRegressor(**SMALL).fit(frame, values)
+    text = frame.astype(str).replace(r"\.0\b", "", regex=True)
+    with pytest.warns(UserWarning, match="Column 'band' seems to hold intervals"):
+        assert_onnx_agrees(fitted, path, frame, {"band": text["band"].to_numpy(object)})
+    with pytest.warns(UserWarning, match="Column 'band' seems to hold intervals"):
+        booster = open_in_lightgbm(fitted, path)
+    assert_identical(booster.predict(text.astype("category")), fitted.predict(frame))
+
+
+@BOTH
+@pytest.mark.filterwarnings("error")
+def test_intervals_that_were_text_in_the_fit_need_no_warning(export, path):
+    values = np.arange(120.0) % 4
+    frame = pd.DataFrame({"band": pd.cut(values, [-0.5, 1, 3]).astype(str)})
+    export(BonsaiRegressor(**SMALL).fit(frame, values), path)
+
+
 @pytest.mark.parametrize(
     "labels",
     [["no", "sí"], [False, True], [-1, 3, 2**60 + 1], [1.0, 4.0], np.array([3, 9], object)],

@@ -13,6 +13,7 @@ from bonsai._data.checks import Indices
 from bonsai._data.values import Level
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.unwrapping import unwrap
+from bonsai._export.intervals import warn_of_intervals
 from bonsai._export.sentinels import missing_numbers, route_as_missing
 from bonsai._model.container import write_atomically
 from bonsai._model.linked import LinkedTree, linked_trees
@@ -39,8 +40,9 @@ def to_lightgbm(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write a text model that ``lightgbm.Booster(model_file=path)`` opens. It needs no LightGBM.
 
     The raw scores are bonsai's, bit for bit, except that LightGBM reads values up to 1e-35 in size
-    as zero, and drops the fraction of a category id. In a frame, give the categorical columns the
-    category dtype. A classifier's file gives probabilities, and holds no labels.
+    as zero, drops the fraction of a category id, and rounds an array of integers to float32. In a
+    frame, give the categorical columns the category dtype. A classifier's file gives
+    probabilities, and holds no labels.
 
     Parameters
     ----------
@@ -54,7 +56,9 @@ def to_lightgbm(estimator: Any, path: str | os.PathLike[str]) -> None:
     ValueError
         If LightGBM cannot express the model. The message names the cause.
     """
-    write_atomically(path, _text(unwrap(estimator)).encode())
+    fitted = unwrap(estimator)
+    warn_of_intervals(fitted.model_)
+    write_atomically(path, _text(fitted).encode())
 
 
 def _text(estimator: BaseBonsai) -> str:

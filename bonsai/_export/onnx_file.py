@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from bonsai._estimators.unwrapping import unwrap
+from bonsai._export.intervals import warn_of_intervals
 from bonsai._model.container import write_atomically
 
 
@@ -33,4 +34,6 @@ def to_onnx(estimator: Any, path: str | os.PathLike[str]) -> None:
         raise ImportError("to_onnx needs onnx: pip install 'bonsai-boost[onnx]'") from error
     from bonsai._export.onnx_graph import build
 
-    write_atomically(path, build(unwrap(estimator)).SerializeToString())
+    fitted = unwrap(estimator)
+    warn_of_intervals(fitted.model_)
+    write_atomically(path, build(fitted).SerializeToString())
