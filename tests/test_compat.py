@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils import estimator_checks
 
+from benchmarks import compat as benchmark
+from benchmarks.tables import Table, hold_out
 from bonsai import BonsaiClassifier, BonsaiRegressor, compat, load
 from bonsai.compat import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tests.support import as_classes, assert_identical, make_table
@@ -306,6 +309,19 @@ def test_scores_on_real_tables_are_within_one_percent(kind, table, scoring):
         for k in (kind, original(kind))
     )
     assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_the_benchmark_prints_the_table_of_scores(monkeypatch, capsys):
+    X, y = coarse_table()
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(id=pd.Categorical(range(len(y))))
+    monkeypatch.setattr(Table, "load", lambda _: (frame, y))
+    monkeypatch.setattr(sys, "argv", ["compat", "concrete", "--seeds", "1"])
+    benchmark.main()
+    split = hold_out(X, y)
+    loss = split.loss(HistGradientBoostingRegressor().fit(split.X_train, split.y_train))
+    name, objective, ours, theirs, _ = capsys.readouterr().out.splitlines()[-1].split()[1::2]
+    assert (name, objective) == ("concrete", "squared_error")
+    assert [float(ours), float(theirs)] == pytest.approx([loss, loss], rel=1e-3)
 
 
 def test_the_table_of_names_covers_every_parameter():
