@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.utils import estimator_checks
 
+from benchmarks import compat as benchmark
+from benchmarks.tables import Table, hold_out
 from bonsai import BonsaiClassifier, BonsaiRegressor, compat, load
 from bonsai.compat import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tests.support import as_classes, assert_identical, make_table
@@ -202,6 +205,16 @@ def test_monotone_constraints_hold_by_name():
     assert steps.min() == 0 < steps.max()
 
 
+@pytest.mark.parametrize("mask", [np.arange(5) == 2, [False, False, True, False, False], {2: True}])
+def test_a_mask_constrains_its_columns_to_rise(mask):
+    X, y = coarse_table()
+    by_mask, by_number = (
+        HistGradientBoostingRegressor(max_iter=30, monotonic_cst=given).fit(X, y).predict(X)
+        for given in (mask, [0, 0, 1, 0, 0])
+    )
+    assert_identical(by_mask, by_number)
+
+
 def test_max_features_rounds_up():
     X, y = coarse_table()
     fits = [
@@ -255,6 +268,25 @@ def test_errors_use_scikit_learns_names(settings, arguments, message):
         estimator.predict([[0] * 5])
 
 
+def test_a_fault_in_a_held_out_row_is_not_blamed_on_y_val():
+    X, y = coarse_table(n_rows=40)
+    estimator = HistGradientBoostingRegressor(**SMALL, early_stopping=True)
+    messages = set()
+    for row in range(len(y)):
+        with pytest.raises(ValueError, match="contains NaN") as caught:
+            estimator.fit(X, np.where(np.arange(len(y)) == row, np.nan, y))
+        messages.add(str(caught.value))
+    assert messages == {"Input y contains NaN.", "Input y (its held-out rows) contains NaN."}
+    with pytest.raises(ValueError, match="Input y_val contains NaN"):
+        estimator.fit(X, y, X_val=X, y_val=y * np.nan)
+
+
+def test_a_warm_start_with_other_bins_is_refused_in_the_callers_numbers():
+    fitted = HistGradientBoostingRegressor(**SMALL, warm_start=True).fit(*coarse_table())
+    with pytest.raises(ValueError, match="max_bins=20 differs from max_bins=255 of the warm"):
+        fitted.set_params(max_bins=20).fit(*coarse_table())
+
+
 def test_the_inner_estimator_saves(tmp_path):
     X, y = coarse_table(3)
     fitted = HistGradientBoostingClassifier(**SMALL, early_stopping=True, scoring=None).fit(X, y)
@@ -277,6 +309,19 @@ def test_scores_on_real_tables_are_within_one_percent(kind, table, scoring):
         for k in (kind, original(kind))
     )
     assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_the_benchmark_prints_the_table_of_scores(monkeypatch, capsys):
+    X, y = coarse_table()
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(id=pd.Categorical(range(len(y))))
+    monkeypatch.setattr(Table, "load", lambda _: (frame, y))
+    monkeypatch.setattr(sys, "argv", ["compat", "concrete", "--seeds", "1"])
+    benchmark.main()
+    split = hold_out(X, y)
+    loss = split.loss(HistGradientBoostingRegressor().fit(split.X_train, split.y_train))
+    name, objective, ours, theirs, _ = capsys.readouterr().out.splitlines()[-1].split()[1::2]
+    assert (name, objective) == ("concrete", "squared_error")
+    assert [float(ours), float(theirs)] == pytest.approx([loss, loss], rel=1e-3)
 
 
 def test_the_table_of_names_covers_every_parameter():

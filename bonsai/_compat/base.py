@@ -19,11 +19,12 @@ from bonsai._data.features import Features
 from bonsai._data.rules import Rule
 from bonsai._estimators.averaging import Estimator
 from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.unwrapping import Wrapper
 
 AUTO_STOPPING_ROWS = 10_000
 
 
-class BaseHistGradientBoosting(BaseEstimator, Generic[Estimator]):
+class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
     """Translates the parameters, holds rows out, and fits a bonsai estimator."""
 
     _inner: ClassVar[Any]
@@ -102,7 +103,7 @@ class BaseHistGradientBoosting(BaseEstimator, Generic[Estimator]):
             "train": self.train_score_ if warm else (),
             "validation": self.validation_score_ if warm else (),
         }
-        with translation.errors_in_their_names():
+        with translation.errors_in_their_names(holds_out=X_val is None):
             if stops:
                 scores |= _fit_watched(inner, given, samples, classes, scores if warm else None)
             else:
@@ -210,5 +211,9 @@ def _fit_watched(
     watcher = Watcher(samples, earlier, snapshot, given["n_iter_no_change"], given["tol"])
     # Losses are recorded only when there is a validation set, so the training rows may stand in.
     X, y, weights = samples.get("validation", samples["train"])
+    n_earlier = 0 if earlier is None else inner.n_iter_
     inner.fit(*samples["train"], X_val=X, y_val=y, sample_weight_val=weights, callbacks=watcher)
+    if "validation" not in samples:  # then NaN says that these rounds had none
+        losses = inner.history_["validation"]
+        inner.history_["validation"] = np.where(np.arange(len(losses)) < n_earlier, losses, np.nan)
     return watcher.scores
