@@ -1,1 +1,1 @@
-"""Benchmarks against other boosting libraries: ``speed`` and ``parity``, run with ``python -m``."""
+"""Benchmarks against other boosting libraries. doc/development.md lists the commands."""

@@ -132,9 +132,9 @@ def _catboost(settings: Settings, n_classes: int) -> Parameters:
     Its softmax step uses the full hessian, which acts as K/(K - 1) times the diagonal one when the
     classes are equally likely; that is the factor applied.
 
-    What cannot be matched: there is no hessian floor; split scores divide by row counts, not
-    hessians; depth stops at 16; and with three classes or more, scores start at zero and a round
-    grows one tree for all classes.
+    What cannot be matched: there is no hessian floor; on a CPU, split scores divide by row counts,
+    not hessians; depth stops at 16; and with three classes or more, scores start at zero and a
+    round grows one tree for all classes.
     """
     scale = _redundancy(n_classes)
     shape: Parameters = {"grow_policy": "SymmetricTree", "depth": settings.max_depth}
@@ -153,7 +153,7 @@ def _catboost(settings: Settings, n_classes: int) -> Parameters:
         "boosting_type": "Plain",
         "bootstrap_type": "No",
         "random_strength": 0,
-        "score_function": "L2",
+        "score_function": "NewtonL2" if settings.device == "cuda" and n_classes <= 2 else "L2",
         "leaf_estimation_method": "Newton",
         "leaf_estimation_iterations": 1,
         "leaf_estimation_backtracking": "No",

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
 
-from benchmarks import accuracy, jobs, objectives, parity, redraw, report, speed, synthetic
+from benchmarks import accuracy, jobs, losses, objectives, parity, redraw, report, speed, synthetic
 from benchmarks.isolation import CHECKOUT, Failure
 from benchmarks.jobs import Measurement
 from benchmarks.libraries import LIBRARIES, Settings
@@ -109,14 +109,14 @@ def test_parity_averages_ratios_geometrically():
     assert ratios == pytest.approx({"a": 8.0, "b": 0.5, "geometric mean": 2.0})
 
 
-@pytest.mark.parametrize("title", [name for name in objectives.OBJECTIVES if name != "huber"])
+@pytest.mark.parametrize("title", [name for name in losses.OBJECTIVES if name != "huber"])
 def test_matched_libraries_start_alike_and_take_the_same_first_step(title):
     rng = np.random.RandomState(0)
     X = rng.randint(2, size=(4_000, 1)).astype(np.float32)
     y = rng.gamma(4, 1, 4_000) * (1 + 0.1 * X[:, 0])
     if n_classes := {"logistic": 2, "softmax": 3}.get(title):
         y = np.argsort(np.argsort(y)) * n_classes // len(y)
-    objective = objectives.OBJECTIVES[title]
+    objective = losses.OBJECTIVES[title]
     split = objective.rescaled(Split(X, X, y, y))
     settings = replace(objectives.MATCHED, n_estimators=1, n_jobs=1)
 
@@ -146,13 +146,30 @@ def test_a_stage_has_the_loss_of_a_shorter_fit(name):
 
 
 def test_huber_loss_is_quadratic_and_then_linear():
-    losses = [objectives.huber_loss(np.zeros(1), np.array([error])) for error in (0.2, -1.0)]
-    assert losses == pytest.approx([0.2**2 / 2, 0.25 * (1 - 0.25 / 2)])
+    found = [losses.huber_loss(np.zeros(1), np.array([error])) for error in (0.2, -1.0)]
+    assert found == pytest.approx([0.2**2 / 2, 0.25 * (1 - 0.25 / 2)])
 
 
 def test_objective_ratios_are_of_geometric_means():
     found = {"bonsai": {"a": 8.0, "b": 2.0}, "x": {"a": 1.0, "b": 4.0}, "y": {"a": 8.0, "b": 8.0}}
     assert objectives.ratios_to_peers(found) == pytest.approx({"x": 2.0, "y": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("title", "when", "device", "blamed"),
+    [
+        ("logistic", "last", "cpu", ["lightgbm"]),
+        ("logistic", "last", "cuda", ["lightgbm", "catboost"]),
+        ("logistic", "best", "cpu", ["lightgbm", "catboost"]),
+        ("squared", "last", "cpu", ["lightgbm", "catboost"]),
+    ],
+)
+def test_only_unmatched_last_rounds_go_unjudged(title, when, device, blamed):
+    own = {"bonsai": 1.02, "xgboost": 1.015, "lightgbm": 1.0, "catboost": 1.0}
+    found = {name: {title: {when: {"table": loss}}} for name, loss in own.items()}
+    table, problems = objectives.judge(found, when, device)
+    assert [name for name in own if any(name in line for line in problems)] == blamed
+    assert ("(1.0200)" in table) == ("catboost" not in blamed)
 
 
 def test_accuracy_keeps_flights_out_of_the_summary():
