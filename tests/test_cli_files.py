@@ -1,0 +1,181 @@
+"""The command line reads files as people save them, or says what is wrong."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import unicodedata
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset, load
+from tests.test_cli_support import FEATURES, FIT, bytes_of, saved, to_csv, write
+from tests.test_cli_support import homes as homes
+from tests.test_cli_support import run as run
+
+
+def grouped(frame, thousands, decimal, separator):
+    def write(number):
+        return f"{number:,}".translate({ord(","): thousands, ord("."): decimal})
+
+    written = {name: frame[name].map(write, na_action="ignore") for name in ("area", "price")}
+    return to_csv(frame.assign(**written), sep=separator)
+
+
+def with_line(text, position, line):
+    lines = text.splitlines()
+    lines.insert(position, line)
+    return "\n".join(lines) + "\n"
+
+
+def zipped(data):
+    with zipfile.ZipFile(sink := io.BytesIO(), "w") as archive:
+        archive.writestr("homes.csv", data)
+    return sink.getvalue()
+
+
+SAVED_AS = {
+    "tabs": lambda f: to_csv(f, sep="\t"),
+    "decimal commas": lambda f: to_csv(f, sep=";", decimal=","),
+    "quoted decimal commas": lambda f: to_csv(f, decimal=","),
+    "thousands commas": lambda f: grouped(f, ",", ".", ","),
+    "thousands points": lambda f: grouped(f, ".", ",", ";"),
+    "thousands spaces": lambda f: grouped(f, "\u00a0", ",", ";"),
+    "sep line": lambda f: "sep=|\n" + to_csv(f, sep="|"),
+    "byte-order mark": lambda f: to_csv(f).encode("utf-8-sig"),
+    "UTF-16": lambda f: to_csv(f, sep="\t", lineterminator="\r\n").encode("utf-16"),
+    "UTF-16 without a mark": lambda f: to_csv(f).encode("utf-16-be"),
+    "Windows-1252": lambda f: to_csv(f).encode("cp1252"),
+    "separate accents": lambda f: unicodedata.normalize("NFD", to_csv(f)),
+    "CR": lambda f: to_csv(f, lineterminator="\r"),
+    "blank rows": lambda f: with_line(with_line(to_csv(f), 4, "  "), 9, ",,,,,") + "\n,,\n",
+    "title": lambda f: "Homes, 2024\nExported by,me\n\n" + to_csv(f),
+    "padded title": lambda f: "Homes;;;;;\n;;;;;\n" + to_csv(f, sep=";"),
+    "group names": lambda f: "Where,When,What,,,Result\n" + to_csv(f),
+    "total": lambda f: to_csv(f) + "Total,,1,2,,3\n",
+    "padding": lambda f: to_csv(f).replace(",", " , "),
+    "spaces before quotes": lambda f: to_csv(f, quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "trailing separators": lambda f: to_csv(f).replace("\n", ",\n"),
+    "trailing separators in rows": lambda f: to_csv(f).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "row labels": lambda f: f.to_csv(),
+    "NA": lambda f: to_csv(f, na_rep="NA"),
+    "#N/A": lambda f: to_csv(f, na_rep="#N/A"),
+    "question marks": lambda f: to_csv(f.assign(area=f.area.astype(object).fillna("?"))),
+    "day first": lambda f: to_csv(f, date_format="%d/%m/%Y"),
+    "month first": lambda f: to_csv(f, date_format="%m/%d/%y %I:%M %p"),
+    "dotted dates": lambda f: to_csv(f, date_format="%d.%m.%Y"),
+    "month names": lambda f: to_csv(f, date_format="%B %d, %Y"),
+    "zones": lambda f: to_csv(f, date_format="%Y-%m-%dT01:00:00.000+01:00"),
+    "gzip": lambda f: gzip.compress(to_csv(f).encode()),
+    "bzip2": lambda f: bz2.compress(to_csv(f).encode()),
+    "xz": lambda f: lzma.compress(to_csv(f).encode()),
+    "zstd": lambda f: pa.compress(to_csv(f).encode(), "zstd", asbytes=True),
+    "zip": lambda f: zipped(to_csv(f)),
+    "Parquet": lambda f: f.set_axis(f.index**2).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_same_model_and_predictions(run, homes, form):
+    write(SAVED_AS[form](homes), "homes.csv")
+    run(FIT)
+    expected = BonsaiRegressor(n_estimators=5).fit(homes[FEATURES], homes.price)
+    assert saved() == bytes_of(expected)
+    predicted = run("predict - --model m.bonsai", stdin=Path("homes.csv").read_bytes()).table
+    assert np.array_equal(predicted.prediction, expected.predict(homes[FEATURES]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "error", "options", "values"),
+    [
+        (["1", "oops", "3"], "line 4, column 'x': 'oops' is not a number", "--na oops", [1, 3]),
+        (["?!", "?!", "?!", "1", "2"], "line 3, .* not a number", "--na ?!", [1, 2]),
+        (["1.5", "2,5", "3.5"], "line 4, .*'2,5' is not a number", "--na 2,5", [1.5, 3.5]),
+        (["1,234", "5"], "decimals or thousands", "--decimal ,", [1.234, 5]),
+        (["1.234", "5"], "decimals or thousands", "--decimal ,", [5, 1234]),
+        (["1,234", "5"], "decimals or thousands", "--decimal .", [5, 1234]),
+        (["1/2/1970", "1/3/1970"], "day or the month", "--date-format %m/%d/%Y", [86400, 172800]),
+        (["1970-01-01", "soon", "1970-01-02"], "'soon' is not a date", "--na soon", [0, 86400]),
+        (["1970-01-01T00:01Z", "soon"], "line 4, .*'soon' is not a date", "--na soon", [60]),
+        (["1970-01-01", "1970-13-45"], "line 4, .*not a date", "--na 1970-13-45", [0]),
+    ],
+)
+def test_a_doubtful_column_is_an_error_with_a_remedy(run, cells, error, options, values):
+    write("x;y\n\n" + "".join(f"{cell};{'ab'[row % 2]}\n" for row, cell in enumerate(cells)))
+    fit = "fit d.csv --target y --model m.bonsai --set n_estimators=1"
+    run(fit, error=error)
+    run(f"{fit} {options}")
+    cuts = load("m.bonsai").model_._cuts
+    assert not cuts.levels
+    assert np.array_equal(cuts.edges[:-2], Dataset(np.c_[values])._cuts.edges[:-2])
+    run(f"{fit} --categorical x")
+    assert set(map(str, load("m.bonsai").model_._cuts.levels[0].kept)) == set(cells)
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        ("x;y\n1.234;a\nNaN;b\n", "line 2, .*decimals or thousands"),
+        ("", "is empty"),
+        ("x,y\n\n", "a header but no rows"),
+        ("1.5,2\n3,4\n", "line 1: expected column names.*--no-header"),
+        ("x,y\n1,2\n\n1,5,2\n3,4\n", "line 4: expected 2 fields .* found 3"),
+        ("x,y\nrow 1,1,2\nrow 2,3,4\n", "line 2: expected 2 fields .* found 3"),
+        ('y,x\n1,a\n2,"b\n3,c\n', "quote"),
+        ("x,x,y\n1,2,3\n", "2 columns named 'x'"),
+        ("y\n1\n2\n", "no column left"),
+        ("x,y\nkg,m\n1,2\n3,4\n", "line 2, column 'y': 'm' is not a number"),
+        ("x,y\n" + "".join(f"${n}.5,{n}\n" for n in range(30)), "line 2, .* with a unit"),
+        (gzip.compress(b"x,y\n1,2\n")[:-9], "Cannot unpack"),
+        (b"PAR1\x15\x04", "Cannot read d.csv as Parquet"),
+        (b"\xd0\xcf\x11\xe0", "Save it as CSV"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\x81\xd8", "is not text"),
+        ("1 1:2\n0 1:x\n", "Cannot read d.csv as libsvm"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_broken_file_is_an_error_that_names_the_cause(run, content, error):
+    write(content)
+    run("fit d.csv --target y --model m.bonsai", error=error)
+
+
+def test_options_override_what_is_detected(run):
+    write("a b\nc d\nЖ 1\nЯ 2\n".encode("cp1251"))
+    run(
+        "fit d.csv --target x1 --model m.bonsai --set n_estimators=1 "
+        "--no-header --skip-lines 2 --separator ' ' --encoding cp1251"
+    )
+    assert load("m.bonsai").model_._cuts.levels[0].kept == ("Ж", "Я")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_libsvm(run, first):
+    X = np.random.default_rng(0).random((100, 4)).round(3)
+    y = np.where(X[:, 1] > X[:, 2], 1, -1)
+    dump_svmlight_file(X, y, "d.svm", zero_based=not first, comment="a comment")
+    inner = X * [0, 1, 1, 0]
+    dump_svmlight_file(inner, y, "inner.svm", zero_based=not first)
+    run("fit d.svm --valid inner.svm --model m.bonsai --set n_estimators=5")
+    model = BonsaiClassifier(n_estimators=5).fit(*load_svmlight_file("d.svm"), X_val=inner, y_val=y)
+    assert saved() == bytes_of(model)
+    assert run("eval d.svm --model m.bonsai").figures["accuracy"] == model.score(X, y)
+    run("predict inner.svm --model m.bonsai", error="--first-index")
+    shares = run(f"predict inner.svm --model m.bonsai --proba --first-index {first}").table
+    assert list(shares) == ["probability_-1", "probability_1"]
+    assert np.array_equal(shares, model.predict_proba(inner))
+    run("fit d.svm --target y --model m.bonsai", error="libsvm file, which has no names")
+
+
+def test_a_late_surprise_in_a_file_of_many_blocks_is_found(run, monkeypatch):
+    monkeypatch.setattr("bonsai._cli.delimited._BLOCK_BYTES", 1000)
+    rows = "".join(f'{n},"a\n{n % 3}",{n}.5\n' for n in range(1000))
+    fit = "fit d.csv --target y --model m.bonsai --set n_estimators=1"
+    write(f"x,note,y\n{rows}oops,a,1\n")
+    run(fit, error="line 2002, column 'x': 'oops'")
+    assert "1,001 rows" in run(f"{fit} --na oops").err
