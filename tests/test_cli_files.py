@@ -53,6 +53,7 @@ SAVED_AS = {
     "UTF-16 without a mark": lambda f: to_csv(f).encode("utf-16-be"),
     "Windows-1252": lambda f: to_csv(f).encode("cp1252"),
     "separate accents": lambda f: unicodedata.normalize("NFD", to_csv(f)),
+    "a no-break space": lambda f: to_csv(f).replace("São Paulo", "São\u00a0Paulo", 3),
     "CR": lambda f: to_csv(f, lineterminator="\r"),
     "blank rows": lambda f: with_line(with_line(to_csv(f), 4, "  "), 9, ",,,,,") + "\n,,\n",
     "title": lambda f: "Homes, 2024\nExported by,me\n\n" + to_csv(f),
@@ -127,7 +128,10 @@ def test_a_doubtful_column_is_an_error_with_a_remedy(run, cells, error, options,
         ("1.5,2\n3,4\n", "line 1: expected column names.*--no-header"),
         ("x,y\n1,2\n\n1,5,2\n3,4\n", "line 4: expected 2 fields .* found 3"),
         ("x,y\nrow 1,1,2\nrow 2,3,4\n", "line 2: expected 2 fields .* found 3"),
-        ('y,x\n1,a\n2,"b\n3,c\n', "quote"),
+        ('y,x\n1,a\n2,"b\n3,c\n', "line 3: a quote opens"),
+        ('y,x\n1,a\n2,"b', "line 3: a quote opens"),
+        ('x\tn\ty\r1\t"a\rb"\t1\r2\t"big\t2\r3\tc\t3\r4\t"d" e\t4\r', "line 4: a quote opens"),
+        ("x,y\r1,2\r1,5,2\r3,4\r", "line 3: expected 2 fields"),
         ("x,x,y\n1,2,3\n", "2 columns named 'x'"),
         ("y\n1\n2\n", "no column left"),
         ("x,y\nkg,m\n1,2\n3,4\n", "line 2, column 'y': 'm' is not a number"),
@@ -179,3 +183,24 @@ def test_a_late_surprise_in_a_file_of_many_blocks_is_found(run, monkeypatch):
     write(f"x,note,y\n{rows}oops,a,1\n")
     run(fit, error="line 2002, column 'x': 'oops'")
     assert "1,001 rows" in run(f"{fit} --na oops").err
+
+
+def test_quotes_that_swallow_no_row_are_read(run):
+    write('x,y\n5" nail,1.5\n"two\n""lines""" ,2.5\n"Big" one,3.5\n"é",4.5\n"",5.5')
+    assert "5 rows" in run("fit d.csv --target y --model m.bonsai --set n_estimators=1").err
+    levels = load("m.bonsai").model_._cuts.levels[0].kept
+    assert levels == ('5" nail', "Big one", 'two\n"lines"', "é")
+
+
+def test_a_short_windows_file_does_not_pass_for_utf_16(run):
+    write("name;v\r\n€ 5;751\r\n½°;90\r\n".encode("cp1252"))
+    run("fit d.csv --target v --model m.bonsai --set n_estimators=1")
+    assert load("m.bonsai").model_._cuts.levels[0].kept == ("½°", "€ 5")
+
+
+def test_an_empty_line_in_a_file_of_one_column_is_reported(run, homes):
+    run(f"{FIT} --ignore city day rooms garden")
+    write("area\n30\n\n900\n\n")
+    result = run("predict d.csv --model m.bonsai --keep area")
+    assert result.table.area.tolist() == [30, 900]
+    assert "Left out 2 empty row(s)" in result.err

@@ -1,5 +1,6 @@
 """CSV and its relatives. The first lines decide the layout, and Arrow parses the rest."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from bonsai._cli import sources
 from bonsai._cli.sheet import UNNAMED, Column, Reading, Sheet, any_true, shortened, tidy
 from bonsai._data.checks import warn
 
@@ -123,8 +125,14 @@ def _names(header: Record, rows: list[Record]) -> list[str]:
 
 def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> Any:
     line_ends = itertools.islice(_LINE_END.finditer(data), skip)
-    body = pa.py_buffer(data)[max((match.end() for match in line_ends), default=0) :]
+    start = max((match.end() for match in line_ends), default=0)
+    body = pa.py_buffer(data)[start:]
     names, has_quotes = [str(index) for index in range(width)], b'"' in data
+    if has_quotes and (offset := _stray_quote(body, separator)) is not None:
+        raise ValueError(
+            f"{source}, line {_line_at(data, start + offset)}: a quote opens a value, and no quote "
+            "ends it. Close it, or delete it."
+        )
 
     def read(on_uneven_row: Any = None) -> Any:
         return pyarrow.csv.read_csv(
@@ -135,6 +143,7 @@ def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> A
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=has_quotes,
+                ignore_empty_lines=width > 1,  # in one column, they are rows worth a warning
                 invalid_row_handler=on_uneven_row,
             ),
             pyarrow.csv.ConvertOptions(
@@ -153,25 +162,36 @@ def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> A
         uneven.append(row)
         return "error"
 
+    with contextlib.suppress(pa.ArrowInvalid):
+        return read()
     try:
-        table = read()
-    except pa.ArrowInvalid:
-        try:
-            table = read(skip_if_blank)
-        except pa.ArrowInvalid as error:
-            if not uneven:
-                raise ValueError(f"Cannot read {source}: is a quote left open? {error}") from error
-            (row,) = uneven
-            line = data.count(b"\n", 0, _position(data, len(data) - len(body), row.text)) + 1
-            raise ValueError(
-                f"{source}, line {line}: expected {width} fields separated by {separator!r}, but "
-                f"found {row.actual_columns} in {shortened(row.text)}. Mend or delete the line; a "
-                "value that holds the separator needs quotes."
-            ) from error
-    last = table.columns[-1][-1].as_py() or ""
-    if last.endswith(("\n", "\r")) and not data[-100:].rstrip().endswith(b'"'):
-        raise ValueError(f"{source}: the quote before {shortened(last)} is never closed.")
-    return table
+        return read(skip_if_blank)
+    except pa.ArrowInvalid as error:
+        if not uneven:
+            raise ValueError(f"Cannot read {source}: {error}") from error
+        (row,) = uneven
+        raise ValueError(
+            f"{source}, line {_line_at(data, _position(data, start, row.text))}: expected {width} "
+            f"fields separated by {separator!r}, but found {row.actual_columns} in "
+            f"{shortened(row.text)}. Mend or delete the line; a value that holds the separator "
+            "needs quotes."
+        ) from error
+
+
+def _stray_quote(body: Any, separator: str) -> int | None:
+    """Find a quote that Arrow would let swallow the rows up to the next one, or to the end."""
+    ends = rf"\x{ord(separator):02x}\r\n"
+    unquoted = f'[^"{ends}][^{ends}]*'
+    field = rf'(?:{unquoted}|"(?:[^"]|"")*" *|"(?:[^"\r\n]|"")*"{unquoted})?'
+    fields, text = f"^(?:{field}[{ends}])*", sources.as_one_value(body, pa.large_binary())
+    if any_true(pc.match_substring_regex(text, f"{fields}{field}$")):
+        return None
+    rest = pc.replace_substring_regex(text, fields, "", max_replacements=1)
+    return int(len(body) - pc.binary_length(rest)[0].as_py())
+
+
+def _line_at(data: bytes, position: int) -> int:
+    return 1 + sum(1 for _ in _LINE_END.finditer(data, 0, position))
 
 
 def _position(data: bytes, start: int, line: str) -> int:

@@ -93,7 +93,7 @@ class Sheet:
 
 
 def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
 
 
 def _key(name: str) -> str:

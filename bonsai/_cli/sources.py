@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 import numpy as np
@@ -20,7 +21,9 @@ from bonsai._data.checks import warn
 STANDARD_STREAM = "-"
 WORKBOOK = "it is a spreadsheet's own file. Save it as CSV"
 # Single-byte code pages cannot be told apart by a few names, so only the commonest is guessed.
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NARROW = ["cp1252"]
+# Any even number of bytes may pass for UTF-16, but a table's separators and line ends hold NULs.
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 def name_of(path: str) -> str:
@@ -67,24 +70,29 @@ def as_utf8(data: bytes, source: str, encoding: str | None = None) -> bytes:
         except (LookupError, UnicodeError) as error:
             raise ValueError(f"Cannot read {source} as {encoding}: {error}.") from error
     elif not _is_utf8(data):
-        guess = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+        encodings = _WIDE + _NARROW if b"\0" in data else _NARROW
+        guess = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1).best()
         if guess is None or "\0" in str(guess)[:100]:
             raise ValueError(
                 f"{source} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, name its "
                 "encoding with --encoding."
             )
-        if guess.encoding == "cp1252":
+        if guess.encoding in _NARROW:
             warn(f"{source} is not UTF-8, so it is read as Windows-1252; --encoding overrides it.")
         data = str(guess).encode()
     return data.removeprefix(codecs.BOM_UTF8)
 
 
 def _is_utf8(data: bytes) -> bool:
-    """Check without a copy. UTF-16 can pass for UTF-8, but for the NUL in its first letter."""
-    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
-    text = pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(data)])
+    """UTF-16 can pass for UTF-8, but for the NUL in its first letter."""
     try:
-        text.validate(full=True)
+        as_one_value(data, pa.large_string()).validate(full=True)
     except pa.ArrowInvalid:
         return False
     return b"\0" not in data[:4]
+
+
+def as_one_value(data: Any, kind: Any) -> Any:
+    """View bytes as an Arrow array of a large type, whose kernels then scan them without a copy."""
+    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
+    return pa.Array.from_buffers(kind, 1, [None, ends, pa.py_buffer(data)])
