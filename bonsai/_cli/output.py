@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable
@@ -19,13 +20,23 @@ from bonsai._cli.sources import STANDARD_STREAM
 from bonsai._model.container import MAGIC, write_atomically
 
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
-_SIGNED_NUMBER = r"^\s*[-+][\d.,]*\d([eE][-+]?\d+)?\s*$"
+_SIGNS_OR_NUMBER = r"^\s*([-+]+|[-+][\d.,]*\d([eE][-+]?\d+)?)\s*$"
+_OTHER_FORMATS = (
+    *(".bz2", ".xz", ".zst", ".zip", ".xls", ".xlsx", ".ods", ".json", ".jsonl", ".ndjson"),
+    *(".arrow", ".feather", ".pq", ".orc", ".npy", ".npz", ".pkl", ".h5"),
+)
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr)|(?:/dev|/proc/self)/fd/(\d+)")
 
 
 def check_destination(path: str, inputs: Iterable[str | None], is_model: bool) -> None:
     """Refuse, before any work is done, a path that is unwritable or looks like a slip."""
-    if path == STANDARD_STREAM and not is_model:
+    if not is_model and (path == STANDARD_STREAM or _descriptor(path) is not None):
         return
+    if not is_model and path.lower().removesuffix(".gz").endswith(_OTHER_FORMATS):
+        raise ValueError(
+            f"Cannot write {path} in the format of its name. End it in .csv, .tsv or .parquet, "
+            "and add .gz to compress it."
+        )
     if path in ("", STANDARD_STREAM) or path.endswith(os.sep) or os.path.isdir(path):
         raise ValueError(f"Cannot write to {path!r}: give the name of a file.")
     if os.path.exists(path) and not os.path.isfile(path):
@@ -39,6 +50,8 @@ def check_destination(path: str, inputs: Iterable[str | None], is_model: bool) -
         return
     if any(_is_same_file(path, source) for source in inputs if source is not None):
         raise ValueError(f"Will not overwrite {path}, which is an input of this command.")
+    if not os.access(path, os.W_OK):  # replacing it would succeed
+        raise ValueError(f"Will not overwrite {path}, which is read-only.")
     with open(path, "rb") as file:
         start = file.read(len(MAGIC))
     if start and (start == MAGIC) != is_model:
@@ -46,6 +59,13 @@ def check_destination(path: str, inputs: Iterable[str | None], is_model: bool) -
             f"Will not overwrite {path}, which is {'not ' * is_model}a model. Choose another name, "
             "or delete it first."
         )
+
+
+def _descriptor(path: str) -> int | None:
+    """Return the open stream that a path names. A file behind it is the shell's to keep."""
+    if match := _DESCRIPTOR.fullmatch(path):
+        return int(match[2]) if match[2] else {"stdout": 1, "stderr": 2}[match[1]]
+    return None
 
 
 def _is_same_file(path: str, source: str) -> bool:
@@ -64,6 +84,10 @@ def write_table(table: Any, path: str = STANDARD_STREAM) -> None:
     """Write CSV, or TSV or Parquet if the name ends so, with gzip if it ends in .gz."""
     if path == STANDARD_STREAM:
         _write_standard_output(_as_delimited(table, ","))
+        return
+    if (descriptor := _descriptor(path)) is not None:
+        with open(descriptor, "wb", closefd=False) as stream:
+            stream.write(_as_delimited(table, ","))
         return
     name = path.lower().removesuffix(".gz")
     if name.endswith(".parquet"):
@@ -85,6 +109,12 @@ def _write_standard_output(data: bytes) -> None:
 
 
 def _as_delimited(table: Any, separator: str) -> bytes:
+    for field in table.schema:
+        if pa.types.is_nested(field.type):
+            raise ValueError(
+                f"Column {field.name!r} has the type {field.type}, which CSV cannot hold. Give "
+                "--out a name that ends in .parquet."
+            )
     names = _defused(pa.array(table.column_names))
     cells = [_defused(c.cast(pa.string())) if is_text(c) else c for c in table.columns]
     header, sink = io.StringIO(), io.BytesIO()
@@ -111,5 +141,5 @@ def _defused(text: Column) -> Column:
     is_formula = pc.match_substring_regex(text, _FORMULA)
     if not any_true(is_formula):
         return text
-    is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _SIGNED_NUMBER))
+    is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _SIGNS_OR_NUMBER))
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
