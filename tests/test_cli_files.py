@@ -173,6 +173,7 @@ def test_libsvm(run, first):
     shares = run(f"predict inner.svm --model m.bonsai --proba --first-index {first}").table
     assert list(shares) == ["probability_-1", "probability_1"]
     assert np.array_equal(shares, model.predict_proba(inner))
+    run("fit d.svm --na 0.5 --model m.bonsai", error="--set missing=")
     run("fit d.svm --target y --model m.bonsai", error="libsvm file, which has no names")
 
 
@@ -204,3 +205,25 @@ def test_an_empty_line_in_a_file_of_one_column_is_reported(run, homes):
     result = run("predict d.csv --model m.bonsai --keep area")
     assert result.table.area.tolist() == [30, 900]
     assert "Left out 2 empty row(s)" in result.err
+
+
+@pytest.mark.parametrize("form", ["tabs", "decimal commas", "Parquet"])
+def test_na_names_a_value_however_it_is_stored(run, homes, form):
+    X = homes[FEATURES].assign(rooms=homes.rooms.mask(homes.rooms == 2))
+    expected = BonsaiRegressor(n_estimators=5).fit(X, homes.price)
+    filled = homes.fillna({"area": -999, "city": "unknown"}).replace({"rooms": {2: -999}})
+    write(SAVED_AS[form](filled), "homes.csv")
+    run(f"{FIT} --na -999 unknown")
+    assert saved() == bytes_of(expected)
+    result = run("predict homes.csv --model m.bonsai --na -999 unknown Oslo")
+    assert result.err == ""
+    without_oslo = X.assign(city=X.city.mask(X.city == "Oslo"))
+    assert np.array_equal(result.table.prediction, expected.predict(without_oslo))
+
+
+@pytest.mark.parametrize("cell", [[1], {"a": 1}, b"\xff"], ids=str)
+def test_an_unusable_parquet_column_is_named(run, homes, cell):
+    write(homes.assign(odd=[cell] * len(homes)).to_parquet(), "homes.csv")
+    for options in ("", "--categorical odd", "--weight odd", "--target odd"):
+        run(f"{FIT} {options}", error="Column 'odd' of homes.csv has the type .*--ignore")
+    run(f"{FIT} --ignore odd")

@@ -32,7 +32,7 @@ def for_each(sheet: Sheet, indices: Sequence[int], read: Callable[[int], Column]
 def as_detected(sheet: Sheet, index: int) -> Column:
     """Read a column as whatever it holds."""
     if sheet.is_typed:
-        return sheet.columns[index]
+        return _typed(sheet, index)
     if (values := _plain_numbers(sheet, index)) is not None:
         return values
     text = _cells(sheet, index, _MISSING_QUANTITY)
@@ -48,7 +48,7 @@ def as_detected(sheet: Sheet, index: int) -> Column:
 def as_quantities(sheet: Sheet, index: int) -> Column:
     """Read a column that must hold numbers, booleans or times."""
     if not is_text(sheet.columns[index]):
-        return sheet.columns[index]
+        return _typed(sheet, index)
     if (values := _plain_numbers(sheet, index)) is not None:
         return values
     text = _cells(sheet, index, _MISSING_QUANTITY)
@@ -61,11 +61,11 @@ def as_quantities(sheet: Sheet, index: int) -> Column:
 def as_categories(sheet: Sheet, index: int) -> Column:
     """Read a column as levels: numbers if that loses nothing, as it would of 007 or 1.10."""
     if sheet.is_typed:
-        column = sheet.columns[index]
+        column = _typed(sheet, index)
         return column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
     text = _cells(sheet, index, MISSING)
     if pc.all(pc.match_substring_regex(text.unique(), _PLAIN_NUMBER)).as_py():
-        return text.cast(pa.float64()).dictionary_encode()
+        return _without_stated_numbers(sheet, text.cast(pa.float64())).dictionary_encode()
     return _as_words(text)
 
 
@@ -80,6 +80,43 @@ def as_labels(sheet: Sheet, index: int, detected: Column) -> Column:
     return detected if integers is None else integers
 
 
+def _typed(sheet: Sheet, index: int) -> Column:
+    """Return a column of Parquet in a type that Arrow's kernels take, less what --na names."""
+    column = sheet.columns[index]
+    is_coded = pa.types.is_dictionary(column.type)
+    kind = column.type.value_type if is_coded else column.type
+    if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()):
+        raise ValueError(
+            f"{sheet.title(index)} has the type {kind}, which a model cannot use. Convert it, or "
+            "leave it out of the fit with --ignore."
+        )
+    if pa.types.is_float16(kind):
+        column = column.cast(pa.float32())
+    if not sheet.reading.na:
+        return column
+    if is_text(column):
+        return _without_stated_words(sheet, column.cast(pa.string()))
+    return _without_stated_numbers(sheet, column)
+
+
+def _without_stated_words(sheet: Sheet, text: Column) -> Column:
+    stated = pa.array(map(str.strip, sheet.reading.na), pa.string())
+    return pc.if_else(pc.is_in(text, stated), None, text) if len(stated) else text
+
+
+def _without_stated_numbers(sheet: Sheet, values: Column) -> Column:
+    """Let `--na -999` also stand for -999.0."""
+    kind = values.type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)):
+        return values
+    for word in sheet.reading.na:
+        if (number := numerals.parse(pa.array([word.strip()]), ".")) is not None:
+            common = kind if pa.types.is_floating(kind) else pa.float64()
+            is_stated = pc.equal(values.cast(common, safe=False), number.cast(common)[0])
+            values = pc.if_else(is_stated, None, values)
+    return values
+
+
 def _plain_numbers(sheet: Sheet, index: int) -> Column | None:
     """Spare a clean column the search for spaces and missing values, which takes the longest."""
     column, reading = sheet.columns[index], sheet.reading
@@ -91,9 +128,8 @@ def _plain_numbers(sheet: Sheet, index: int) -> Column | None:
 def _cells(sheet: Sheet, index: int, missing: Sequence[str]) -> Column:
     text = pc.utf8_trim_whitespace(sheet.columns[index].cast(pa.string()))
     is_missing = pc.is_in(pc.ascii_lower(text), pa.array(missing))
-    if sheet.reading.na:
-        is_missing = pc.or_(is_missing, pc.is_in(text, pa.array(map(str.strip, sheet.reading.na))))
-    return pc.if_else(is_missing, None, text) if any_true(is_missing) else text
+    text = pc.if_else(is_missing, None, text) if any_true(is_missing) else text
+    return _without_stated_words(sheet, text)
 
 
 def _as_words(text: Column) -> Column:
@@ -109,7 +145,7 @@ def _quantities(sheet: Sheet, index: int, text: Column) -> Column | None:
     readers = (_times, _numbers) if sheet.reading.date_format else (_numbers, _times)
     for read in readers:
         if (values := read(sheet, index, text)) is not None:
-            return values
+            return _without_stated_numbers(sheet, values)
     if any_true(pc.invert(_is_boolean(text))):
         return None
     return pc.equal(pc.ascii_lower(text), "true")

@@ -29,6 +29,10 @@ def read_data(path: str, reading: Reading) -> Data:
             raise ValueError(f"Cannot read {source}: {reason}.")
     data = sources.as_utf8(data, source, reading.encoding)
     if reading.separator is None and is_libsvm(data):
+        if reading.na:
+            raise ValueError(
+                f"--na does not apply to {source}, a libsvm file. Fit with --set missing=NUMBER."
+            )
         return read_libsvm(data, source, reading.first_index)
     return read_delimited(data, source, reading)
 

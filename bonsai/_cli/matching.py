@@ -86,7 +86,7 @@ def as_classes(sheet: Sheet, index: int, classes: NDArray[Any]) -> NDArray[Any]:
 def _as_levels(sheet: Sheet, index: int, levels: Sequence[Any]) -> Column:
     column = sheet.columns[index]
     if not (is_text(column) or pa.types.is_integer(column.type)):
-        return column
+        return columns.as_detected(sheet, index)
     codes = _codes(sheet, index, levels)
     if (unseen := np.flatnonzero(codes == _UNSEEN)).size:
         warn(
@@ -109,17 +109,18 @@ def _codes(sheet: Sheet, index: int, levels: Sequence[Any]) -> NDArray[np.int32]
         column = column.cast(column.type.value_type)
     code_of = {tidy(level): code for code, level in enumerate(levels) if isinstance(level, str)}
     code_of |= {level: code for code, level in enumerate(levels)}
-    stated_missing = {word.strip() for word in sheet.reading.na}
+    stated_missing = set(map(tidy, sheet.reading.na))
 
     def code(value: Any) -> int:
         if (value := as_level(value)) is None:
             return _MISSING
+        if (text := tidy(str(value))) in stated_missing:
+            return _MISSING
         if value in code_of:
             return code_of[value]
-        text = tidy(str(value))
         if text in code_of:
             return code_of[text]
-        if text.lower() in columns.MISSING or text in stated_missing:
+        if text.lower() in columns.MISSING:
             return _MISSING
         return code_of.get(_as_number(text), _UNSEEN)
 
