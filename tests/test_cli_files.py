@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
@@ -73,6 +74,8 @@ SAVED_AS = {
     "dotted dates": lambda f: to_csv(f, date_format="%d.%m.%Y"),
     "month names": lambda f: to_csv(f, date_format="%B %d, %Y"),
     "zones": lambda f: to_csv(f, date_format="%Y-%m-%dT01:00:00.000+01:00"),
+    "UTC": lambda f: to_csv(f, date_format="%Y-%m-%d 00:00:00.000 UTC"),
+    "spaced zones": lambda f: to_csv(f, date_format="%Y-%m-%d 02:00:00 +0200"),
     "gzip": lambda f: gzip.compress(to_csv(f).encode()),
     "bzip2": lambda f: bz2.compress(to_csv(f).encode()),
     "xz": lambda f: lzma.compress(to_csv(f).encode()),
@@ -227,3 +230,13 @@ def test_an_unusable_parquet_column_is_named(run, homes, cell):
     for options in ("", "--categorical odd", "--weight odd", "--target odd"):
         run(f"{FIT} {options}", error="Column 'odd' of homes.csv has the type .*--ignore")
     run(f"{FIT} --ignore odd")
+
+
+def test_one_date_format_serves_columns_with_and_without_a_clock(run):
+    write("a,b,y\n01/02/2024,03/02/2024 10:30,1.5\n02/02/2024,04/02/2024 11:00,2.5\n")
+    run("fit d.csv --target y --model m.bonsai --set n_estimators=1 --date-format %d/%m/%Y")
+    X = pd.DataFrame(
+        {"a": ["2024-02-01", "2024-02-02"], "b": ["2024-02-03 10:30", "2024-02-04 11:00"]}
+    )
+    expected = BonsaiRegressor(n_estimators=1).fit(X.apply(pd.to_datetime), [1.5, 2.5])
+    assert saved() == bytes_of(expected)

@@ -70,3 +70,18 @@ def test_a_model_without_names_takes_columns_in_order(run, homes):
     assert np.array_equal(result.table.prediction, model.predict(X))
     r2 = run("eval d.csv --model m.bonsai --target price").figures["r2"]
     assert r2 == model.score(X, homes.price)
+
+
+@pytest.mark.parametrize("save", [to_csv, pd.DataFrame.to_parquet])
+def test_dates_are_not_silently_swapped_with_numbers(run, homes, save):
+    write(save(homes.assign(day=homes.day.dt.date)), "dates")
+    write(save(homes.assign(day=homes.day.dt.strftime("%Y%m%d").astype(int))), "numbers")
+    options = "--target price --model m.bonsai --set n_estimators=5"
+    for train, other, warning in [
+        ("dates", "numbers", "--date-format %Y%m%d"),
+        ("numbers", "dates", "held numbers in training"),
+    ]:
+        run(f"fit {train} --valid {other} {options}", error="'day' holds dates in one of")
+        run(f"fit {train} {options}")
+        assert run(f"predict {train} --model m.bonsai").err == ""
+        assert warning in run(f"predict {other} --model m.bonsai").err

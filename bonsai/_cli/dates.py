@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bonsai._cli.sheet import Column, try_cast
+from bonsai._cli.sheet import Column, any_true, try_cast
 
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _DAYS = (
@@ -22,6 +22,7 @@ _SHAPE = (
     r"|\d\d?:\d\d(:\d\d)?( [AaPp][Mm])?)$"
 )
 _ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
+_SPACED_ZONE = r" (UTC|[-+]\d\d:?\d\d)$"  # as databases export them
 _YEAR_1000 = datetime.datetime(1000, 1, 1)
 
 
@@ -33,9 +34,10 @@ def is_dated(text: Column) -> Column:
 def readings(text: Column, stated: str | None) -> Iterator[tuple[str, Column]]:
     """Yield each format that reads some of the first cells, with nulls where it fails."""
     probe = text.drop_null()[:20]
-    if stated and _read(probe, stated).null_count < len(probe):
-        yield stated, _read(text, stated)
-        return
+    for form in (stated, *(f"{stated} {clock}" for clock in _CLOCKS)) if stated else ():
+        if _read(probe, form).null_count < len(probe):
+            yield form, _read(text, form)
+            return
     if (times := _read_iso(text)) is not None:
         yield "ISO 8601", times
         return
@@ -56,6 +58,10 @@ def _read_iso(text: Column) -> Column | None:
     """A time without a zone counts as UTC. Nanoseconds reach only from 1678 to 2261."""
     if not pc.all(is_dated(text[:20]), min_count=0).as_py():
         return None
+    if any_true(pc.match_substring_regex(text[:20], _SPACED_ZONE)):
+        text = pc.replace_substring(
+            pc.replace_substring_regex(text, _SPACED_ZONE, r"\1"), "UTC", "Z"
+        )
     is_zoned = pc.match_substring_regex(text, _ZONE)
     for unit in ("us", "ns"):
         zoned = try_cast(pc.if_else(is_zoned, text, None), pa.timestamp(unit, "UTC"))

@@ -92,7 +92,20 @@ def for_validation(data: Data, roles: Roles, task: str, train: Examples) -> Exam
     classes = None
     if task == CLASSIFICATION:
         classes = np.unique(np.array(list(set(train.y.tolist())), train.y.dtype))
-    return for_evaluation(data, Roles(roles.target, roles.weight), schema, classes)
+    rows = for_evaluation(data, Roles(roles.target, roles.weight), schema, classes)
+    if isinstance(rows.X, pa.Table):
+        _refuse_other_scales(train.X, rows.X, data.source)
+    return rows
+
+
+def _refuse_other_scales(train: Any, valid: Any, source: str) -> None:
+    for name, *pair in zip(train.column_names, train.columns, valid.columns, strict=True):
+        filled = [c for c in pair if c.null_count < len(c) and not pa.types.is_dictionary(c.type)]
+        if len({pa.types.is_temporal(column.type) for column in filled}) > 1:
+            raise ValueError(
+                f"Column {name!r} holds dates in one of DATA and {source}, and numbers in the "
+                "other. Write it in the same way in both, or give --date-format."
+            )
 
 
 def for_evaluation(

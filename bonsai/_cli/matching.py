@@ -12,13 +12,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bonsai._cli import columns
-from bonsai._cli.sheet import Column, Sheet, any_true, is_text, listed, tidy
+from bonsai._cli.sheet import Column, Sheet, is_text, listed, tidy
 from bonsai._data.checks import Floats, Names, warn
 from bonsai._data.values import as_level
 from bonsai._model.model import Model
 
 _MISSING, _UNSEEN = -1, -2
-_SERIAL_DAYS, _EPOCH_SECONDS = (2e4, 8e4), (1e8, 5e9)  # two scales of dates, 1973 to 2118 in both
+# A model does not record which features were dates, but their cuts are seconds since 1970.
+_EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
+_DATES_AS_NUMBERS = {
+    (2e4, 8e4): "a spreadsheet's day numbers. Format the cells as dates",
+    (1.9e7, 2.2e7): "dates such as 20240131. Give --date-format %Y%m%d",
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Schema:
                 return _as_levels(sheet, index, self.levels[feature])
             values = columns.as_quantities(sheet, index)
             if self.cuts:
-                _warn_of_serial_dates(sheet.title(index), values, self.cuts[feature])
+                _warn_of_other_scale(sheet.title(index), values, self.cuts[feature])
             return values
 
         read = columns.for_each(sheet, indices, read_one)
@@ -146,18 +151,27 @@ def _as_number(text: str) -> Any:
         return None
 
 
-def _warn_of_serial_dates(title: str, values: Column, cuts: Floats) -> None:
-    def all_within(scale: tuple[float, float]) -> bool:
-        return bool(len(cuts) and scale[0] < cuts[0] and cuts[-1] < scale[1])
-
-    if pa.types.is_timestamp(values.type) and all_within(_SERIAL_DAYS):
-        warn(
-            f"{title} holds dates, but seems to have held a spreadsheet's day numbers in training."
-        )
-    elif pa.types.is_floating(values.type) and all_within(_EPOCH_SECONDS):
-        low, high = _SERIAL_DAYS
-        if pc.all(pc.less(values, high)).as_py() and any_true(pc.greater(values, low)):
+def _warn_of_other_scale(title: str, values: Column, cuts: Floats) -> None:
+    """Warn if one of training and this column had dates, and the other numbers."""
+    kind, (early, late) = values.type, _EPOCH_SECONDS
+    if not len(cuts) or values.null_count == len(values):
+        return
+    had_dates = early < cuts[0] and cuts[-1] < late
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        if np.abs(cuts).max() < early < _seconds(pc.max(values)):
             warn(
-                f"{title} seems to hold a spreadsheet's day numbers where training had dates, "
-                "which makes the predictions wrong. Format the cells as dates."
+                f"{title} holds dates, but seems to have held numbers in training, which makes "
+                "the predictions wrong. Write it in the same way in both files."
             )
+    elif (pa.types.is_floating(kind) or pa.types.is_integer(kind)) and had_dates:
+        highest = pc.max(values).as_py()
+        for (low, high), form in _DATES_AS_NUMBERS.items():
+            if low < highest < high:
+                warn(
+                    f"{title} seems to have held dates in training, so the predictions are wrong "
+                    f"if it holds {form}."
+                )
+
+
+def _seconds(time: Any) -> int:
+    return int(time.cast(pa.timestamp("s"), safe=False).value)
