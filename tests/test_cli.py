@@ -109,7 +109,8 @@ def test_eval_infers_the_target_only_if_one_column_is_spare(run, homes):
     run(f"{FIT} --ignore rooms")
     run("eval homes.csv --model m.bonsai", error="'rooms', 'price'. Give --target")
     named = run("eval homes.csv --model m.bonsai --target price")
-    assert run("eval homes.csv --model m.bonsai --ignore rooms") == named
+    assert run("eval homes.csv --model m.bonsai --ignore rooms") == (named.out, "Target: 'price'\n")
+    assert named.err == ""
     run("eval homes.csv --model m.bonsai --target area", error="one of the model's features")
     homes.drop(columns=["rooms", "price"]).to_csv("bare.csv", index=False)
     run("eval bare.csv --model m.bonsai", error="has no target")
@@ -168,6 +169,7 @@ def test_bench(run, homes):
     made = run("bench --rows 300 --task classification --set n_estimators=2").figures
     read = run("bench homes.csv --target price --set n_estimators=2").figures
     assert (made["rows"], made["features"], read["rows"], read["rounds"]) == (300, 20, 150, 2)
+    run("bench homes.csv --target price --rows 10", error="not both.*bonsai bench", status=2)
     assert min(made["fit_seconds"], read["predict_seconds"], read["read_seconds"]) > 0
     assert os.listdir() == ["homes.csv"]
 

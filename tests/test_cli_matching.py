@@ -85,3 +85,30 @@ def test_dates_are_not_silently_swapped_with_numbers(run, homes, save):
         run(f"fit {train} {options}")
         assert run(f"predict {train} --model m.bonsai").err == ""
         assert warning in run(f"predict {other} --model m.bonsai").err
+
+
+@pytest.mark.parametrize("first_row", ["Oslo,1.5", "Lima,nan", "Oslo,NA", "Lima,0"])
+def test_a_model_without_names_does_not_take_a_row_for_the_header(run, homes, first_row):
+    X = homes[["city", "area"]].to_numpy()
+    model = BonsaiRegressor(n_estimators=3, categorical_features=[0]).fit(X, homes.price)
+    model.save("m.bonsai")
+    write(f"{first_row}\nOslo,900\n")
+    predict = "predict d.csv --model m.bonsai"
+    run(predict, error="expected column names.*--no-header")
+    expected = model.predict(pd.read_csv("d.csv", header=None).to_numpy())
+    assert np.array_equal(run(f"{predict} --no-header").table.prediction, expected)
+    assert np.array_equal(run(f"{predict} --skip-lines 0").table.prediction, expected[1:])
+
+
+def test_the_column_numbers_that_pandas_writes_are_a_header(run):
+    X = np.random.default_rng(0).random((50, 3))
+    model = BonsaiRegressor(n_estimators=3).fit(X, X[:, 0])
+    model.save("m.bonsai")
+    pd.DataFrame(X).to_csv("d.csv")
+    assert np.array_equal(run("predict d.csv --model m.bonsai").table.prediction, model.predict(X))
+
+
+def test_a_feature_cannot_be_ignored(run, homes):
+    run(FIT)
+    for command in ("predict", "eval"):
+        run(f"{command} homes.csv --model m.bonsai --ignore area", error="--ignore 'area'")

@@ -27,7 +27,7 @@ from bonsai._cli.matching import Schema
 from bonsai._cli.sheet import Reading
 from bonsai._cli.sources import STANDARD_STREAM
 
-_BENCH_COLUMNS = 20
+_BENCH_ROWS, _BENCH_COLUMNS = 100_000, 20
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -135,7 +135,10 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     estimator = _load(model)
     schema, classes = Schema.of(estimator.model_), getattr(estimator, "classes_", None)
     rows = examples.for_evaluation(read_data(data, reading), roles, schema, classes)
-    output.write_table(reports.evaluation(estimator, rows))
+    scores = reports.evaluation(estimator, rows)
+    if rows.inferred_target is not None:  # in a file without the target, it may be an id
+        click.echo(f"Target: {rows.inferred_target!r}", err=True)
+    output.write_table(scores)
 
 
 @program.command()
@@ -144,14 +147,13 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     "--rows",
     metavar="N",
     type=click.IntRange(2),
-    default=100_000,
-    help="The rows to generate without DATA; 100000 by default.",
+    help=f"The rows to generate without DATA; {_BENCH_ROWS} by default.",
 )
 @options.training
 @options.reading
 def bench(
     data: str | None,
-    rows: int,
+    rows: int | None,
     task: str | None,
     config: str | None,
     settings: tuple[str, ...],
@@ -159,6 +161,8 @@ def bench(
     reading: Reading,
 ) -> None:
     """Time fit and predict here, on DATA or on generated rows."""
+    if data is not None and rows is not None:
+        raise click.UsageError("Give DATA or --rows, but not both.")
     params = {"verbose": int(sys.stderr.isatty())} | read_parameters(config, settings)
     task, read_seconds = implied_task(params, task), None
     if data is not None:
@@ -168,7 +172,7 @@ def bench(
     elif roles != Roles():
         raise ValueError("Columns were named, but no DATA.")
     else:
-        X, y = make_friedman1(rows, _BENCH_COLUMNS, noise=1, random_state=0)
+        X, y = make_friedman1(rows or _BENCH_ROWS, _BENCH_COLUMNS, noise=1, random_state=0)
         train = Examples(X, y > y.mean() if task == CLASSIFICATION else abs(y))
     estimator = ESTIMATORS[task or REGRESSION](**examples.with_typed_keys(params, train))
     output.write_table(reports.timings(estimator, train, read_seconds))

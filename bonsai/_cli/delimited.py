@@ -14,7 +14,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bonsai._cli import sources
-from bonsai._cli.sheet import UNNAMED, Column, Reading, Sheet, any_true, shortened, tidy
+from bonsai._cli.sheet import (
+    UNNAMED,
+    Column,
+    Reading,
+    Sheet,
+    any_true,
+    not_a_header,
+    shortened,
+    tidy,
+)
 from bonsai._data.checks import warn
 
 _SEPARATORS = "\t;|,"  # the comma loses a tie, as it also occurs within numbers
@@ -108,11 +117,7 @@ def _find_header(sample: list[Record], source: str) -> Record:
         header = next((record for record in words if not unnamed(record)), header)
     filled = [cell for cell in header.cells if cell]
     if n_numbers(header) == len(filled) and filled != [str(i) for i in range(len(filled))]:
-        raise ValueError(
-            f"{source}, line {header.line}: expected column names, but found numbers. Give "
-            "--no-header if there are no names, or --skip-lines with the number of lines above "
-            "them."
-        )
+        raise not_a_header(f"{source}, line {header.line}", "numbers")
     return header
 
 

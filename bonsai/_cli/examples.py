@@ -36,6 +36,7 @@ class Examples:
     X: Any
     y: NDArray[Any]
     weights: Floats | None = None
+    inferred_target: str | None = None
 
 
 def for_training(
@@ -49,7 +50,7 @@ def for_training(
     if not roles.target:
         raise ValueError(f"Name the column to predict with --target: {listed(data.names)}.")
     target, weight = _find_targets(data, roles)
-    others = {*target, *weight, *_find_ignored(data, roles)}
+    others = {*target, *weight, *data.find_all(roles.ignore, "--ignore")}
     features = [data.find(data.names[i], "") for i in data.named if i not in others]
     if not features:
         raise ValueError(f"{data.source} has no column left to be a feature.")
@@ -118,7 +119,7 @@ def for_evaluation(
         labels = Sheet(data.source, ["label"], [pa.chunked_array([data.labels])], Reading())
         return Examples(X, as_classes(labels, 0, classes))
     target, weight = _find_targets(data, roles)
-    others = [*weight, *_find_ignored(data, roles)]
+    others = [*weight, *_find_unused(data, roles, schema)]
     target = target or [_infer_target(data, schema, others)]
     features = schema.locate(data, [*target, *others])
     if used := [data.names[index] for index in target if index in features]:
@@ -130,12 +131,13 @@ def for_evaluation(
         if classes is None
         else as_classes(data, target[0], classes)
     )
-    return Examples(schema.read(data, features), y, targets.read_weights(data, weight))
+    inferred = None if roles.target else data.names[target[0]]
+    return Examples(schema.read(data, features), y, targets.read_weights(data, weight), inferred)
 
 
 def for_prediction(data: Data, roles: Roles, schema: Schema) -> Any:
     if isinstance(data, Sheet):
-        return schema.read(data, schema.locate(data, _find_ignored(data, roles)))
+        return schema.read(data, schema.locate(data, _find_unused(data, roles, schema)))
     _refuse_names(data, roles)
     if schema.names is not None:
         raise ValueError(
@@ -173,8 +175,13 @@ def _find_targets(sheet: Sheet, roles: Roles) -> tuple[list[int], list[int]]:
     return target, weight
 
 
-def _find_ignored(sheet: Sheet, roles: Roles) -> list[int]:
-    return sheet.find_all(roles.ignore, "--ignore")
+def _find_unused(sheet: Sheet, roles: Roles, schema: Schema) -> list[int]:
+    ignored = sheet.find_all(roles.ignore, "--ignore")
+    if schema.names is not None and (used := set(ignored) & set(schema.locate(sheet))):
+        raise ValueError(
+            f"Cannot --ignore {sheet.names[min(used)]!r}: it is one of the model's features."
+        )
+    return ignored
 
 
 def _infer_target(sheet: Sheet, schema: Schema, others: Sequence[int]) -> int:

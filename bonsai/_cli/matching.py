@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bonsai._cli import columns
-from bonsai._cli.sheet import Column, Sheet, is_text, listed, tidy
+from bonsai._cli import columns, numerals
+from bonsai._cli.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
 from bonsai._data.checks import Floats, Names, warn
 from bonsai._data.values import as_level
 from bonsai._model.model import Model
@@ -22,7 +22,7 @@ _MISSING, _UNSEEN = -1, -2
 _EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
 _DATES_AS_NUMBERS = {
     (2e4, 8e4): "a spreadsheet's day numbers. Format the cells as dates",
-    (1.9e7, 2.2e7): "dates such as 20240131. Give --date-format %Y%m%d",
+    (1.9e7, 2.2e7): "the likes of 20240131. Store them as dates, or give --date-format %Y%m%d",
 }
 
 
@@ -58,7 +58,18 @@ class Schema:
                 f"The model has {self.n_features} features without names, so columns are taken in "
                 f"order, but {sheet.source} offers {len(rest)}. Leave out any others with --ignore."
             )
+        self._refuse_row_as_header(sheet, [sheet.names[index] for index in rest])
         return rest
+
+    def _refuse_row_as_header(self, sheet: Sheet, names: list[str]) -> None:
+        """No name is looked up, so nothing else would show that the first row is lost."""
+        is_pandas_default = len(names) > 2 and names == list(map(str, range(len(names))))
+        if sheet.is_typed or sheet.reading.skip_lines is not None or is_pandas_default:
+            return
+        is_number = pc.or_(*(numerals.is_number(pa.array(names), m) for m in numerals.MARKS))
+        for feature, name in enumerate(names):
+            if is_number[feature].as_py() or name in self.levels.get(feature, ()):
+                raise not_a_header(sheet.source, repr(name))
 
     def read(self, sheet: Sheet, indices: Sequence[int]) -> Any:
         """Return the columns at `indices`, which `locate` found, as the X of an estimator."""

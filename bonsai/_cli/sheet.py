@@ -92,6 +92,13 @@ class Sheet:
         )
 
 
+def not_a_header(place: str, found: str) -> ValueError:
+    return ValueError(
+        f"{place}: expected column names, but found {found}. Give --no-header if there are no "
+        "names, or --skip-lines with the number of lines above them."
+    )
+
+
 def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
 
