@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,16 @@ def test_a_regressor_has_the_bytes_and_predictions_of_the_python_fit(run, homes)
 
 @pytest.mark.parametrize(
     "labels",
-    [["no", "yes"], [0, 1], [False, True], [-1.0, 1.0], ["007", "07"], ["Mild", "None", "é"]],
+    [
+        [2**53, 2**53 + 1],
+        [2**64 - 2, 2**64 - 1],
+        ["no", "yes"],
+        [0, 1],
+        [False, True],
+        [-1.0, 1.0],
+        ["007", "07"],
+        ["Mild", "None", "é"],
+    ],
     ids=str,
 )
 def test_a_classifier_keeps_its_labels(run, homes, labels):
@@ -58,6 +68,22 @@ def test_a_classifier_keeps_its_labels(run, homes, labels):
     assert figures["accuracy"] == expected.score(homes[FEATURES], y)
     assert figures["log_loss"] == pytest.approx(metrics.log_loss(y, shares))
     assert ("roc_auc" in figures) == (len(labels) == 2)
+
+
+@pytest.mark.parametrize("kind", [Decimal, np.float16])
+def test_parquet_classes_may_be_of_any_numeric_type(run, homes, kind):
+    y = homes.rooms % 2
+    homes.assign(price=np.array([kind(0), kind(1)])[y]).to_parquet("homes.csv")
+    run(f"{FIT} --valid homes.csv")
+    expected = BonsaiClassifier(n_estimators=5).fit(homes[FEATURES], y)
+    shares = run("predict homes.csv --model m.bonsai --proba").table
+    assert list(shares) == ["probability_0", "probability_1"]
+    assert np.array_equal(shares, expected.predict_proba(homes[FEATURES]))
+
+
+def test_an_infinite_target_is_no_class(run):
+    Path("homes.csv").write_text("x,price\n1,1\n2,inf\n")
+    run(FIT, error="line 3, column 'price': 'inf' is not a finite number")
 
 
 def test_weights_validation_and_ignored_columns(run, homes):

@@ -70,14 +70,22 @@ def as_categories(sheet: Sheet, index: int) -> Column:
 
 
 def as_labels(sheet: Sheet, index: int, detected: Column) -> Column:
-    """Give classes the type that they are written in: 1 is an integer, and 01 is text."""
-    if sheet.is_typed or not pa.types.is_floating(detected.type):
+    """Give numeric classes the type that they are written in: 1 is an integer, and 01 is text."""
+    if pa.types.is_decimal(detected.type):
+        return _as_integers(detected, detected.cast(pa.float64()))
+    if sheet.is_typed:
         return detected
     text = _cells(sheet, index, _MISSING_QUANTITY)
     if any_true(pc.match_substring_regex(text.unique(), r"^0\d")):
         return text
-    integers = try_cast(pc.utf8_ltrim(text, "+"), pa.int64())
-    return detected if integers is None else integers
+    return _as_integers(pc.utf8_ltrim(text, "+"), detected)
+
+
+def _as_integers(column: Column, otherwise: Column) -> Column:
+    for kind in (pa.int64(), pa.uint64()):
+        if (integers := try_cast(column, kind)) is not None:
+            return integers
+    return otherwise
 
 
 def _typed(sheet: Sheet, index: int) -> Column:

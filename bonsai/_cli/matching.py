@@ -123,6 +123,8 @@ def _codes(sheet: Sheet, index: int, levels: Sequence[Any]) -> NDArray[np.int32]
         column = column.cast(pa.string())
     elif pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
     code_of = {tidy(level): code for code, level in enumerate(levels) if isinstance(level, str)}
     code_of |= {level: code for code, level in enumerate(levels)}
     stated_missing = set(map(tidy, sheet.reading.na))

@@ -33,18 +33,20 @@ def read_targets(
         raise ValueError(f"{sheet.title(index)} holds dates or times, which cannot be a target.")
     if any_true(is_missing := values.is_null(nan_is_null=True)):
         raise sheet.fault(index, is_missing, "leaves its row without a target. Delete the row.")
-    if task is None and (is_text(values) or pa.types.is_boolean(values.type)):
-        task = CLASSIFICATION
-    task = task or infer_task(np.asarray(values, np.float64), sheet.title(index))
-    if task == REGRESSION:
-        return task, _finite(sheet, index, values)
+    if is_text(values) or pa.types.is_boolean(values.type):
+        return CLASSIFICATION, np.asarray(values)
+    numbers = _finite(sheet, index, values)
     labels = np.asarray(columns.as_labels(sheet, index, values))
+    # Integers above 2^53 differ as labels where they do not as floats.
+    task = task or infer_task(labels if labels.dtype.kind in "iu" else numbers, sheet.title(index))
+    if task == REGRESSION:
+        return task, numbers
     if labels.dtype.kind == "f" and (is_fraction := labels != np.floor(labels)).any():
         raise sheet.fault(index, pa.array(is_fraction), "is not a class. Give --task regression.")
     return task, labels
 
 
-def infer_task(y: Floats, title: str) -> str:
+def infer_task(y: NDArray[Any], title: str) -> str:
     if (y != np.floor(y)).any():
         return REGRESSION
     n_distinct = len(np.unique(y))
