@@ -112,3 +112,8 @@ def test_a_feature_cannot_be_ignored(run, homes):
     run(FIT)
     for command in ("predict", "eval"):
         run(f"{command} homes.csv --model m.bonsai --ignore area", error="--ignore 'area'")
+
+
+def test_validation_levels_that_arrow_cannot_hold_bring_no_warning(run, homes):
+    write(homes.assign(city=homes.rooms.astype("uint64") + 2**63).to_parquet(), "homes.csv")
+    assert run(f"{FIT} --categorical city --valid homes.csv --quiet") == ("", "")

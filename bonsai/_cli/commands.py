@@ -2,7 +2,6 @@
 
 import sys
 import time
-import warnings
 from dataclasses import replace
 
 import click
@@ -15,10 +14,10 @@ from bonsai._cli.config import (
     CLASSIFICATION,
     ESTIMATORS,
     REGRESSION,
-    Estimator,
     defaults_as_toml,
     implied_task,
     read_parameters,
+    with_typed_keys,
 )
 from bonsai._cli.examples import Examples, Roles
 from bonsai._cli.files import read_data
@@ -79,7 +78,7 @@ def fit(
     if valid is not None:
         rows = examples.for_validation(read_data(valid, reading), roles, task, train)
         validation = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weights}
-    estimator = ESTIMATORS[task](**examples.with_typed_keys(params, train))
+    estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
     estimator.fit(train.X, train.y, train.weights, **validation).save(model)
     if not quiet:
         click.echo(reports.fit_summary(estimator, train, model), err=True)
@@ -104,7 +103,7 @@ def predict(
 ) -> None:
     """Predict each row of DATA, as CSV. Columns are matched by name."""
     output.check_destination(out, [data, model], is_model=False)
-    estimator = _load(model)
+    estimator = bonsai.load(model)
     if proba and not isinstance(estimator, bonsai.BonsaiClassifier):
         raise ValueError(f"--proba needs a classifier, but {model} is a regressor.")
     contents, kept = read_data(data, reading), {}
@@ -132,7 +131,7 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
 
     Without --target, the target is the one column that the model does not use.
     """
-    estimator = _load(model)
+    estimator = bonsai.load(model)
     schema, classes = Schema.of(estimator.model_), getattr(estimator, "classes_", None)
     rows = examples.for_evaluation(read_data(data, reading), roles, schema, classes)
     scores = reports.evaluation(estimator, rows)
@@ -174,7 +173,7 @@ def bench(
     else:
         X, y = make_friedman1(rows or _BENCH_ROWS, _BENCH_COLUMNS, noise=1, random_state=0)
         train = Examples(X, y > y.mean() if task == CLASSIFICATION else abs(y))
-    estimator = ESTIMATORS[task or REGRESSION](**examples.with_typed_keys(params, train))
+    estimator = ESTIMATORS[task or REGRESSION](**with_typed_keys(params, train.X, train.y))
     output.write_table(reports.timings(estimator, train, read_seconds))
 
 
@@ -204,9 +203,3 @@ def info() -> None:
 def params(task: str | None) -> None:
     """Print the default parameters, as TOML for --config."""
     output.write_text(defaults_as_toml(task))
-
-
-def _load(path: str) -> Estimator:
-    # `Schema` matches the columns, also where the model or the table that it makes has no names.
-    warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")
-    return bonsai.load(path)

@@ -5,10 +5,12 @@ import contextlib
 import difflib
 import json
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bonsai._cli import sources
+from bonsai._data.rules import is_number
+from bonsai._data.values import as_level
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.parameters import RULES, Parameters
 from bonsai._estimators.regressor import BonsaiRegressor
@@ -82,6 +84,25 @@ def implied_task(params: Parameters, stated: str | None) -> str | None:
         if len(takers) == 1:
             task = takers[0]
     return task
+
+
+def with_typed_keys(params: Parameters, X: Any, y: Any) -> Parameters:
+    """TOML's keys are text, even where they stand for a class or a column's index."""
+
+    def retyped(name: str, keys: Sequence[Any]) -> Parameters:
+        if not isinstance(params.get(name), Mapping):
+            return {}
+        typed = {_spelling(key): key for key in keys}
+        own = {k if k in keys else typed.get(_spelling(k), k): v for k, v in params[name].items()}
+        return {name: own}
+
+    classes = list(set(y.tolist())) if "class_weight" in params else []
+    features = [*range(X.shape[1]), *getattr(X, "column_names", ())]
+    return params | retyped("class_weight", classes) | retyped("monotone_constraints", features)
+
+
+def _spelling(key: Any) -> str:
+    return str(as_level(key) if is_number(key) else key).casefold()
 
 
 def defaults_as_toml(task: str | None) -> str:

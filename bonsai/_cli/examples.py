@@ -1,6 +1,6 @@
 """From files to the arguments of an estimator's methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from bonsai._cli.files import Data
 from bonsai._cli.libsvm import Libsvm
 from bonsai._cli.matching import Schema, as_classes
 from bonsai._cli.sheet import Reading, Sheet, any_true, is_text, listed
-from bonsai._data import rules
 from bonsai._data.checks import Floats, warn
 from bonsai._data.features import choose_categorical, lists_columns
 from bonsai._data.values import as_level
@@ -144,25 +143,6 @@ def for_prediction(data: Data, roles: Roles, schema: Schema) -> Any:
             f"The model finds its columns by name, and {data.source} is a libsvm file, without any."
         )
     return data.features(schema.n_features)
-
-
-def with_typed_keys(params: Parameters, train: Examples) -> Parameters:
-    """TOML's keys are text, even where they stand for a class or a column's index."""
-
-    def retyped(name: str, keys: Sequence[Any]) -> Parameters:
-        if not isinstance(params.get(name), Mapping):
-            return {}
-        typed = {_spelling(key): key for key in keys}
-        own = {k if k in keys else typed.get(_spelling(k), k): v for k, v in params[name].items()}
-        return {name: own}
-
-    classes = list(set(train.y.tolist())) if "class_weight" in params else []
-    features = [*range(train.X.shape[1]), *getattr(train.X, "column_names", ())]
-    return params | retyped("class_weight", classes) | retyped("monotone_constraints", features)
-
-
-def _spelling(key: Any) -> str:
-    return str(as_level(key) if rules.is_number(key) else key).casefold()
 
 
 def _find_targets(sheet: Sheet, roles: Roles) -> tuple[list[int], list[int]]:

@@ -18,6 +18,8 @@ def run(arguments: list[str]) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             warnings.simplefilter("default", UserWarning)
+            # `Schema` matches the columns, also where the model or its table has no names.
+            warnings.filterwarnings("ignore", "X(_val)? (has|does not have valid) feature names")
             with program.make_context("bonsai", arguments or ["--help"]) as context:
                 program.invoke(context)
         sys.stdout.flush()
