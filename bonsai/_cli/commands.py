@@ -2,7 +2,6 @@
 
 import sys
 import time
-import warnings
 from dataclasses import replace
 
 import click
@@ -15,10 +14,10 @@ from bonsai._cli.config import (
     CLASSIFICATION,
     ESTIMATORS,
     REGRESSION,
-    Estimator,
     defaults_as_toml,
     implied_task,
     read_parameters,
+    with_typed_keys,
 )
 from bonsai._cli.examples import Examples, Roles
 from bonsai._cli.files import read_data
@@ -27,7 +26,7 @@ from bonsai._cli.matching import Schema
 from bonsai._cli.sheet import Reading
 from bonsai._cli.sources import STANDARD_STREAM
 
-_BENCH_COLUMNS = 20
+_BENCH_ROWS, _BENCH_COLUMNS = 100_000, 20
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -79,7 +78,7 @@ def fit(
     if valid is not None:
         rows = examples.for_validation(read_data(valid, reading), roles, task, train)
         validation = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weights}
-    estimator = ESTIMATORS[task](**examples.with_typed_keys(params, train))
+    estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
     estimator.fit(train.X, train.y, train.weights, **validation).save(model)
     if not quiet:
         click.echo(reports.fit_summary(estimator, train, model), err=True)
@@ -104,7 +103,7 @@ def predict(
 ) -> None:
     """Predict each row of DATA, as CSV. Columns are matched by name."""
     output.check_destination(out, [data, model], is_model=False)
-    estimator = _load(model)
+    estimator = bonsai.load(model)
     if proba and not isinstance(estimator, bonsai.BonsaiClassifier):
         raise ValueError(f"--proba needs a classifier, but {model} is a regressor.")
     contents, kept = read_data(data, reading), {}
@@ -132,10 +131,13 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
 
     Without --target, the target is the one column that the model does not use.
     """
-    estimator = _load(model)
+    estimator = bonsai.load(model)
     schema, classes = Schema.of(estimator.model_), getattr(estimator, "classes_", None)
     rows = examples.for_evaluation(read_data(data, reading), roles, schema, classes)
-    output.write_table(reports.evaluation(estimator, rows))
+    scores = reports.evaluation(estimator, rows)
+    if rows.inferred_target is not None:  # in a file without the target, it may be an id
+        click.echo(f"Target: {rows.inferred_target!r}", err=True)
+    output.write_table(scores)
 
 
 @program.command()
@@ -144,14 +146,13 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     "--rows",
     metavar="N",
     type=click.IntRange(2),
-    default=100_000,
-    help="The rows to generate without DATA; 100000 by default.",
+    help=f"The rows to generate without DATA; {_BENCH_ROWS} by default.",
 )
 @options.training
 @options.reading
 def bench(
     data: str | None,
-    rows: int,
+    rows: int | None,
     task: str | None,
     config: str | None,
     settings: tuple[str, ...],
@@ -159,6 +160,8 @@ def bench(
     reading: Reading,
 ) -> None:
     """Time fit and predict here, on DATA or on generated rows."""
+    if data is not None and rows is not None:
+        raise click.UsageError("Give DATA or --rows, but not both.")
     params = {"verbose": int(sys.stderr.isatty())} | read_parameters(config, settings)
     task, read_seconds = implied_task(params, task), None
     if data is not None:
@@ -168,9 +171,9 @@ def bench(
     elif roles != Roles():
         raise ValueError("Columns were named, but no DATA.")
     else:
-        X, y = make_friedman1(rows, _BENCH_COLUMNS, noise=1, random_state=0)
+        X, y = make_friedman1(rows or _BENCH_ROWS, _BENCH_COLUMNS, noise=1, random_state=0)
         train = Examples(X, y > y.mean() if task == CLASSIFICATION else abs(y))
-    estimator = ESTIMATORS[task or REGRESSION](**examples.with_typed_keys(params, train))
+    estimator = ESTIMATORS[task or REGRESSION](**with_typed_keys(params, train.X, train.y))
     output.write_table(reports.timings(estimator, train, read_seconds))
 
 
@@ -200,9 +203,3 @@ def info() -> None:
 def params(task: str | None) -> None:
     """Print the default parameters, as TOML for --config."""
     output.write_text(defaults_as_toml(task))
-
-
-def _load(path: str) -> Estimator:
-    # `Schema` matches the columns, also where the model or the table that it makes has no names.
-    warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")
-    return bonsai.load(path)

@@ -1,6 +1,6 @@
 """From files to the arguments of an estimator's methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from bonsai._cli.files import Data
 from bonsai._cli.libsvm import Libsvm
 from bonsai._cli.matching import Schema, as_classes
 from bonsai._cli.sheet import Reading, Sheet, any_true, is_text, listed
-from bonsai._data import rules
 from bonsai._data.checks import Floats, warn
 from bonsai._data.features import choose_categorical, lists_columns
 from bonsai._data.values import as_level
@@ -36,6 +35,7 @@ class Examples:
     X: Any
     y: NDArray[Any]
     weights: Floats | None = None
+    inferred_target: str | None = None
 
 
 def for_training(
@@ -49,7 +49,7 @@ def for_training(
     if not roles.target:
         raise ValueError(f"Name the column to predict with --target: {listed(data.names)}.")
     target, weight = _find_targets(data, roles)
-    others = {*target, *weight, *_find_ignored(data, roles)}
+    others = {*target, *weight, *data.find_all(roles.ignore, "--ignore")}
     features = [data.find(data.names[i], "") for i in data.named if i not in others]
     if not features:
         raise ValueError(f"{data.source} has no column left to be a feature.")
@@ -92,7 +92,20 @@ def for_validation(data: Data, roles: Roles, task: str, train: Examples) -> Exam
     classes = None
     if task == CLASSIFICATION:
         classes = np.unique(np.array(list(set(train.y.tolist())), train.y.dtype))
-    return for_evaluation(data, Roles(roles.target, roles.weight), schema, classes)
+    rows = for_evaluation(data, Roles(roles.target, roles.weight), schema, classes)
+    if isinstance(rows.X, pa.Table):
+        _refuse_other_scales(train.X, rows.X, data.source)
+    return rows
+
+
+def _refuse_other_scales(train: Any, valid: Any, source: str) -> None:
+    for name, *pair in zip(train.column_names, train.columns, valid.columns, strict=True):
+        filled = [c for c in pair if c.null_count < len(c) and not pa.types.is_dictionary(c.type)]
+        if len({pa.types.is_temporal(column.type) for column in filled}) > 1:
+            raise ValueError(
+                f"Column {name!r} holds dates in one of DATA and {source}, and numbers in the "
+                "other. Write it in the same way in both, or give --date-format."
+            )
 
 
 def for_evaluation(
@@ -105,7 +118,7 @@ def for_evaluation(
         labels = Sheet(data.source, ["label"], [pa.chunked_array([data.labels])], Reading())
         return Examples(X, as_classes(labels, 0, classes))
     target, weight = _find_targets(data, roles)
-    others = [*weight, *_find_ignored(data, roles)]
+    others = [*weight, *_find_unused(data, roles, schema)]
     target = target or [_infer_target(data, schema, others)]
     features = schema.locate(data, [*target, *others])
     if used := [data.names[index] for index in target if index in features]:
@@ -117,37 +130,19 @@ def for_evaluation(
         if classes is None
         else as_classes(data, target[0], classes)
     )
-    return Examples(schema.read(data, features), y, targets.read_weights(data, weight))
+    inferred = None if roles.target else data.names[target[0]]
+    return Examples(schema.read(data, features), y, targets.read_weights(data, weight), inferred)
 
 
 def for_prediction(data: Data, roles: Roles, schema: Schema) -> Any:
     if isinstance(data, Sheet):
-        return schema.read(data, schema.locate(data, _find_ignored(data, roles)))
+        return schema.read(data, schema.locate(data, _find_unused(data, roles, schema)))
     _refuse_names(data, roles)
     if schema.names is not None:
         raise ValueError(
             f"The model finds its columns by name, and {data.source} is a libsvm file, without any."
         )
     return data.features(schema.n_features)
-
-
-def with_typed_keys(params: Parameters, train: Examples) -> Parameters:
-    """TOML's keys are text, even where they stand for a class or a column's index."""
-
-    def retyped(name: str, keys: Sequence[Any]) -> Parameters:
-        if not isinstance(params.get(name), Mapping):
-            return {}
-        typed = {_spelling(key): key for key in keys}
-        own = {k if k in keys else typed.get(_spelling(k), k): v for k, v in params[name].items()}
-        return {name: own}
-
-    classes = list(set(train.y.tolist())) if "class_weight" in params else []
-    features = [*range(train.X.shape[1]), *getattr(train.X, "column_names", ())]
-    return params | retyped("class_weight", classes) | retyped("monotone_constraints", features)
-
-
-def _spelling(key: Any) -> str:
-    return str(as_level(key) if rules.is_number(key) else key).casefold()
 
 
 def _find_targets(sheet: Sheet, roles: Roles) -> tuple[list[int], list[int]]:
@@ -160,8 +155,13 @@ def _find_targets(sheet: Sheet, roles: Roles) -> tuple[list[int], list[int]]:
     return target, weight
 
 
-def _find_ignored(sheet: Sheet, roles: Roles) -> list[int]:
-    return sheet.find_all(roles.ignore, "--ignore")
+def _find_unused(sheet: Sheet, roles: Roles, schema: Schema) -> list[int]:
+    ignored = sheet.find_all(roles.ignore, "--ignore")
+    if schema.names is not None and (used := set(ignored) & set(schema.locate(sheet))):
+        raise ValueError(
+            f"Cannot --ignore {sheet.names[min(used)]!r}: it is one of the model's features."
+        )
+    return ignored
 
 
 def _infer_target(sheet: Sheet, schema: Schema, others: Sequence[int]) -> int:

@@ -11,14 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bonsai._cli import columns
-from bonsai._cli.sheet import Column, Sheet, any_true, is_text, listed, tidy
+from bonsai._cli import columns, numerals
+from bonsai._cli.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
 from bonsai._data.checks import Floats, Names, warn
 from bonsai._data.values import as_level
 from bonsai._model.model import Model
 
 _MISSING, _UNSEEN = -1, -2
-_SERIAL_DAYS, _EPOCH_SECONDS = (2e4, 8e4), (1e8, 5e9)  # two scales of dates, 1973 to 2118 in both
+# A model does not record which features were dates, but their cuts are seconds since 1970.
+_EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
+_DATES_AS_NUMBERS = {
+    (2e4, 8e4): "a spreadsheet's day numbers. Format the cells as dates",
+    (1.9e7, 2.2e7): "the likes of 20240131. Store them as dates, or give --date-format %Y%m%d",
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,18 @@ class Schema:
                 f"The model has {self.n_features} features without names, so columns are taken in "
                 f"order, but {sheet.source} offers {len(rest)}. Leave out any others with --ignore."
             )
+        self._refuse_row_as_header(sheet, [sheet.names[index] for index in rest])
         return rest
+
+    def _refuse_row_as_header(self, sheet: Sheet, names: list[str]) -> None:
+        """No name is looked up, so nothing else would show that the first row is lost."""
+        is_pandas_default = len(names) > 2 and names == list(map(str, range(len(names))))
+        if sheet.is_typed or sheet.reading.skip_lines is not None or is_pandas_default:
+            return
+        is_number = pc.or_(*(numerals.is_number(pa.array(names), m) for m in numerals.MARKS))
+        for feature, name in enumerate(names):
+            if is_number[feature].as_py() or name in self.levels.get(feature, ()):
+                raise not_a_header(sheet.source, repr(name))
 
     def read(self, sheet: Sheet, indices: Sequence[int]) -> Any:
         """Return the columns at `indices`, which `locate` found, as the X of an estimator."""
@@ -65,7 +81,7 @@ class Schema:
                 return _as_levels(sheet, index, self.levels[feature])
             values = columns.as_quantities(sheet, index)
             if self.cuts:
-                _warn_of_serial_dates(sheet.title(index), values, self.cuts[feature])
+                _warn_of_other_scale(sheet.title(index), values, self.cuts[feature])
             return values
 
         read = columns.for_each(sheet, indices, read_one)
@@ -86,7 +102,7 @@ def as_classes(sheet: Sheet, index: int, classes: NDArray[Any]) -> NDArray[Any]:
 def _as_levels(sheet: Sheet, index: int, levels: Sequence[Any]) -> Column:
     column = sheet.columns[index]
     if not (is_text(column) or pa.types.is_integer(column.type)):
-        return column
+        return columns.as_detected(sheet, index)
     codes = _codes(sheet, index, levels)
     if (unseen := np.flatnonzero(codes == _UNSEEN)).size:
         warn(
@@ -107,19 +123,22 @@ def _codes(sheet: Sheet, index: int, levels: Sequence[Any]) -> NDArray[np.int32]
         column = column.cast(pa.string())
     elif pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
     code_of = {tidy(level): code for code, level in enumerate(levels) if isinstance(level, str)}
     code_of |= {level: code for code, level in enumerate(levels)}
-    stated_missing = {word.strip() for word in sheet.reading.na}
+    stated_missing = set(map(tidy, sheet.reading.na))
 
     def code(value: Any) -> int:
         if (value := as_level(value)) is None:
             return _MISSING
+        if (text := tidy(str(value))) in stated_missing:
+            return _MISSING
         if value in code_of:
             return code_of[value]
-        text = tidy(str(value))
         if text in code_of:
             return code_of[text]
-        if text.lower() in columns.MISSING or text in stated_missing:
+        if text.lower() in columns.MISSING:
             return _MISSING
         return code_of.get(_as_number(text), _UNSEEN)
 
@@ -145,18 +164,27 @@ def _as_number(text: str) -> Any:
         return None
 
 
-def _warn_of_serial_dates(title: str, values: Column, cuts: Floats) -> None:
-    def all_within(scale: tuple[float, float]) -> bool:
-        return bool(len(cuts) and scale[0] < cuts[0] and cuts[-1] < scale[1])
-
-    if pa.types.is_timestamp(values.type) and all_within(_SERIAL_DAYS):
-        warn(
-            f"{title} holds dates, but seems to have held a spreadsheet's day numbers in training."
-        )
-    elif pa.types.is_floating(values.type) and all_within(_EPOCH_SECONDS):
-        low, high = _SERIAL_DAYS
-        if pc.all(pc.less(values, high)).as_py() and any_true(pc.greater(values, low)):
+def _warn_of_other_scale(title: str, values: Column, cuts: Floats) -> None:
+    """Warn if one of training and this column had dates, and the other numbers."""
+    kind, (early, late) = values.type, _EPOCH_SECONDS
+    if not len(cuts) or values.null_count == len(values):
+        return
+    had_dates = early < cuts[0] and cuts[-1] < late
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        if np.abs(cuts).max() < early < _seconds(pc.max(values)):
             warn(
-                f"{title} seems to hold a spreadsheet's day numbers where training had dates, "
-                "which makes the predictions wrong. Format the cells as dates."
+                f"{title} holds dates, but seems to have held numbers in training, which makes "
+                "the predictions wrong. Write it in the same way in both files."
             )
+    elif (pa.types.is_floating(kind) or pa.types.is_integer(kind)) and had_dates:
+        highest = pc.max(values).as_py()
+        for (low, high), form in _DATES_AS_NUMBERS.items():
+            if low < highest < high:
+                warn(
+                    f"{title} seems to have held dates in training, so the predictions are wrong "
+                    f"if it holds {form}."
+                )
+
+
+def _seconds(time: Any) -> int:
+    return int(time.cast(pa.timestamp("s"), safe=False).value)
