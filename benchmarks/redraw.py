@@ -53,7 +53,10 @@ def main() -> int:
             entrant = Entrant(name, LIBRARIES[name].grower_against(settings.grower, settings))
             if not entrant.same_tree(settings.grower):
                 continue
-            arguments = replace(settings, grower=entrant.grower), data, options.draws
+            own = replace(
+                settings, grower=entrant.grower, device=options.device, n_jobs=options.threads
+            )
+            arguments = own, data, options.draws
             outcome = run_isolated(name, losses, *arguments, namesake_folder=options.bonsai_gbt)
             if isinstance(outcome, Failure):
                 print(f"{entrant}: {outcome.reason}", file=sys.stderr)
@@ -78,6 +81,8 @@ def _parse_arguments() -> argparse.Namespace:
     add("--rows", type=positive(int), default=100_000, help="default: 100000")
     add("--columns", type=positive(int), default=N_INFORMATIVE, help="default and least: 20")
     add("--draws", type=positive(int), default=20, help="at least 2; default: 20")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--threads", type=positive(int), default=2, help="default: 2")
     add("--bonsai-gbt", type=Path, default=NAMESAKE_FOLDER, metavar="FOLDER")
     options = parser.parse_args()
     if options.draws < 2 or options.columns < N_INFORMATIVE:
