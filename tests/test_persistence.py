@@ -362,10 +362,20 @@ def test_a_save_that_runs_out_of_room_half_way_leaves_the_old_file(good, path):
 
 def test_a_save_that_cannot_start_names_the_users_path(tmp_path):
     fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
-    with pytest.raises(FileNotFoundError, match="absent/model"):
+    with pytest.raises(FileNotFoundError, match=r"absent/model'$"):
         fitted.save(tmp_path / "absent" / "model")
     with pytest.raises(IsADirectoryError):
         fitted.save(tmp_path)
+
+
+def test_a_save_leaves_a_read_only_file_alone(good, path, monkeypatch):
+    path.write_bytes(good)
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):  # root may write anything
+        monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)
+    with pytest.raises(PermissionError, match=path.name):
+        BonsaiRegressor(n_estimators=1).fit(X, y).save(path)
+    assert path.read_bytes() == good
 
 
 def test_a_save_follows_a_link_and_keeps_the_files_permissions(path):

@@ -36,7 +36,7 @@ def signatures():
     for module in public_modules():
         for name in module.__all__:
             title, value = f"{module.__name__}.{name}", getattr(module, name)
-            found[title] = parameters_of(value)
+            found[title] = "*" if value is bonsai.Model else parameters_of(value)  # fits make it
             for base in getattr(value, "__mro__", ())[::-1]:
                 own = vars(base) if base.__module__.startswith("bonsai") else {}
                 for key, member in own.items():

@@ -12,10 +12,9 @@ import numpy as np
 from bonsai._data.checks import Indices
 from bonsai._data.columns import Coded, Column
 from bonsai._data.group import Group
-from bonsai._data.values import Level, as_level
+from bonsai._data.values import Level, as_level, missing_numbers
 
 POOLED = "(rare)"  # how the shared code is shown
-_FLOAT32 = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,8 @@ class Levels:
             for value, total in zip(values, own_sums, strict=False):
                 if total:
                     totals[value] += total
-        del totals[None], totals[missing]
-        if float(_FLOAT32.tiny) <= abs(missing) <= float(_FLOAT32.max):
-            del totals[float(np.float32(missing))]
+        for absent in (None, *missing_numbers(missing)):
+            del totals[absent]
         levels = _ascending(list(totals))
         if len(levels) < max_bin:
             return cls(tuple(levels))

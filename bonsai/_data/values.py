@@ -13,6 +13,7 @@ Level = str | int | float
 # The length of each unit of time, as (seconds, ticks).
 TICKS = {"D": (86_400, 1), "s": (1, 1), "ms": (1, 10**3), "us": (1, 10**6), "ns": (1, 10**9)}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_FLOAT32 = np.finfo(np.float32)
 
 
 class UnusableError(TypeError):
@@ -25,6 +26,14 @@ class UnusableError(TypeError):
         "or intervals: convert or drop it.",
     ) -> None:
         super().__init__(f"{fault}. {remedy}")
+
+
+def missing_numbers(missing: float) -> list[float]:
+    """Return the numbers that mean missing, as NaN does: `missing` and its float32 rounding."""
+    if missing != missing:
+        return []
+    is_rounded = float(_FLOAT32.tiny) <= abs(missing) <= float(_FLOAT32.max)
+    return list(dict.fromkeys([missing, float(np.float32(missing)) if is_rounded else missing]))
 
 
 def as_level(value: Any) -> Level | None:

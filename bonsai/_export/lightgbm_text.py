@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._data.checks import Indices
-from bonsai._data.values import Level
+from bonsai._data.values import Level, missing_numbers
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.unwrapping import unwrap
 from bonsai._export.intervals import warn_of_intervals
-from bonsai._export.sentinels import missing_numbers, route_as_missing
+from bonsai._export.sentinels import route_as_missing
 from bonsai._model.container import write_atomically
 from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._model.model import Model
@@ -139,7 +139,7 @@ def _categories(model: Model, feature: int) -> _Categories:
 
 
 def _trees(model: Model) -> Iterator[LinkedTree]:
-    numbers, room = missing_numbers(model), _MOST_COPIED_LEAVES
+    numbers, room = missing_numbers(model._cuts.missing), _MOST_COPIED_LEAVES
     for tree in linked_trees(model):
         if any(numbers):  # zero needs no splits: LightGBM has a flag for it
             fenced = route_as_missing(tree, numbers, min(room, _MOST_LEAVES))

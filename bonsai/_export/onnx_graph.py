@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from bonsai._data.levels import Levels
+from bonsai._data.values import missing_numbers
 from bonsai._estimators.base import BaseBonsai
-from bonsai._export.sentinels import missing_numbers
 from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._model.model import Model
 
@@ -148,7 +148,7 @@ def _keys(levels: Levels, column: str) -> NDArray[Any]:
 
 
 def _blank_missing(graph: _Graph, model: Model, values: str) -> str:
-    for number in missing_numbers(model):
+    for number in missing_numbers(model._cuts.missing):
         values = graph.apply("Where", graph.apply("Equal", values, number), np.nan, values)
     return values
 

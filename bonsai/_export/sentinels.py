@@ -7,20 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bonsai._model.linked import LinkedTree
-from bonsai._model.model import Model
 
 Ranges = dict[int, tuple[float, float]]  # by feature, the least and greatest value that gets here
 _EVERYTHING = (-math.inf, math.inf)
-_FLOAT32 = np.finfo(np.float32)
-
-
-def missing_numbers(model: Model) -> list[float]:
-    """Return the numbers that mean missing, as NaN does: `missing` and its float32 rounding."""
-    missing = model._cuts.missing
-    if np.isnan(missing):
-        return []
-    is_rounded = float(_FLOAT32.tiny) <= abs(missing) <= float(_FLOAT32.max)
-    return list(dict.fromkeys([missing, float(np.float32(missing)) if is_rounded else missing]))
 
 
 def route_as_missing(

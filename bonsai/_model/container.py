@@ -1,5 +1,6 @@
 """The bytes of a model file: a JSON header, named arrays and a checksum. See doc/file-format.md."""
 
+import errno
 import hashlib
 import json
 import os
@@ -90,6 +91,8 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
         return
+    if os.path.exists(path) and not os.access(path, os.W_OK):  # replacing it would succeed
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".bonsai-{secrets.token_hex(8)}.tmp")
     try:
@@ -101,8 +104,8 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
             os.fsync(file.fileno())
         temporary.replace(target)
     except OSError as error:
-        if error.filename is not None:
-            error.filename, error.filename2 = os.fspath(path), None
-        raise
+        if error.filename is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         temporary.unlink(missing_ok=True)

@@ -62,6 +62,13 @@ class Forest:
             **{name: np.asarray(arrays.get(name, ()), kind) for name, (kind, _) in LAYOUT.items()}
         )
 
+    def left_codes(self, split: int, n_codes: int) -> NDArray[np.bool_]:
+        """Flag the codes of a categorical feature that a split sends left."""
+        if not (size := self.set_size[split]):
+            return np.arange(n_codes) <= self.threshold[split]
+        words = self.set_words[self.set_size[:split].sum() :][:size].astype("<u4")
+        return np.unpackbits(words.view(np.uint8), count=n_codes, bitorder="little") == 1
+
     @classmethod
     def stump(cls) -> Self:
         """Return a tree that adds nothing."""

@@ -88,16 +88,5 @@ def link(model: Model, index: int) -> LinkedTree:
 
 
 def _members(model: Model, tree: Forest, split: int) -> NDArray[np.bool_] | None:
-    feature, size = int(tree.feature[split]), tree.set_size[split]
-    levels = model._cuts.levels.get(feature)
-    if levels is None:
-        if size:
-            raise ValueError(
-                f"This model splits column {model._column_labels()[feature]!r} by a set, but has "
-                "no category levels for it."
-            )
-        return None
-    if not size:
-        return np.arange(levels.n_codes) <= tree.threshold[split]
-    words = tree.set_words[tree.set_size[:split].sum() :][:size].astype("<u4")
-    return np.unpackbits(words.view(np.uint8), count=levels.n_codes, bitorder="little") == 1
+    levels = model._cuts.levels.get(int(tree.feature[split]))
+    return None if levels is None else tree.left_codes(split, levels.n_codes)

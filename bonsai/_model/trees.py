@@ -64,13 +64,8 @@ class Tree(ABC):
         arrays = self._arrays
         test = f"<= {float(arrays.threshold[split])!r}"
         levels = self._model._cuts.levels.get(int(arrays.feature[split]))
-        if size := arrays.set_size[split]:
-            words = arrays.set_words[arrays.set_size[:split].sum() :][:size]
-            bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
-            codes = np.flatnonzero(bits).tolist()
-            test = f"in {codes if levels is None else levels.named(codes)}"
-        elif levels is not None:
-            codes = np.flatnonzero(np.arange(levels.n_codes) <= arrays.threshold[split]).tolist()
+        if levels is not None:
+            codes = np.flatnonzero(arrays.left_codes(split, levels.n_codes)).tolist()
             test = f"in {levels.named(codes)}"
         missing = " or missing" if arrays.missing_left[split] else ""
         gain = f"  (gain {arrays.gain[split]:.6g})" if arrays.is_stamped else ""
