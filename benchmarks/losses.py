@@ -9,7 +9,7 @@
   floor. That is exp(0.7) for Poisson in XGBoost and LightGBM; benchmarks/libraries.py has softmax.
 - Leaves. Under absolute error and quantile loss each library sets them to the residuals' quantile.
   Under Huber loss bonsai renews them, LightGBM takes a gradient step and CatBoost a Newton step.
-  Under a log link bonsai bounds its step through its hessian.
+  Under Poisson and gamma loss bonsai bounds its step through its hessian.
 """
 
 import math

@@ -54,7 +54,9 @@ def derivatives(loss, parameter, y, scores):
         p = softmax(scores)
         return p - (y == np.arange(scores.shape[1])), np.maximum(p * (1 - p), 1e-6)
     predicted, observed = np.exp((2 - parameter) * scores), y * np.exp((1 - parameter) * scores)
-    return predicted - observed, (predicted + observed) / 2
+    return predicted - observed, predicted + np.clip(parameter - 1, 1 / 4, 3 / 4) * (
+        observed - predicted
+    )
 
 
 def fixed_point_shift(values, sum_bits):

@@ -32,12 +32,13 @@ FORMULA Derivatives row_derivatives(Loss loss, double parameter, double y, doubl
         d.g = y > 0.5 ? -q : p;
         d.h = p * q > 1e-16 ? p * q : 1e-16;
     } else if (loss == TWEEDIE) {
-        /* A leaf's best step is log(B / A), the sums of b and a. With this hessian the step is
-         * 2 (B - A) / (B + A): right to second order, and never past 2 as Newton's can be. */
+        /* The second derivative gives b the share power - 1. Keeping that share away from 0 and 1
+         * keeps a leaf's step within 4, where Newton's has no bound. */
+        double share = clamp(parameter - 1.0, 0.25, 0.75);
         double a = portable_exp((2.0 - parameter) * score);
         double b = y * portable_exp((1.0 - parameter) * score);
         d.g = a - b;
-        d.h = 0.5 * (a + b);
+        d.h = (1.0 - share) * a + share * b;
     }
     return d;
 }
