@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -105,6 +106,7 @@ def test_any_layout_gives_the_local_file(client, grower, layout, n_workers):
         {"objective": "gamma", "max_bin": 1000, "n_jobs": 2},
         {"objective": "tweedie", "lambda_l1": 0.5, "min_gain_to_split": 0.1},
         {"dart_drop_rate": 0.6, "missing": 0.0},
+        {"categorical_features": [6]},
         {"monotone_constraints": {3: 1, 0: -1}, "interaction_constraints": [[0, 1], [2, 3]]},
         {"monotone_constraints": {3: 1}, "grower": "oblivious", "n_jobs": 2},
     ],
@@ -310,6 +312,18 @@ def test_the_client_holds_no_rows(client):
         return peak_memory(lambda: model.fit(features, features[:, 0]))
 
     assert peak(1_500_000) < peak(15_000) + 1_000_000  # under a byte a row
+
+
+def test_a_worker_makes_no_copy_of_its_arrays(client):
+    X = np.random.default_rng(0).random((1_000_000, 20))
+    given = [spread(client, values, "one worker") for values in (X, X[:, 0].copy())]
+    client.run(tracemalloc.start)
+    try:
+        DaskBonsaiRegressor(n_estimators=1, **QUICK).fit(*given)
+        peak = max(peak for _, peak in client.run(tracemalloc.get_traced_memory).values())
+    finally:
+        client.run(tracemalloc.stop)
+    assert X.size < peak < X.nbytes  # the bins, but not the values
 
 
 @pytest.mark.parametrize(

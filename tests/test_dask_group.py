@@ -10,6 +10,7 @@ import pytest
 
 from bonsai._core import draws
 from bonsai._core.renewal import leaf_statistics
+from bonsai._dask.channel import Copier
 from bonsai._dask.group import WorkerGroup
 from bonsai._data import selection
 from bonsai._data.group import ALONE
@@ -28,7 +29,7 @@ class QueueLink:
         pass
 
     def send(self, peer, payload):
-        self.queues[self.rank, peer].put(payload)
+        self.queues[self.rank, peer].put(bytes(payload))
 
     def receive(self, peer):
         payload = self.queues[peer, self.rank].get(timeout=20)
@@ -154,3 +155,19 @@ def test_leaves_are_renewed_as_in_one_process(kind, quantile, delta):
 
     for values in on_workers(3, work, 600):
         assert_identical(values, expected)
+
+
+def test_a_sent_copy_is_reused_only_once_nothing_refers_to_it():
+    def address(view):
+        return np.frombuffer(view, np.uint8).ctypes.data
+
+    copier = Copier()
+    tail = copier.copy(memoryview(b"first"))[1:]
+    second = copier.copy(memoryview(b"other"))
+    assert (bytes(tail), bytes(second)) == (b"irst", b"other")
+    start = address(tail) - 1
+    del tail
+    third = copier.copy(memoryview(b"new"))
+    assert (address(third), bytes(third), bytes(second)) == (start, b"new", b"other")
+    del third
+    assert bytes(copier.copy(memoryview(b"a longer one"))) == b"a longer one"

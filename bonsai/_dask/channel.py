@@ -2,10 +2,12 @@
 
 import asyncio
 import queue
+import weakref
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from distributed.comm import connect
 from distributed.core import send_recv
 from distributed.protocol import to_serialize
@@ -49,6 +51,26 @@ class Traffic:
     bytes_received: int = 0
 
 
+class Copier:
+    """Copies payloads into memory that it reuses once nothing refers to the copy.
+
+    Dask has its workers hand freed memory straight back to the system, so a new buffer for each
+    message would cost a page fault for every 4 kB.
+    """
+
+    def __init__(self) -> None:
+        self._spare: list[Any] = []
+
+    def copy(self, payload: memoryview) -> memoryview:
+        buffer = self._spare.pop() if self._spare else np.empty(0, np.uint8)
+        if len(buffer) < len(payload):
+            buffer = np.empty(len(payload), np.uint8)
+        used = buffer[: len(payload)]
+        used[:] = payload
+        weakref.finalize(used, self._spare.append, buffer)
+        return used.data
+
+
 class Channel:
     """One worker's end. Messages between two workers are received in the order sent.
 
@@ -65,6 +87,7 @@ class Channel:
         self._outboxes: dict[int, asyncio.Queue[Any]] = {}
         self._unconfirmed: set[int] = set()
         self._n_confirming = 0
+        self._copier = Copier()
         self._received: defaultdict[int, deque[Any]] = defaultdict(deque)
         self._arrivals = self.check().arrivals
 
@@ -75,12 +98,13 @@ class Channel:
             raise CancelledFitError
         return mailbox
 
-    def send(self, peer: int, payload: bytes) -> None:
-        """Return at once. A failure is raised by a later `receive` or `flush`."""
+    def send(self, peer: int, payload: memoryview) -> None:
+        """Send a copy, and return at once. A failure is raised by a later `receive` or `flush`."""
         self.traffic.messages += 1
         self.traffic.bytes_sent += len(payload)
         self._unconfirmed.add(peer)
-        body = payload if len(payload) <= _INLINE_BYTES else to_serialize(memoryview(payload))
+        is_small = len(payload) <= _INLINE_BYTES
+        body = bytes(payload) if is_small else to_serialize(self._copier.copy(payload))
         self._post(peer, {"function": "deliver", "args": (self.rank, body), "reply": False})
 
     def receive(self, peer: int) -> Any:

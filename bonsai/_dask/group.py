@@ -20,7 +20,7 @@ class Link(Protocol):
     size: int
 
     def check(self) -> Any: ...
-    def send(self, peer: int, payload: bytes) -> None: ...
+    def send(self, peer: int, payload: memoryview) -> None: ...
     def receive(self, peer: int) -> Any: ...
 
 
@@ -62,16 +62,16 @@ class WorkerGroup(Group):
         lengths = [int(np.count_nonzero(part)) for part in parts]
         return type(self)(self._link, self._held, lengths, len(self._starts) - 1)
 
-    def _pass(self, payload: bytes, distance: int) -> Any:
+    def _pass(self, payload: bytes | NDArray[Any], distance: int) -> Any:
         """Send so many ranks ahead, round the ring, and receive from as far behind."""
-        self._link.send((self.rank + distance) % self.size, payload)
+        self._link.send((self.rank + distance) % self.size, np.frombuffer(payload, np.uint8).data)
         return self._link.receive((self.rank - distance) % self.size)
 
     def reduce(self, values: Array, combine: np.ufunc = np.add) -> Array:
         self._link.check()
         flat = values.reshape(-1)
         if self.size == 2:  # one exchange moves no more than the two halves would
-            combine(flat, np.frombuffer(self._pass(flat.tobytes(), 1), flat.dtype), out=flat)
+            combine(flat, np.frombuffer(self._pass(flat, 1), flat.dtype), out=flat)
         elif self.size * flat.nbytes <= _GATHERED_BYTES:
             combine.reduce(self.gather(flat), out=flat)
         elif self.size > 2:
@@ -91,10 +91,10 @@ class WorkerGroup(Group):
         ends = np.append(bounds[self.rank : -1], bounds[: self.rank + 1] + len(flat)) - first
         for span, half in self._steps:
             near = own[: ends[span - half]]
-            received = self._pass(own[ends[half] : ends[span]].tobytes(), half)
+            received = self._pass(own[ends[half] : ends[span]], half)
             combine(near, np.frombuffer(received, flat.dtype), out=near)
         for span, half in reversed(self._steps):
-            received = self._pass(own[: ends[span - half]].tobytes(), -half)
+            received = self._pass(own[: ends[span - half]], -half)
             own[ends[half] : ends[span]] = np.frombuffer(received, flat.dtype)
         flat[first:], flat[:first] = own[: len(flat) - first], own[len(flat) - first :]
 

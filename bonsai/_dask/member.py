@@ -13,6 +13,7 @@ from bonsai._dask.group import WorkerGroup
 from bonsai._dask.placement import TRAINING, VALIDATION
 from bonsai._data.checks import HELD_WARNINGS
 from bonsai._data.group import Group
+from bonsai._data.stacked_table import StackedTable
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import Arguments
@@ -73,13 +74,15 @@ def _arguments(
     validates: bool,
 ) -> Arguments:
     values: dict[str, Any] = dict.fromkeys(TRAINING + VALIDATION) | scalars
-    values |= {name: partitions.join(own) for name, own in pieces.items()}
+    for name, own in pieces.items():
+        is_stacked = name == "X" and len(own) > 1 and StackedTable.can_hold(own)
+        values[name] = StackedTable(own) if is_stacked else partitions.join(own)
     group = WorkerGroup(channel, *layout)
     _check_columns(values["X"], group)
     if not validates:
         return Arguments(**values, callbacks=None, group=group)
     if group.any(values["X_val"] is None):
-        _stand_in_for_validation(values)
+        _stand_in_for_validation(values, pieces)
     # Nothing is drawn for validation rows, so their order does not matter.
     n_own = partitions.length(values["X_val"])
     group_val = WorkerGroup(channel, [channel.rank], [n_own], channel.size)
@@ -93,12 +96,12 @@ def _check_columns(X: Any, group: Group) -> None:
         raise ValueError(f"The partitions of X differ in their columns: {found[0]}, {other[0]}.")
 
 
-def _stand_in_for_validation(values: dict[str, Any]) -> None:
+def _stand_in_for_validation(values: dict[str, Any], pieces: dict[str, list[Any]]) -> None:
     """Give a worker without validation rows one of weight zero, and all the others weights."""
     if values["X_val"] is None:
         for name, source in zip(VALIDATION, TRAINING, strict=True):
             if source != "sample_weight" and values[source] is not None:
-                values[name] = partitions.cut(values[source], 0, 1)
+                values[name] = partitions.cut(pieces[source][0], 0, 1)
         values["sample_weight_val"] = np.zeros(1)
     elif values["sample_weight_val"] is None:
         values["sample_weight_val"] = 1.0

@@ -12,6 +12,7 @@ from bonsai._data.cuts import Bins, Cuts, take_sample
 from bonsai._data.device_table import AnyTable, DeviceTable, host_table
 from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
+from bonsai._data.stacked_table import StackedTable
 from bonsai._runtime.devices import DeviceArray, cuda
 
 
@@ -33,11 +34,11 @@ class Binner:
         group: Group = ALONE,
     ) -> tuple[Cuts, AnyTable]:
         """Return the cuts, and the same rows: as a copy on the GPU, if cutting uploaded all."""
+        sample, weights = take_sample(table, weights, group)
         if group.is_shared:
-            own = host_table(table)
+            own = host_table(sample)
             cuts = Cuts.find_shared(own, weights, max_bin, missing, self.n_threads, levels, group)
             return cuts, table
-        sample, weights = take_sample(table, weights)
         if self._reads(table) and weights is None and not levels:
             with contextlib.suppress(MemoryError):  # the host can do it instead
                 dtype = np.float32 if table.is_float32 else np.float64
@@ -52,6 +53,8 @@ class Binner:
         if not self._reads(table):
             if isinstance(table, DeviceTable) and table.holds_bins:
                 bins = table.download("F").T
+            elif isinstance(table, StackedTable):
+                bins = table.bins(cuts, self.n_threads)
             else:
                 bins = cuts.assign(host_table(table), self.n_threads)
             return bins if self.gpu is None else cuda().to_device(bins, self.gpu, self.n_threads)

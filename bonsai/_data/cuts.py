@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bonsai._core import binning, cutting, draws
 from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, Indices
-from bonsai._data.group import Group
+from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 
 SAMPLE_ROWS = 200_000
@@ -92,11 +92,7 @@ class Cuts:
         levels: Mapping[int, Levels],
         group: Group,
     ) -> Self:
-        """Return what `find` would for a group's rows. Each member cuts some of the features."""
-        n_own = table.shape[0]
-        if group.count(n_own) > SAMPLE_ROWS:
-            rows = group.find(sample_rows(group.count(n_own)), n_own)
-            table, weights = table.take(rows), None if weights is None else weights[rows]
+        """Return what `find` would for a group's sample. Each member cuts some of the features."""
         columns: Any = np.empty(table.shape[::-1], np.float32 if table.is_float32 else np.float64)
         binning.read_columns(table, 0, columns)
         sample = np.concatenate(group.deal(np.array_split(columns, group.size)), axis=1)
@@ -186,11 +182,14 @@ def same_value(a: float, b: float) -> bool:
     return bool(a == b or (a != a and b != b))
 
 
-def take_sample(table: Any, weights: Indices | None) -> tuple[Any, Indices | None]:
-    """Return the rows that cuts come from, with their weights."""
-    if table.shape[0] <= SAMPLE_ROWS:
+def take_sample(
+    table: Any, weights: Indices | None, group: Group = ALONE
+) -> tuple[Any, Indices | None]:
+    """Return this member's part of the rows that cuts come from, with their weights."""
+    n_own = table.shape[0]
+    if group.count(n_own) <= SAMPLE_ROWS:
         return table, weights
-    rows = sample_rows(table.shape[0])
+    rows = group.find(sample_rows(group.count(n_own)), n_own)
     return table.take(rows), None if weights is None else weights[rows]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from bonsai._core.matrix import Table
 from bonsai._data.checks import Indices
 from bonsai._data.cuts import Cuts
+from bonsai._data.stacked_table import StackedTable
 from bonsai._runtime.devices import DeviceArray, cuda
 from bonsai._runtime.threads import resolve_threads
 
@@ -49,8 +50,8 @@ class DeviceTable:
         return Table(self.download("F" if self.cuts else "C"), None, self.missing, self.cuts)
 
 
-AnyTable = Table | DeviceTable
+AnyTable = Table | DeviceTable | StackedTable
 
 
 def host_table(table: AnyTable) -> Table:
-    return table.host_copy if isinstance(table, DeviceTable) else table
+    return table if isinstance(table, Table) else table.host_copy

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bonsai._data.frames import as_frame
 from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 from bonsai._data.sparse import as_compressed, dense_column
+from bonsai._data.stacked_table import StackedTable
 from bonsai._data.values import UnusableError
 from bonsai._runtime.devices import as_device_array
 
@@ -39,11 +41,18 @@ class Features:
         self._matrix: Any = None  # what holds the columns that `_columns` lacks
         self._exact: Any = None  # the same, before it was converted to floats
         self._columns: dict[int, AnyColumn] = {}
+        self._stack = X if isinstance(X, StackedTable) and not has_categories else None
+        if self._stack:
+            self.names: Names = None
+            self.shape, self._on_gpu = self._stack.shape, None
+            return
+        if isinstance(X, StackedTable):
+            X = np.concatenate(X.blocks)
         on_gpu = self._on_gpu = None if type(X) is np.ndarray else as_device_array(X, name)
         if on_gpu is not None and (has_categories or not _is_float_matrix(on_gpu)):
             X, on_gpu, self._on_gpu = on_gpu.to_host(), None, None
         frame = None if type(X) is np.ndarray or on_gpu else as_frame(X, name)
-        self.names: Names = checks.as_names(frame.labels if frame else getattr(X, "columns", None))
+        self.names = checks.as_names(frame.labels if frame else getattr(X, "columns", None))
         if on_gpu:
             self.shape = on_gpu.shape
         elif frame:
@@ -115,6 +124,8 @@ class Features:
 
     def table(self, levels: Mapping[int, Levels], missing: float = math.nan) -> AnyTable:
         """Return a view in which the features that have levels read as their codes."""
+        if self._stack:
+            return replace(self._stack, missing=missing)
         if self._on_gpu:
             return DeviceTable(self._on_gpu, None, missing)
         if not levels and not self._columns:

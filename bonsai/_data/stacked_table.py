@@ -1,0 +1,73 @@
+"""Rows that lie in several arrays."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core.matrix import Table
+from bonsai._data.checks import Indices
+from bonsai._data.cuts import Bins, Cuts
+
+
+@dataclass(frozen=True, eq=False)
+class StackedTable:
+    """A `Table` of `blocks` laid end to end, and binned without being joined. `rows` ascend."""
+
+    blocks: Sequence[NDArray[np.floating]]
+    rows: Indices | None = None
+    missing: float = math.nan
+    holds_bins = is_strided = False
+
+    @staticmethod
+    def can_hold(blocks: Sequence[Any]) -> bool:
+        """Return whether these are plain float matrices of one type and width."""
+        return all(
+            type(block) is np.ndarray
+            and block.dtype in (np.float32, np.float64)
+            and block.flags.aligned
+            and block.ndim == 2
+            and block.size
+            and (block.dtype, block.shape[1]) == (blocks[0].dtype, blocks[0].shape[1])
+            for block in blocks
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        n_rows = sum(map(len, self.blocks)) if self.rows is None else len(self.rows)
+        return n_rows, self.blocks[0].shape[1]
+
+    @property
+    def is_float32(self) -> bool:
+        return bool(self.blocks[0].dtype == np.float32)
+
+    def take(self, rows: Indices) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def bins(self, cuts: Cuts, n_threads: int) -> Bins:
+        bins = np.empty(self.shape[::-1], cuts.bin_type)
+        for span, block, rows in self._parts():
+            bins[:, span] = cuts.assign(Table(block, rows, self.missing), n_threads)
+        return bins
+
+    @functools.cached_property
+    def host_copy(self) -> Table:
+        values = np.empty(self.shape, self.blocks[0].dtype)
+        for span, block, rows in self._parts():
+            values[span] = block if rows is None else block[rows]
+        return Table(values, None, self.missing)
+
+    def _parts(self) -> Iterator[tuple[slice, NDArray[np.floating], Indices | None]]:
+        """Yield where a block's rows stand in this table, the block, and which rows they are."""
+        end = 0
+        for block in self.blocks:
+            start, end = end, end + len(block)
+            if self.rows is None:
+                yield slice(start, end), block, None
+            else:
+                span = slice(*self.rows.searchsorted([start, end]))
+                yield span, block, self.rows[span] - start
