@@ -171,6 +171,7 @@ def test_a_constraint_by_name_needs_exactly_one_column_of_that_name():
             "interaction_constraints",
             [[[0, 2]], [{"c", "a"}], np.array([[2, 0]]), ((0, "c"), [1, *range(3, 6)])],
         ),
+        ("interaction_constraints", [[["a", "c"]], [FRAME.columns[[0, 2]]], [pd.Series([2, 0])]]),
         ("learning_rate", [0.5, np.float32(0.5), np.longdouble(0.5), Fraction(1, 2)]),
         ("max_leaves", [4, np.uint8(4)]),
     ],
@@ -184,6 +185,14 @@ def test_every_form_of_a_value_gives_the_same_model(name, forms):
     assert not np.array_equal(first, predictions())
     for other in others:
         assert_identical(other, first)
+
+
+def test_a_group_taken_from_a_frames_columns_is_saved_as_their_names():
+    listed, taken = (
+        BonsaiRegressor(n_estimators=2, interaction_constraints=[group]).fit(FRAME, y)
+        for group in (["a", "b"], FRAME.columns[:2])
+    )
+    assert file_bytes(taken) == file_bytes(listed)
 
 
 @pytest.mark.parametrize(

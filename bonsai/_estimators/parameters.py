@@ -40,6 +40,11 @@ _AUTO = one_of("auto")
 _FLAG = instance(bool | np.bool_, "True or False")
 _SEQUENCE = Rule(rules.is_sequence, "a sequence")
 
+
+def _is_group(value: Any) -> bool:
+    return rules.is_sequence(rules.unwrapped(value)) or isinstance(value, set | frozenset)
+
+
 RULES: dict[str, Rule] = {
     "quantile": _LEVEL
     | Rule(
@@ -67,10 +72,7 @@ RULES: dict[str, Rule] = {
     "dart_drop_rate": number("[0, 1]"),
     "monotone_constraints": _SEQUENCE | instance(Mapping, "a dict") | NONE,
     "interaction_constraints": Rule(
-        lambda value: (
-            rules.is_sequence(value)
-            and all(rules.is_sequence(g) or isinstance(g, set | frozenset) for g in value)
-        ),
+        lambda value: rules.is_sequence(value) and all(map(_is_group, value)),
         "a list of groups of columns",
     )
     | NONE,
