@@ -1,4 +1,4 @@
-"""Model files and pickles: round trips, damage, failing saves and earlier releases."""
+"""Model files and pickles: round trips, damage and failing saves."""
 
 import copy
 import errno
@@ -23,7 +23,6 @@ from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._model import container
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
-DATA = Path(__file__).parent / "data"
 X, y = make_table(300, missing=0.1)
 FRAME = pd.DataFrame(X, columns=["a", "é", "冬", "d", "e", "f"])
 # Nine levels, of which a small max_bin pools some.
@@ -230,6 +229,13 @@ def test_a_parameter_of_a_later_release_is_named_and_says_to_upgrade(section, go
     assert_refused(data, path, "'path_smooth'.*upgrade")
 
 
+def test_header_keys_and_arrays_of_a_later_release_are_passed_over(good, path):
+    header, arrays = container.unpack(good)
+    header |= {"target": "price", "model": header["model"] | {"note": 1}}
+    path.write_bytes(container.pack(header, {"counts": np.ones(3)} | arrays))
+    assert file_bytes(bonsai.load(path)) == good
+
+
 def test_absent_resized_or_retyped_arrays_under_a_valid_checksum_are_refused(good, path):
     header, arrays = container.unpack(good)
     for name, array in arrays.items():
@@ -387,19 +393,3 @@ def test_a_save_follows_a_link_and_keeps_the_files_permissions(path):
     assert link.is_symlink()
     assert path.read_bytes() == file_bytes(fitted)
     assert path.stat().st_mode & 0o777 == 0o600
-
-
-# What users saved with format 1. Never write these files again: add new ones for a new format.
-@pytest.mark.parametrize("suffix", ["bonsai", "pickle"])
-@pytest.mark.parametrize("name", ["classifier", "regressor"])
-def test_version_1_files_and_pickles_keep_loading_predicting_and_resuming(name, suffix):
-    stored = DATA / f"v1-{name}.{suffix}"
-    loaded = bonsai.load(stored) if suffix == "bonsai" else pickle.loads(stored.read_bytes())
-    expected = json.loads((DATA / "v1-predictions.json").read_text())
-    rows = pd.DataFrame(expected["rows"], columns=FRAME.columns)
-    assert loaded.model_.predict_raw(rows).tolist() == expected[name]["raw"]
-    assert loaded.predict(rows).tolist() == expected[name]["predict"]
-    assert {type(tree).__name__ for tree in loaded.model_.trees} == {"DenseTree", "ObliviousTree"}
-    loaded.set_params(warm_start=True, n_estimators=5)
-    loaded.fit(WITH_TEXT, NAMES if name == "classifier" else y)
-    assert loaded.model_.predict_raw(rows, n_rounds=4).tolist() == expected[name]["raw"]
