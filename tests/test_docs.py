@@ -2,12 +2,17 @@
 
 import ast
 import inspect
+import json
 import re
+import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
+from bonsai._training.automatic import PILOT
+from tests.support import make_table
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
@@ -30,12 +35,64 @@ def pages_with_examples():
         yield pytest.param(page, id=page.name, marks=[pytest.mark.gpu] if needs_gpu else [])
 
 
-@pytest.mark.parametrize("page", list(pages_with_examples()))
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run_examples(page):
     namespace = {"__name__": "__main__"}
     for example in examples_of(page):
         exec(compile(example, str(page), "exec"), namespace)
+    return namespace
+
+
+@pytest.mark.parametrize("page", list(pages_with_examples()))
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(page)
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", read(page).lower(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+    links = [
+        (page.name, page.parent / file if file else page, anchor)
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", read(page))
+    ]
+    assert {path for _, path, _ in links} >= set(PAGES[1:])
+    assert [link for link in links if not link[1].exists()] == []
+    assert [link for link in links if link[2] and link[2] not in anchors(link[1])] == []
+
+
+def test_the_install_commands_name_exactly_the_extras():
+    named = re.findall(r"pip install '[^'\[]+\[(\w+)\]'", " ".join(map(read, PAGES)))
+    project = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]
+    assert set(named) == set(project["optional-dependencies"])
+
+
+def test_every_public_name_and_parameter_word_is_in_the_manual():
+    """The drop-in classes are left to scikit-learn's manual."""
+    code = " ".join(re.findall(r"`([^`\n]+)`", " ".join(map(read, PAGES))))
+    stored = json.loads(read(ROOT / "tests/data/signatures.json"))
+    names = {re.findall(r"\w+", title)[-1] for title in stored if ".compat." not in title}
+    assert names - set(re.findall(r"\w+", code)) == {"__getitem__", "__len__"}
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_the_switching_page_gives_the_other_librarys_defaults(library, tmp_path, monkeypatch):
+    import lightgbm
+    import xgboost
+
+    monkeypatch.chdir(tmp_path)
+    settings = run_examples(ROOT / "doc/switching.md")[f"as_{library}"]
+    peer = (
+        xgboost.XGBRegressor(n_jobs=1)
+        if library == "xgboost"
+        else lightgbm.LGBMRegressor(n_jobs=1, verbose=-1)
+    )
+    X, y = make_table(2000, 5)
+    X = np.floor(8 * X)  # a bin for each value
+    ours = BonsaiRegressor(**settings).fit(X, y)
+    np.testing.assert_allclose(ours.predict(X), peer.fit(X, y).predict(X), rtol=0, atol=1e-3)
 
 
 def test_parameter_page_lists_exactly_the_parameters_and_their_defaults():
@@ -44,7 +101,9 @@ def test_parameter_page_lists_exactly_the_parameters_and_their_defaults():
         for name, parameter in inspect.signature(estimator).parameters.items():
             actual.setdefault(name, set()).add(repr(parameter.default).replace("'", '"'))
 
-    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", read(ROOT / "doc/parameters.md"), re.MULTILINE)
+    reference, rules = read(ROOT / "doc/parameters.md").split("## Automatic values")
+    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", reference, re.MULTILINE)
+    assert sorted(re.findall(r"^\| `(\w+)` \|", rules, re.MULTILINE)) == sorted(PILOT)
     assert sorted(name for name, _ in rows) == sorted(actual)
     assert {name: set(re.findall("`(.*?)`", defaults)) for name, defaults in rows} == actual
 
