@@ -246,6 +246,35 @@ def test_parquet_files_with_categories_of_their_own(client, tmp_path):
     assert file_bytes(distributed_twin(local).fit(features, labels)) == file_bytes(local)
 
 
+@pytest.mark.parametrize("step", ["none", "merge", "set_index"])
+def test_columns_of_one_frame_stay_in_step(client, tmp_path, step):
+    def stored(name, frame, n_files):
+        dd.from_pandas(frame, n_files).to_parquet(tmp_path / name)
+        return dd.read_parquet(tmp_path / name)
+
+    names, rows = list("abcdefgh"), np.arange(N_ROWS)
+    frame = pd.DataFrame(X, columns=names).assign(row=rows, tie=rows % 5)
+    others = pd.DataFrame({"row": rows, "y": Y, "weight": 1 + rows % 3, "offset": rows % 7})
+    whole = frame.merge(others)
+    if step == "merge":
+        table = stored("features", frame, 6).merge(stored("others", others[::-1], 4), on="row")
+    else:
+        table = stored("whole", whole, 6)
+        table = table.set_index("tie") if step == "set_index" else table
+
+    def arguments(table):
+        given = {"X": names, "y": "y", "sample_weight": "weight", "offset": "offset"}
+        return {name: table[columns] for name, columns in given.items()}
+
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(**arguments(whole))  # in any order
+    model = distributed_twin(local).fit(**arguments(table))
+    assert file_bytes(model) == file_bytes(local)
+    assert model.score(**arguments(table)) == pytest.approx(local.score(**arguments(whole)), 1e-12)
+    lazy = model.predict(table[names], offset=table["offset"])
+    expected = local.predict(whole[names], offset=whole["offset"])
+    assert_identical(np.sort(lazy.compute()), np.sort(expected))
+
+
 def test_arguments_may_be_partitioned_differently(client):
     local = BonsaiRegressor(n_estimators=2, **SAMPLED)
     features = da.from_array(X, chunks=(400, 3))

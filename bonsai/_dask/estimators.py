@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import dask
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._dask.channel import Traffic
 from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
-from bonsai._dask.partitions import is_collection
+from bonsai._dask.partitions import as_delayed, in_step, is_collection, join
 from bonsai._data.checks import Floats
 from bonsai._data.device_table import AnyTable
 from bonsai._estimators.base import BaseBonsai
@@ -58,6 +61,20 @@ class _OnCluster(BaseBonsai):
     def apply(self, X: Any) -> Any:
         """Return the leaf that each row reaches in each tree; lazily for a Dask collection."""
         return self._lazily("apply", X)
+
+    def _to_score(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any
+    ) -> tuple[NDArray[Any], NDArray[Any], Any]:
+        """Compute all in one graph, or a shuffle could give each argument another order."""
+        if not is_collection(X):
+            return super()._to_score(X, y, sample_weight, offset)
+        given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+        given |= in_step({name: values for name, values in given.items() if is_collection(values)})
+        keywords = {} if offset is None else {"offset": given["offset"]}
+        lazy = {n: as_delayed(given[n]) for n in ("y", "sample_weight") if is_collection(given[n])}
+        predicted, pieces = dask.compute(self.predict(given["X"], **keywords), lazy)
+        given |= {name: join(own) for name, own in pieces.items()}
+        return np.asarray(given["y"]), predicted, given["sample_weight"]
 
     def _read(self, X: Any, offset: Any) -> tuple[AnyTable, Floats | None]:
         if is_collection(X):

@@ -16,13 +16,15 @@ from bonsai._model.model import Model
 
 def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> dask.array.Array:
     """Return a Dask array of what an ordinary estimator's method gives for each partition."""
-    X, model, owner = partitions.by_rows(X, "X"), estimator.model_, type(estimator).__name__
+    given = partitions.in_step({"X": X} if offset is None else {"X": X, "offset": offset})
+    X, offset = given["X"], given.get("offset")
+    model, owner = estimator.model_, type(estimator).__name__
     is_frame = partitions.is_frame(X)
     checks.check_names(checks.as_names(list(X.columns) if is_frame else None), model._names, owner)
     if not math.isnan(width := len(X.columns) if is_frame else X.shape[1]):
         checks.check_width(width, model.n_features, owner)
 
-    blocks, lengths = list(np.ravel(X.to_delayed())), partitions.known_lengths(X)
+    blocks, lengths = partitions.as_delayed(X), partitions.known_lengths(X)
     offsets = [None] * len(blocks) if offset is None else _offsets(offset, lengths, len(blocks))
     empty = _without_rows(estimator, method)
     shipped = dask.delayed(estimator, traverse=False)
@@ -38,11 +40,10 @@ def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> das
 
 
 def _offsets(offset: Any, lengths: list[int] | None, n_partitions: int) -> list[Any]:
-    offset = partitions.by_rows(offset, "offset")
     if lengths is not None and partitions.known_lengths(offset) is not None:
         checks.check_length(offset, sum(lengths), "offset")
         offset = offset.rechunk({0: tuple(lengths)})
-    blocks = list(np.ravel(offset.to_delayed()))
+    blocks = partitions.as_delayed(offset)
     if len(blocks) != n_partitions:
         raise ValueError(
             f"offset must be partitioned as X is, but has {len(blocks)} partitions, and X has "

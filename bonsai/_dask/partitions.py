@@ -5,6 +5,7 @@ from typing import Any
 
 import dask.array
 import numpy as np
+from dask.base import collections_to_expr
 from scipy import sparse
 
 
@@ -18,8 +19,22 @@ def is_collection(values: Any) -> bool:
     return isinstance(values, dask.array.Array) or is_frame(values)
 
 
-def by_rows(values: Any, name: str) -> Any:
-    """Return a collection whose partitions are whole rows."""
+def in_step(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the named collections in their final partitions, which are whole rows.
+
+    Dask partitions a frame to suit the columns that are read, and a join or a shuffle then orders
+    its rows by those partitions. Only frames that are optimised together keep their rows in step.
+    """
+    collections = {name: _by_rows(values, name) for name, values in given.items()}
+    frames = {name: values for name, values in collections.items() if is_frame(values)}
+    if frames:
+        plan = collections_to_expr(list(frames.values())).optimize()
+        for name, own in zip(frames, plan.operands, strict=True):
+            collections[name] = type(frames[name])(own)
+    return collections
+
+
+def _by_rows(values: Any, name: str) -> Any:
     if not is_collection(values):
         raise TypeError(
             f"{name} must be a Dask array, DataFrame or Series, not {type(values).__name__}. "
@@ -31,6 +46,13 @@ def by_rows(values: Any, name: str) -> Any:
     if is_frame(values) or values.ndim == 1 or values.numblocks[1] == 1:
         return values
     return values.rechunk({1: -1})
+
+
+def as_delayed(values: Any) -> list[Any]:
+    """Return the partitions of a collection from `in_step`."""
+    if is_frame(values):
+        return list(values.to_delayed(optimize_graph=False))
+    return list(values.to_delayed().flat)
 
 
 def known_lengths(values: Any) -> list[int] | None:

@@ -59,12 +59,11 @@ def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict
     training, validation : dicts
         A worker without training rows is in neither.
     """
-    collections = {name: partitions.by_rows(values, name) for name, values in given.items()}
+    collections = partitions.in_step(given)
     for is_frame in (False, True):  # Dask shares work only among collections of one kind
         alike = {n: c for n, c in collections.items() if partitions.is_frame(c) == is_frame}
-        # Optimising a frame can merge its partitions, so that comes first.
-        ready = [values.optimize() if is_frame else values for values in alike.values()]
-        collections.update(zip(alike, client.persist(ready) if ready else (), strict=True))
+        if alike:
+            collections.update(zip(alike, client.persist(list(alike.values())), strict=True))
     arguments = {name: _measure(client, values) for name, values in collections.items()}
     training = _share_out(client, arguments, TRAINING, None)
     if "X_val" not in arguments:
