@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from distributed.comm import inproc
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -294,6 +295,21 @@ def test_two_fits_at_once(client):
     with ThreadPoolExecutor(2) as pool:
         models = list(pool.map(lambda _: distributed_twin(local).fit(*data), range(2)))
     assert [file_bytes(model) for model in models] == [file_bytes(local)] * 2
+
+
+def test_workers_that_are_threads_of_the_client(monkeypatch):
+    monkeypatch.setattr(inproc.global_manager, "_ip", "127.0.0.1")
+    cluster = LocalCluster(
+        n_workers=2,
+        processes=False,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=50,
+    )
+    with cluster, Client(cluster) as client:
+        assert client.scheduler.address.startswith("inproc://")
+        X, y = make_table(N_ROWS, 60)  # whose histograms are too large to go inline
+        check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), X, y, "two workers")
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

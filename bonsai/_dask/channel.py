@@ -105,7 +105,8 @@ class Channel:
         self._unconfirmed.add(peer)
         is_small = len(payload) <= _INLINE_BYTES
         body = bytes(payload) if is_small else to_serialize(self._copier.copy(payload))
-        self._post(peer, {"function": "deliver", "args": (self.rank, body), "reply": False})
+        arguments = [self.rank, body]  # between threads, Dask unwraps a body in a list, not a tuple
+        self._post(peer, {"function": "deliver", "args": arguments, "reply": False})
 
     def receive(self, peer: int) -> Any:
         """Wait for the peer's next message, and return it as a buffer."""
