@@ -17,7 +17,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 from distributed.comm import inproc
 from scipy import sparse
 from sklearn.base import clone
@@ -25,7 +25,7 @@ from sklearn.exceptions import NotFittedError
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._dask import driver
+from bonsai._dask import watch
 from bonsai.dask import DaskBonsaiClassifier, DaskBonsaiRegressor
 from tests.harness import weights_of
 from tests.support import as_classes, assert_identical, file_bytes, make_table, peak_memory, through
@@ -284,6 +284,17 @@ def test_arguments_may_be_partitioned_differently(client):
     assert file_bytes(model) == file_bytes(local.fit(X[Y > 12], Y[Y > 12], 2.0))
 
 
+@pytest.mark.parametrize(
+    "change", [lambda rows: rows[rows[:, 0] > 0.3], lambda rows: rows.repeat(2, axis=0)]
+)
+def test_an_array_may_misstate_its_chunks(client, change):
+    table = np.column_stack([X, Y])
+    changed, rows = spread(client, table).map_blocks(change, meta=table[:0]), change(table)
+    local = BonsaiRegressor(n_estimators=2, **SAMPLED).fit(rows[:, :-1], rows[:, -1])
+    model = distributed_twin(local).fit(changed[:, :-1], changed[:, -1])
+    assert file_bytes(model) == file_bytes(local)
+
+
 def test_sparse_partitions(client):
     matrix = sparse.csr_matrix(np.where(X > 0.5, X, 0))
     check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), matrix)
@@ -479,10 +490,25 @@ def test_ctrl_c_ends_the_fit_on_all_workers(client, layout):
 
 
 def test_a_silent_worker_is_an_error(client, monkeypatch):
-    monkeypatch.setattr(driver, "SILENCE_SECONDS", 2.0)
+    monkeypatch.setattr(watch, "SILENCE_SECONDS", 2.0)
     address, pid = client.run(os.getpid).popitem()
     try:
         check_ends_promptly(client, lambda: os.kill(pid, signal.SIGSTOP), RuntimeError, address)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    monkeypatch.undo()
+    check_recovery(client)
+
+
+def test_a_worker_that_is_silent_from_the_start_is_an_error(client, monkeypatch):
+    monkeypatch.setattr(watch, "SILENCE_SECONDS", 2.0)
+    data = client.persist([spread(client, X), spread(client, Y)])
+    wait(data)
+    address, pid = client.run(os.getpid).popitem()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(RuntimeError, match=address):
+            DaskBonsaiRegressor().fit(*data)
     finally:
         os.kill(pid, signal.SIGCONT)
     monkeypatch.undo()

@@ -108,6 +108,12 @@ def test_rows_draw_by_their_position_among_those_kept():
     assert_identical(found, np.flatnonzero(kept)[::7])
 
 
+@pytest.mark.parametrize("n_rows", [9, 11])
+def test_runs_cover_exactly_the_rows_that_are_there(n_rows):
+    with pytest.raises(RuntimeError, match="changed its length"):
+        on_workers(1, lambda group, _: group.runs(n_rows), 10)
+
+
 def awkward_values(rng, n):
     special = [-0.0, 0.0, 5e-324, -5e-324, 1.0, np.nextafter(1, 2), -1.0, 1e100, -1e100]
     return np.where(rng.random(n) < 0.5, rng.choice(special, n), rng.normal(size=n))

@@ -1,8 +1,6 @@
 """The client's part in a fit: it starts the workers, watches them and ends them together."""
 
 import contextlib
-import threading
-import time
 import uuid
 from typing import Any
 
@@ -12,13 +10,11 @@ from distributed import Client, Future, get_client
 from bonsai._dask.channel import Mailbox, Traffic, lost_worker
 from bonsai._dask.member import Order, fit_share
 from bonsai._dask.placement import TRAINING, VALIDATION, place
+from bonsai._dask.watch import watch
 from bonsai._data.checks import warn
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import Arguments
-
-SILENCE_SECONDS = 20.0  # without a heartbeat, after which a worker counts as lost
-_ROLL_CALL_SECONDS = 1.0
 
 
 def fit_on_cluster(
@@ -39,7 +35,7 @@ def fit_on_cluster(
     try:
         for address, key in keys.items():
             mailboxes[address] = client.submit(Mailbox, key=key, workers=[address], actor=True)
-        _watch(client, mailboxes, mailboxes)
+        watch(client, mailboxes.values(), mailboxes)
         for rank, (address, share) in enumerate(training.items()):
             fits[address] = client.submit(
                 fit_share,
@@ -51,7 +47,7 @@ def fit_on_cluster(
                 key=f"bonsai-fit-{name}-{rank}",
                 workers=[address],
             )
-        _watch(client, fits, mailboxes)
+        watch(client, fits.values(), mailboxes)
         outcomes = client.gather(list(fits.values()))
     finally:
         with contextlib.suppress(Exception):  # a closed client has released them already
@@ -74,37 +70,3 @@ def _current_client() -> Client:
     if client.asynchronous:
         raise RuntimeError("fit blocks, so it needs a Client that is not asynchronous.")
     return client
-
-
-def _watch(client: Client, awaited: dict[str, Future], mailboxes: dict[str, Future]) -> None:
-    """Wait for a future on each worker. Raise as soon as one fails, or its worker is gone.
-
-    Dask itself would wait for a lost worker to return, and gives a silent one five minutes.
-    """
-    heartbeats: dict[str, tuple[float, float]] = {}  # the scheduler's time, and ours on seeing it
-    news = threading.Semaphore(0)
-    for future in awaited.values():
-        future.add_done_callback(lambda _: news.release())
-    while any(future.status != "finished" for future in awaited.values()):
-        for address, mailbox in mailboxes.items():
-            if mailbox.status not in ("pending", "finished"):
-                raise lost_worker(address) from _failure(mailbox)
-        for future in awaited.values():
-            if future.status in ("error", "cancelled"):
-                future.result()
-        if news.acquire(timeout=_ROLL_CALL_SECONDS):
-            continue
-        workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-        now = time.monotonic()
-        for address in mailboxes:
-            if address not in workers:
-                raise lost_worker(address)
-            beat = workers[address]["last_seen"]
-            if address not in heartbeats or heartbeats[address][0] != beat:
-                heartbeats[address] = beat, now
-            elif now - heartbeats[address][1] > SILENCE_SECONDS:
-                raise lost_worker(address)
-
-
-def _failure(future: Future) -> BaseException | None:
-    return future.exception() if future.status == "error" else None

@@ -55,6 +55,8 @@ class WorkerGroup(Group):
         return self._starts[-1]
 
     def runs(self, n_own: int) -> list[tuple[int, int]]:
+        if n_own != sum(self._lengths):  # kernels write as far as the runs reach
+            raise RuntimeError("A partition of X changed its length during the fit.")
         return [(self._starts[p], n) for p, n in zip(self._held, self._lengths, strict=True)]
 
     def where(self, mask: NDArray[Any]) -> Self:

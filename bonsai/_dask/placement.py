@@ -9,6 +9,7 @@ from typing import Any
 from distributed import Client, Future, futures_of, wait
 
 from bonsai._dask import partitions
+from bonsai._dask.watch import watch
 
 TRAINING = ("X", "y", "sample_weight", "offset")
 VALIDATION = ("X_val", "y_val", "sample_weight_val", "offset_val")
@@ -72,12 +73,13 @@ def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict
 
 
 def _measure(client: Client, values: Any) -> _Argument:
+    """Count the rows: an array's chunks can be wrong, as after a `map_blocks` that filters."""
     futures = sorted(futures_of(values), key=lambda future: future.key[1:])
     _finish(futures)
-    lengths = partitions.known_lengths(values)
-    if lengths is None:
-        lengths = client.gather(client.map(partitions.length, futures, pure=False))
-    return _Argument(futures, [0, *itertools.accumulate(lengths)])
+    holders = itertools.chain.from_iterable(client.who_has(futures).values())
+    lengths = client.map(partitions.length, futures, pure=False)
+    watch(client, lengths, dict.fromkeys(holders))
+    return _Argument(futures, [0, *itertools.accumulate(client.gather(lengths))])
 
 
 def _finish(futures: list[Future]) -> None:
