@@ -247,6 +247,39 @@ def test_parquet_files_with_categories_of_their_own(client, tmp_path):
     assert file_bytes(distributed_twin(local).fit(features, labels)) == file_bytes(local)
 
 
+@pytest.mark.parametrize("layout", ["one worker", "two workers"])
+@pytest.mark.parametrize("levels", [["a", "b", "c"], [3, 5, 2**60 + 1]])
+def test_a_partition_may_have_no_categories(client, levels, layout):
+    def categorized(part):
+        return part.assign(level=pd.Categorical(part["level"].tolist()))
+
+    end = round(LAYOUTS[layout][0][0] * N_ROWS)
+    values = np.array(levels, object)[as_classes(Y, 3)]
+    values[:end] = None
+    frame = pd.DataFrame({"level": pd.Series(values, dtype=object), "number": X[:, 0]})
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(categorized(frame), Y)
+    features = spread(client, frame, layout).map_partitions(categorized, enforce_metadata=False)
+    if layout == "one worker":  # or the scheduler may move a partition
+        features = client.persist(features, workers=sorted(client.nthreads())[:1])
+    assert file_bytes(distributed_twin(local).fit(features, spread(client, Y))) == file_bytes(local)
+
+
+@pytest.mark.parametrize("layout", ["one worker", "two workers"])
+def test_partitions_must_have_the_same_columns(client, layout):
+    def renamed(part):
+        return part.rename(columns={"a": "z"}) if part.index[0] else part
+
+    def widened(block, block_id):
+        return block.repeat(1 + block_id[0], axis=1)
+
+    features = spread(client, pd.DataFrame(X, columns=list("abcdefgh")), layout)
+    y, model = spread(client, Y[:, np.newaxis], layout), DaskBonsaiRegressor()
+    with pytest.raises(ValueError, match=r"partitions of X differ .*'a', 'b'.* and .*'z', 'b'"):
+        model.fit(features.map_partitions(renamed, meta=features, enforce_metadata=False), y)
+    with pytest.raises(ValueError, match="partitions of y differ in their columns: 1 and 2"):
+        model.fit(features, y.map_blocks(widened, meta=y._meta))
+
+
 @pytest.mark.parametrize("step", ["none", "merge", "set_index"])
 def test_columns_of_one_frame_stay_in_step(client, tmp_path, step):
     def stored(name, frame, n_files):

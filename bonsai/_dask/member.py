@@ -73,12 +73,12 @@ def _arguments(
     scalars: dict[str, Any],
     validates: bool,
 ) -> Arguments:
+    group = WorkerGroup(channel, *layout)
+    _check_columns(pieces, group)
     values: dict[str, Any] = dict.fromkeys(TRAINING + VALIDATION) | scalars
     for name, own in pieces.items():
         is_stacked = name == "X" and len(own) > 1 and StackedTable.can_hold(own)
         values[name] = StackedTable(own) if is_stacked else partitions.join(own)
-    group = WorkerGroup(channel, *layout)
-    _check_columns(values["X"], group)
     if not validates:
         return Arguments(**values, callbacks=None, group=group)
     if group.any(values["X_val"] is None):
@@ -89,11 +89,15 @@ def _arguments(
     return Arguments(**values, callbacks=None, group=group, group_val=group_val)
 
 
-def _check_columns(X: Any, group: Group) -> None:
+def _check_columns(pieces: dict[str, list[Any]], group: Group) -> None:
     """Dask does not check that partitions have the columns that their collection declares."""
-    found = group.gather(list(X.columns) if hasattr(X, "columns") else X.shape[1:])
-    if other := [columns for columns in found if columns != found[0]]:
-        raise ValueError(f"The partitions of X differ in their columns: {found[0]}, {other[0]}.")
+    own = {(name, partitions.columns(piece)) for name in pieces for piece in pieces[name]}
+    seen: dict[str, str] = {}
+    for name, columns in sorted(set().union(*group.gather(own))):
+        if seen.setdefault(name, columns) != columns:
+            raise ValueError(
+                f"The partitions of {name} differ in their columns: {seen[name]} and {columns}."
+            )
 
 
 def _stand_in_for_validation(values: dict[str, Any], pieces: dict[str, list[Any]]) -> None:

@@ -1,5 +1,6 @@
 """Telling Dask's collections from other data, and reading their partitions."""
 
+import functools
 import sys
 from typing import Any
 
@@ -66,6 +67,13 @@ def length(partition: Any) -> int:
     return int(partition.shape[0])
 
 
+def columns(partition: Any) -> str:
+    """Describe a partition's columns: by their labels, or else by their number."""
+    if hasattr(partition, "columns"):
+        return str(partition.columns.tolist())
+    return " x ".join(map(str, partition.shape[1:])) or "a vector"
+
+
 def cut(partition: Any, start: int, end: int) -> Any:
     if sparse.issparse(partition):
         partition = partition.tocsr()
@@ -77,10 +85,27 @@ def join(partitions: list[Any]) -> Any:
     if len(partitions) == 1:
         return partitions[0]
     if hasattr(partitions[0], "iloc"):
-        from dask.dataframe.dispatch import concat
-
-        return concat(partitions, uniform=True, ignore_index=True, ignore_order=True)
+        return _join_pandas(partitions)
     if sparse.issparse(partitions[0]):
         return sparse.vstack(partitions, format="csr")
     masked = any(map(np.ma.isMaskedArray, partitions))
     return (np.ma.concatenate if masked else np.concatenate)(partitions)
+
+
+def _join_pandas(partitions: list[Any]) -> Any:
+    from dask.dataframe.dispatch import concat
+
+    join = functools.partial(concat, uniform=True, ignore_index=True, ignore_order=True)
+    try:
+        return join(partitions)
+    except TypeError:  # categories of several types, as where a partition has none
+        return join(list(map(_with_object_categories, partitions)))
+
+
+def _with_object_categories(values: Any) -> Any:
+    if values.ndim == 1:
+        return values.cat.rename_categories(values.cat.categories.astype(object))
+    values = values.copy(deep=False)
+    for position in np.flatnonzero(values.dtypes == "category"):
+        values.isetitem(position, _with_object_categories(values.iloc[:, position]))
+    return values
