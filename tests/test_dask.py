@@ -341,6 +341,18 @@ def test_two_fits_at_once(client):
     assert [file_bytes(model) for model in models] == [file_bytes(local)] * 2
 
 
+def test_fits_within_tasks_that_take_every_thread(client):
+    def fit(model, X, y):
+        return model.fit(da.from_array(X, chunks=(500, -1)), da.from_array(y))
+
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(X, Y)
+    futures = [
+        client.submit(fit, distributed_twin(local), X, Y, workers=[address], pure=False)
+        for address in client.nthreads()
+    ]
+    assert [file_bytes(future.result(timeout=60)) for future in futures] == [file_bytes(local)] * 3
+
+
 def test_workers_that_are_threads_of_the_client(monkeypatch):
     monkeypatch.setattr(inproc.global_manager, "_ip", "127.0.0.1")
     cluster = LocalCluster(

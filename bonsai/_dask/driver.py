@@ -5,7 +5,7 @@ import uuid
 from typing import Any
 
 import numpy as np
-from distributed import Client, Future, get_client
+from distributed import Client, Future, get_client, get_worker, worker_client
 
 from bonsai._dask.channel import Mailbox, Traffic, lost_worker
 from bonsai._dask.member import Order, fit_share
@@ -21,7 +21,13 @@ def fit_on_cluster(
     estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
 ) -> tuple[dict[str, Any], list[Traffic]]:
     """Return the fitted attributes, and what each worker sent and received."""
-    client = _current_client()
+    with _current_client() as client:
+        return _fit(client, estimator, given, params, warm)
+
+
+def _fit(
+    client: Client, estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
+) -> tuple[dict[str, Any], list[Traffic]]:
     values = {name: getattr(given, name) for name in TRAINING + VALIDATION}
     scalars = {n: v for n, v in values.items() if n.startswith("sample_weight") and np.isscalar(v)}
     training, validation = place(
@@ -60,7 +66,11 @@ def fit_on_cluster(
     return outcomes[0].fitted, [outcome.traffic for outcome in outcomes]
 
 
-def _current_client() -> Client:
+def _current_client() -> contextlib.AbstractContextManager[Client]:
+    """Within a task, as under joblib's Dask backend, give up the thread that the fit needs."""
+    with contextlib.suppress(ValueError):
+        get_worker()
+        return worker_client()
     try:
         client = get_client()
     except ValueError:
@@ -69,4 +79,4 @@ def _current_client() -> Client:
         ) from None
     if client.asynchronous:
         raise RuntimeError("fit blocks, so it needs a Client that is not asynchronous.")
-    return client
+    return contextlib.nullcontext(client)
