@@ -402,6 +402,7 @@ def test_the_result_is_an_ordinary_estimator(client, tmp_path):
         assert type(ordinary) is BonsaiRegressor
         assert b"dask" not in pickle.dumps(ordinary)
         assert_identical(ordinary.predict(X), model.predict(features).compute())
+    assert b"bonsai._" not in pickle.dumps(model)
     assert file_bytes(pickle.loads(pickle.dumps(model))) == file_bytes(model)
     assert model.score(features, y) == model.to_local().score(X, Y)
 

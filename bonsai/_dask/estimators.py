@@ -43,6 +43,10 @@ class _OnCluster(BaseBonsai):
         local.__dict__ = {name: value for name, value in vars(self).items() if name != "_traffic"}
         return local
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Name no private class, so that later releases can read the pickle."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_traffic"}
+
     def _lazily(self, method: str, X: Any, offset: Any = None) -> Any:
         if not is_collection(X):
             keywords = {} if offset is None else {"offset": offset}
