@@ -12,9 +12,7 @@ SILENCE_SECONDS = 20.0  # without a heartbeat, after which a worker counts as lo
 _ROLL_CALL_SECONDS = 1.0
 
 
-def watch(
-    client: Client, awaited: Collection[Future], needed: Mapping[str, Future | None]
-) -> None:
+def watch(client: Client, awaited: Collection[Future], needed: Mapping[str, Future | None]) -> None:
     """Wait for futures. Raise as soon as one fails, or a needed worker or its mailbox is gone.
 
     Dask itself would wait for a lost worker to return, and gives a silent one five minutes.
