@@ -17,14 +17,15 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
+from distributed.comm import inproc
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._dask import driver
+from bonsai._dask import watch
 from bonsai.dask import DaskBonsaiClassifier, DaskBonsaiRegressor
 from tests.harness import weights_of
 from tests.support import as_classes, assert_identical, file_bytes, make_table, peak_memory, through
@@ -246,12 +247,85 @@ def test_parquet_files_with_categories_of_their_own(client, tmp_path):
     assert file_bytes(distributed_twin(local).fit(features, labels)) == file_bytes(local)
 
 
+@pytest.mark.parametrize("layout", ["one worker", "two workers"])
+@pytest.mark.parametrize("levels", [["a", "b", "c"], [3, 5, 2**60 + 1]])
+def test_a_partition_may_have_no_categories(client, levels, layout):
+    def categorized(part):
+        return part.assign(level=pd.Categorical(part["level"].tolist()))
+
+    end = round(LAYOUTS[layout][0][0] * N_ROWS)
+    values = np.array(levels, object)[as_classes(Y, 3)]
+    values[:end] = None
+    frame = pd.DataFrame({"level": pd.Series(values, dtype=object), "number": X[:, 0]})
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(categorized(frame), Y)
+    features = spread(client, frame, layout).map_partitions(categorized, enforce_metadata=False)
+    if layout == "one worker":  # or the scheduler may move a partition
+        features = client.persist(features, workers=sorted(client.nthreads())[:1])
+    assert file_bytes(distributed_twin(local).fit(features, spread(client, Y))) == file_bytes(local)
+
+
+@pytest.mark.parametrize("layout", ["one worker", "two workers"])
+def test_partitions_must_have_the_same_columns(client, layout):
+    def renamed(part):
+        return part.rename(columns={"a": "z"}) if part.index[0] else part
+
+    def widened(block, block_id):
+        return block.repeat(1 + block_id[0], axis=1)
+
+    features = spread(client, pd.DataFrame(X, columns=list("abcdefgh")), layout)
+    y, model = spread(client, Y[:, np.newaxis], layout), DaskBonsaiRegressor()
+    with pytest.raises(ValueError, match=r"partitions of X differ .*'a', 'b'.* and .*'z', 'b'"):
+        model.fit(features.map_partitions(renamed, meta=features, enforce_metadata=False), y)
+    with pytest.raises(ValueError, match="partitions of y differ in their columns: 1 and 2"):
+        model.fit(features, y.map_blocks(widened, meta=y._meta))
+
+
+@pytest.mark.parametrize("step", ["none", "merge", "set_index"])
+def test_columns_of_one_frame_stay_in_step(client, tmp_path, step):
+    def stored(name, frame, n_files):
+        dd.from_pandas(frame, n_files).to_parquet(tmp_path / name)
+        return dd.read_parquet(tmp_path / name)
+
+    names, rows = list("abcdefgh"), np.arange(N_ROWS)
+    frame = pd.DataFrame(X, columns=names).assign(row=rows, tie=rows % 5)
+    others = pd.DataFrame({"row": rows, "y": Y, "weight": 1 + rows % 3, "offset": rows % 7})
+    whole = frame.merge(others)
+    if step == "merge":
+        table = stored("features", frame, 6).merge(stored("others", others[::-1], 4), on="row")
+    else:
+        table = stored("whole", whole, 6)
+        table = table.set_index("tie") if step == "set_index" else table
+
+    def arguments(table):
+        given = {"X": names, "y": "y", "sample_weight": "weight", "offset": "offset"}
+        return {name: table[columns] for name, columns in given.items()}
+
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(**arguments(whole))  # in any order
+    model = distributed_twin(local).fit(**arguments(table))
+    assert file_bytes(model) == file_bytes(local)
+    assert model.score(**arguments(table)) == pytest.approx(local.score(**arguments(whole)), 1e-12)
+    lazy = model.predict(table[names], offset=table["offset"])
+    expected = local.predict(whole[names], offset=whole["offset"])
+    assert_identical(np.sort(lazy.compute()), np.sort(expected))
+
+
 def test_arguments_may_be_partitioned_differently(client):
     local = BonsaiRegressor(n_estimators=2, **SAMPLED)
     features = da.from_array(X, chunks=(400, 3))
     unknown = features[da.from_array(Y > 12, chunks=400)]
     model = distributed_twin(local).fit(unknown, dd.from_array(Y[Y > 12], chunksize=170), 2.0)
     assert file_bytes(model) == file_bytes(local.fit(X[Y > 12], Y[Y > 12], 2.0))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda rows: rows[rows[:, 0] > 0.3], lambda rows: rows.repeat(2, axis=0)]
+)
+def test_an_array_may_misstate_its_chunks(client, change):
+    table = np.column_stack([X, Y])
+    changed, rows = spread(client, table).map_blocks(change, meta=table[:0]), change(table)
+    local = BonsaiRegressor(n_estimators=2, **SAMPLED).fit(rows[:, :-1], rows[:, -1])
+    model = distributed_twin(local).fit(changed[:, :-1], changed[:, -1])
+    assert file_bytes(model) == file_bytes(local)
 
 
 def test_sparse_partitions(client):
@@ -265,6 +339,33 @@ def test_two_fits_at_once(client):
     with ThreadPoolExecutor(2) as pool:
         models = list(pool.map(lambda _: distributed_twin(local).fit(*data), range(2)))
     assert [file_bytes(model) for model in models] == [file_bytes(local)] * 2
+
+
+def test_fits_within_tasks_that_take_every_thread(client):
+    def fit(model, X, y):
+        return model.fit(da.from_array(X, chunks=(500, -1)), da.from_array(y))
+
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(X, Y)
+    futures = [
+        client.submit(fit, distributed_twin(local), X, Y, workers=[address], pure=False)
+        for address in client.nthreads()
+    ]
+    assert [file_bytes(future.result(timeout=60)) for future in futures] == [file_bytes(local)] * 3
+
+
+def test_workers_that_are_threads_of_the_client(monkeypatch):
+    monkeypatch.setattr(inproc.global_manager, "_ip", "127.0.0.1")
+    cluster = LocalCluster(
+        n_workers=2,
+        processes=False,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=50,
+    )
+    with cluster, Client(cluster) as client:
+        assert client.scheduler.address.startswith("inproc://")
+        X, y = make_table(N_ROWS, 60)  # whose histograms are too large to go inline
+        check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), X, y, "two workers")
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -301,6 +402,7 @@ def test_the_result_is_an_ordinary_estimator(client, tmp_path):
         assert type(ordinary) is BonsaiRegressor
         assert b"dask" not in pickle.dumps(ordinary)
         assert_identical(ordinary.predict(X), model.predict(features).compute())
+    assert b"bonsai._" not in pickle.dumps(model)
     assert file_bytes(pickle.loads(pickle.dumps(model))) == file_bytes(model)
     assert model.score(features, y) == model.to_local().score(X, Y)
 
@@ -434,10 +536,25 @@ def test_ctrl_c_ends_the_fit_on_all_workers(client, layout):
 
 
 def test_a_silent_worker_is_an_error(client, monkeypatch):
-    monkeypatch.setattr(driver, "SILENCE_SECONDS", 2.0)
+    monkeypatch.setattr(watch, "SILENCE_SECONDS", 2.0)
     address, pid = client.run(os.getpid).popitem()
     try:
         check_ends_promptly(client, lambda: os.kill(pid, signal.SIGSTOP), RuntimeError, address)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    monkeypatch.undo()
+    check_recovery(client)
+
+
+def test_a_worker_that_is_silent_from_the_start_is_an_error(client, monkeypatch):
+    monkeypatch.setattr(watch, "SILENCE_SECONDS", 2.0)
+    data = client.persist([spread(client, X), spread(client, Y)])
+    wait(data)
+    address, pid = client.run(os.getpid).popitem()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(RuntimeError, match=address):
+            DaskBonsaiRegressor().fit(*data)
     finally:
         os.kill(pid, signal.SIGCONT)
     monkeypatch.undo()

@@ -1,10 +1,12 @@
 """Telling Dask's collections from other data, and reading their partitions."""
 
+import functools
 import sys
 from typing import Any
 
 import dask.array
 import numpy as np
+from dask.base import collections_to_expr
 from scipy import sparse
 
 
@@ -18,8 +20,22 @@ def is_collection(values: Any) -> bool:
     return isinstance(values, dask.array.Array) or is_frame(values)
 
 
-def by_rows(values: Any, name: str) -> Any:
-    """Return a collection whose partitions are whole rows."""
+def in_step(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the named collections in their final partitions, which are whole rows.
+
+    Dask partitions a frame to suit the columns that are read, and a join or a shuffle then orders
+    its rows by those partitions. Only frames that are optimised together keep their rows in step.
+    """
+    collections = {name: _by_rows(values, name) for name, values in given.items()}
+    frames = {name: values for name, values in collections.items() if is_frame(values)}
+    if frames:
+        plan = collections_to_expr(list(frames.values())).optimize()
+        for name, own in zip(frames, plan.operands, strict=True):
+            collections[name] = type(frames[name])(own)
+    return collections
+
+
+def _by_rows(values: Any, name: str) -> Any:
     if not is_collection(values):
         raise TypeError(
             f"{name} must be a Dask array, DataFrame or Series, not {type(values).__name__}. "
@@ -33,6 +49,13 @@ def by_rows(values: Any, name: str) -> Any:
     return values.rechunk({1: -1})
 
 
+def as_delayed(values: Any) -> list[Any]:
+    """Return the partitions of a collection from `in_step`."""
+    if is_frame(values):
+        return list(values.to_delayed(optimize_graph=False))
+    return list(values.to_delayed().flat)
+
+
 def known_lengths(values: Any) -> list[int] | None:
     """Return the rows of each partition, if the collection says."""
     if is_frame(values) or np.isnan(values.shape[0]):
@@ -42,6 +65,13 @@ def known_lengths(values: Any) -> list[int] | None:
 
 def length(partition: Any) -> int:
     return int(partition.shape[0])
+
+
+def columns(partition: Any) -> str:
+    """Describe a partition's columns: by their labels, or else by their number."""
+    if hasattr(partition, "columns"):
+        return str(partition.columns.tolist())
+    return " x ".join(map(str, partition.shape[1:])) or "a vector"
 
 
 def cut(partition: Any, start: int, end: int) -> Any:
@@ -55,10 +85,27 @@ def join(partitions: list[Any]) -> Any:
     if len(partitions) == 1:
         return partitions[0]
     if hasattr(partitions[0], "iloc"):
-        from dask.dataframe.dispatch import concat
-
-        return concat(partitions, uniform=True, ignore_index=True, ignore_order=True)
+        return _join_pandas(partitions)
     if sparse.issparse(partitions[0]):
         return sparse.vstack(partitions, format="csr")
     masked = any(map(np.ma.isMaskedArray, partitions))
     return (np.ma.concatenate if masked else np.concatenate)(partitions)
+
+
+def _join_pandas(partitions: list[Any]) -> Any:
+    from dask.dataframe.dispatch import concat
+
+    join = functools.partial(concat, uniform=True, ignore_index=True, ignore_order=True)
+    try:
+        return join(partitions)
+    except TypeError:  # categories of several types, as where a partition has none
+        return join(list(map(_with_object_categories, partitions)))
+
+
+def _with_object_categories(values: Any) -> Any:
+    if values.ndim == 1:
+        return values.cat.rename_categories(values.cat.categories.astype(object))
+    values = values.copy(deep=False)
+    for position in np.flatnonzero(values.dtypes == "category"):
+        values.isetitem(position, _with_object_categories(values.iloc[:, position]))
+    return values

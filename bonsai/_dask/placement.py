@@ -9,6 +9,7 @@ from typing import Any
 from distributed import Client, Future, futures_of, wait
 
 from bonsai._dask import partitions
+from bonsai._dask.watch import watch
 
 TRAINING = ("X", "y", "sample_weight", "offset")
 VALIDATION = ("X_val", "y_val", "sample_weight_val", "offset_val")
@@ -59,12 +60,11 @@ def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict
     training, validation : dicts
         A worker without training rows is in neither.
     """
-    collections = {name: partitions.by_rows(values, name) for name, values in given.items()}
+    collections = partitions.in_step(given)
     for is_frame in (False, True):  # Dask shares work only among collections of one kind
         alike = {n: c for n, c in collections.items() if partitions.is_frame(c) == is_frame}
-        # Optimising a frame can merge its partitions, so that comes first.
-        ready = [values.optimize() if is_frame else values for values in alike.values()]
-        collections.update(zip(alike, client.persist(ready) if ready else (), strict=True))
+        if alike:
+            collections.update(zip(alike, client.persist(list(alike.values())), strict=True))
     arguments = {name: _measure(client, values) for name, values in collections.items()}
     training = _share_out(client, arguments, TRAINING, None)
     if "X_val" not in arguments:
@@ -73,12 +73,13 @@ def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict
 
 
 def _measure(client: Client, values: Any) -> _Argument:
+    """Count the rows: an array's chunks can be wrong, as after a `map_blocks` that filters."""
     futures = sorted(futures_of(values), key=lambda future: future.key[1:])
     _finish(futures)
-    lengths = partitions.known_lengths(values)
-    if lengths is None:
-        lengths = client.gather(client.map(partitions.length, futures, pure=False))
-    return _Argument(futures, [0, *itertools.accumulate(lengths)])
+    holders = itertools.chain.from_iterable(client.who_has(futures).values())
+    lengths = client.map(partitions.length, futures, pure=False)
+    watch(client, lengths, dict.fromkeys(holders))
+    return _Argument(futures, [0, *itertools.accumulate(client.gather(lengths))])
 
 
 def _finish(futures: list[Future]) -> None:
