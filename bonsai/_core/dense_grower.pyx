@@ -55,9 +55,7 @@ cdef class DepthwiseGrower(Grower):
     cdef int search_root(self) except -1 nogil:
         cdef Task task
         if self.may_split(0):
-            self.describe(0, &task.filled)
-            task.derived.node = -1
-            task.derived.scan = task.derived.keep = False
+            self.plan_alone(0, &task)
             self.run(&task, 1)
         return 0
 

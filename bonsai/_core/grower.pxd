@@ -47,6 +47,7 @@ cdef class Grower:
     cdef void release_slot(self, int node) noexcept nogil
     cdef bint has_spare_slots(self) noexcept nogil
     cdef void describe(self, int node, Search* search) noexcept nogil
+    cdef void plan_alone(self, int node, Task* task) noexcept nogil
     cdef int plan_children(
         self, int parent, bint left_wanted, bint right_wanted, Task* tasks
     ) noexcept nogil

@@ -191,6 +191,12 @@ cdef class Grower:
         search.lower, search.upper = source.lower, source.upper
         search.best.feature = -1
 
+    cdef void plan_alone(self, int node, Task* task) noexcept nogil:
+        """Write the task that sums a node from its rows and derives no sibling."""
+        self.describe(node, &task.filled)
+        memset(&task.derived, 0, sizeof(Search))
+        task.derived.node = -1
+
     cdef int plan_children(
         self, int parent, bint left_wanted, bint right_wanted, Task* tasks
     ) noexcept nogil:
@@ -206,9 +212,7 @@ cdef class Grower:
         self.release_slot(parent)
         for smaller in range(left, right + 1):
             if left_wanted if smaller == left else right_wanted:
-                self.describe(smaller, &tasks[n].filled)
-                memset(&tasks[n].derived, 0, sizeof(Search))
-                tasks[n].derived.node = -1
+                self.plan_alone(smaller, &tasks[n])
                 n += 1
         return n
 

@@ -56,9 +56,7 @@ cdef class ObliviousGrower(Grower):
         self.level = <Search*>reserve(&self.level_buffer, (first + 1) * sizeof(Search))
         self.n_level = 0
         if first == 0:
-            memset(tasks, 0, sizeof(Task))
-            self.describe(0, &tasks.filled)
-            tasks.derived.node = -1
+            self.plan_alone(0, tasks)
             return self.run(tasks, 1, allowed)
 
         for i in range(n_parents - 1, first):

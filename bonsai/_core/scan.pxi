@@ -59,7 +59,8 @@ cdef inline int first_past(
 cdef inline Side make_side(
     const int64_t* cells, int n_bins, Sums extra, Sums total, const Scanner* scanner, int words
 ) noexcept nogil:
-    cdef Side side = Side(cells, extra, total, 0, 0)
+    cdef Side side
+    side.cells, side.extra, side.total = cells, extra, total
     side.begin = first_past(&side, n_bins - 1, False, scanner, words)
     side.end = first_past(&side, n_bins - 1, True, scanner, words)
     return side
@@ -167,7 +168,7 @@ cdef inline void scan_feature(
         if missing_right:
             extra = Sums(0, 0, 0)
         if scanner.exhaustive:
-            side = Side(cells, extra, node.total, 0, 0)
+            side.cells, side.extra = cells, extra
             for b in range(n_bins - 1):
                 score = candidate_score(
                     left_of(&side, b, scanner.packing, words),
