@@ -117,7 +117,8 @@ cdef class SharedEngine(CpuEngine):
     cdef int scan_sums(self, Task* tasks, int n, int64_t* cells, Py_ssize_t size) except -1 nogil:
         """Keep, subtract and scan the group's histograms, as a fill does with its own."""
         cdef int n_threads = self.threads_for(n * size), words = self.filler.scanner.packing.words
-        cdef int i, piece, start, end, n_jobs = 0
+        cdef int i, n_jobs = 0
+        cdef Py_ssize_t piece, start, end
         cdef const int64_t* first = &self.first_sent[0]
         cdef Job* job
         for i in range(n):
