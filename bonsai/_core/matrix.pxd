@@ -52,7 +52,7 @@ cdef struct Matrix:
 
 cdef class Table:
     cdef Matrix matrix
-    cdef object owners
+    cdef object owners, sparse_arrays
     cdef Py_buffer view
     cdef Column* columns
     cdef Piece* pieces

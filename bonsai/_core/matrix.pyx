@@ -276,14 +276,13 @@ cdef class Table:
         return 0
 
     cdef int describe_sparse(self, values) except -1:
-        self.matrix.data = <const char*>address_of(values.data)
+        # SciPy replaces these when the matrix is edited, so holding the matrix does not hold them.
+        self.sparse_arrays = data, starts, indices = values.data, values.indptr, values.indices
+        self.matrix.data = <const char*>address_of(data)
         self.matrix.storage = STORAGE[values.dtype]
         self.matrix.n_rows, self.matrix.n_features = values.shape
         self.matrix.sparse = Sparse(
-            address_of(values.indptr),
-            address_of(values.indices),
-            values.indices.itemsize == 8,
-            values.format == "csr",
+            address_of(starts), address_of(indices), indices.itemsize == 8, values.format == "csr"
         )
         self.matrix.read = read_any
         return 0
