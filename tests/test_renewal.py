@@ -105,3 +105,8 @@ def test_a_leaf_is_the_weighted_statistic_of_its_residuals(
             best = oracles.leaf_statistic(residuals[rows], weights[rows], quantiles[output], delta)
             assert tree.value[leaf] == pytest.approx(0.5 * best, abs=1e-12)
         scores[output] += tree.value[leaves]
+
+
+@pytest.mark.parametrize("delta", [0.0, 0.6])
+def test_a_median_among_nan_residuals_is_nan(delta):
+    assert np.isnan(statistic([np.nan, 1, np.nan, np.nan], delta=delta))

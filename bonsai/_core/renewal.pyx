@@ -1,7 +1,7 @@
 """Robust statistics of each leaf's residuals, by exact selection."""
 
 from cython.parallel cimport prange
-from libc.math cimport INFINITY, fabs, ldexp
+from libc.math cimport INFINITY, fabs, isfinite, ldexp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from bonsai._core.formulas cimport biased_exponent, clamp, random_hash
@@ -57,6 +57,8 @@ cdef double weighted_quantile(Item* items, Py_ssize_t n, double quantile) noexce
             n, following = count, pivot
             continue
         count += move_to_front(items + count, n - count, pivot, True, &reached)
+        if count == 0:  # the pivot is NaN, and would never be passed
+            return pivot
         items, n, passed = items + count, n - count, reached
         if passed >= target:
             break
@@ -165,7 +167,7 @@ def leaf_statistics(
         if n:
             # Adding 0 turns -0 into 0.
             values[leaf] = weighted_quantile(items.of(leaf), n, quantile) + 0.0
-            if delta > 0:
+            if delta > 0 and isfinite(values[leaf]):
                 values[leaf] += clipped_mean(items.of(leaf), n, values[leaf], delta)
     return result
 
