@@ -4,6 +4,7 @@ Every row visits every split, so this is for trees of at most 256 leaves. Leaves
 order, which gives the bits that `Predictor.walk` gives.
 """
 
+from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.math cimport NAN
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
@@ -11,7 +12,7 @@ from libc.string cimport memcpy, memset
 
 from bonsai._core.matrix cimport Matrix, Table, read_column
 from bonsai._core.memory cimport address_of
-from bonsai._core.predict cimport Predictor, Step, Tree, goes_left
+from bonsai._core.predict cimport Predictor, Step, Tree, goes_left, stretch_rows
 
 import numpy as np
 
@@ -251,7 +252,12 @@ cdef class BytePredictor:
         cdef double* sums = <double*>address_of(scores)
         memory = np.zeros(n_threads * size + 64, np.int8)
         cdef int8_t* blocks = <int8_t*>address_of(memory) + <int>(-memory.ctypes.data % 64)
-        for start in prange(
-            0, table.matrix.n_rows, WALK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            self.score_block(&table.matrix, start, end, blocks + threadid() * size, sums)
+        cdef Py_ssize_t low, high = 0
+        cdef Py_ssize_t rows = stretch_rows(self.n_inputs + end, WALK_ROWS, n_threads)
+        while high < table.matrix.n_rows:
+            PyErr_CheckSignals()
+            low, high = high, min(high + rows, table.matrix.n_rows)
+            for start in prange(
+                low, high, WALK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
+            ):
+                self.score_block(&table.matrix, start, end, blocks + threadid() * size, sums)

@@ -50,6 +50,14 @@ cdef class Predictor:
     ) noexcept nogil
 
 
+cdef inline Py_ssize_t stretch_rows(int64_t steps, Py_ssize_t block, int n_threads) noexcept:
+    """Return the rows to take between two looks for Ctrl-C, if each takes so many steps.
+
+    That is whole blocks, and some tenths of a second for each thread.
+    """
+    return (1 + (1 << 28) // (block * (steps + 1))) * block * n_threads
+
+
 cdef inline int goes_left(const Step* step, const uint32_t* sets, double value) noexcept nogil:
     if step.set_size:
         return category_goes_left(value, sets + step.set_start, step.set_size, step.missing_left)

@@ -1,5 +1,6 @@
 """Taking rows down a forest, a block at a time."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t
@@ -161,17 +162,23 @@ cdef class Predictor:
         cdef bint adds_scores = scores is not None
         cdef const double* values
         cdef int32_t* reached
-        for start in prange(
-            0, matrix.n_rows, BLOCK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            n, reached = min(size, matrix.n_rows - start), &found[threadid(), 0]
-            self.read_block(matrix, columns, start, n, &blocks[threadid(), 0])
-            for t in range(first, end):
-                self.find_leaves(&self.trees[t], &blocks[threadid(), 0], n, reached)
-                values, output = &self.values[self.trees[t].first_leaf], t % self.n_outputs
-                if adds_scores:
-                    for i in range(n):
-                        scores[start + i, output] += values[reached[i]]
-                else:
-                    for i in range(n):
-                        leaves[start + i, t - first] = reached[i]
+        cdef Py_ssize_t low, high = 0, steps = columns.shape[0]
+        for t in range(first, end):
+            steps += 1 + self.trees[t].depth
+        while high < matrix.n_rows:
+            PyErr_CheckSignals()
+            low, high = high, min(high + stretch_rows(steps, BLOCK_ROWS, n_threads), matrix.n_rows)
+            for start in prange(
+                low, high, BLOCK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
+            ):
+                n, reached = min(size, matrix.n_rows - start), &found[threadid(), 0]
+                self.read_block(matrix, columns, start, n, &blocks[threadid(), 0])
+                for t in range(first, end):
+                    self.find_leaves(&self.trees[t], &blocks[threadid(), 0], n, reached)
+                    values, output = &self.values[self.trees[t].first_leaf], t % self.n_outputs
+                    if adds_scores:
+                        for i in range(n):
+                            scores[start + i, output] += values[reached[i]]
+                    else:
+                        for i in range(n):
+                            leaves[start + i, t - first] = reached[i]

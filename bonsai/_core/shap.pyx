@@ -15,11 +15,12 @@ In an oblivious tree a row's leaf tells which splits it passes, so many rows are
 that one row a leaf has filled.
 """
 
+from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from bonsai._core.matrix cimport Matrix, Table
-from bonsai._core.predict cimport BLOCK_ROWS, Predictor, Step, Tree, goes_left
+from bonsai._core.predict cimport BLOCK_ROWS, Predictor, Step, Tree, goes_left, stretch_rows
 
 import numpy as np
 
@@ -342,9 +343,19 @@ cdef class Explainer:
         for t in prange(self.predictor.n_trees, nogil=True, num_threads=n_threads):
             if first_entry[t] < first_entry[t + 1]:
                 self.tabulate(walks[threadid()], t, &tables[first_entry[t]])
-        for start in prange(
-            0, table.matrix.n_rows, BLOCK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
-        ):
-            self.explain_rows(
-                walks[threadid()], matrix, columns, &tables[0], &first_entry[0], start, result
-            )
+
+        cdef Py_ssize_t low, high = 0, steps = columns.shape[0] * self.predictor.n_outputs
+        for t in range(self.predictor.n_trees):
+            if first_entry[t] < first_entry[t + 1]:
+                steps += self.predictor.trees[t].depth
+            else:
+                steps += node_count(&self.predictor.trees[t]) * self.n_points[t]
+        while high < matrix.n_rows:
+            PyErr_CheckSignals()
+            low, high = high, min(high + stretch_rows(steps, BLOCK_ROWS, n_threads), matrix.n_rows)
+            for start in prange(
+                low, high, BLOCK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
+            ):
+                self.explain_rows(
+                    walks[threadid()], matrix, columns, &tables[0], &first_entry[0], start, result
+                )
