@@ -5,6 +5,7 @@ from cython.parallel cimport prange
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport clamp, value_goes_left
 from bonsai._core.matrix cimport Matrix, Table, read_column
 
@@ -25,6 +26,10 @@ def read_columns(Table table not None, Py_ssize_t first, floating[:, ::1] column
     """Copy features, from number `first` on, into the rows of `columns`."""
     cdef double[TILE_ROWS] values
     cdef Py_ssize_t start, n, feature, i, n_rows = table.matrix.n_rows
+    expect(
+        0 <= first <= table.matrix.n_features - columns.shape[0] and columns.shape[1] == n_rows,
+        "columns of the table",
+    )
     with nogil:
         for start from 0 <= start < n_rows by TILE_ROWS:
             n = min(<Py_ssize_t>TILE_ROWS, n_rows - start)
@@ -136,8 +141,20 @@ def assign_bins(
 ):
     """Write the bin of every value into `bins`, of shape (n_features, n_rows)."""
     cdef const Matrix* matrix = &table.matrix
-    cdef Py_ssize_t job, across = (matrix.n_features + TILE_FEATURES - 1) // TILE_FEATURES
+    cdef Py_ssize_t feature, job, across = (matrix.n_features + TILE_FEATURES - 1) // TILE_FEATURES
     cdef Py_ssize_t n_jobs = across * ((matrix.n_rows + JOB_ROWS - 1) // JOB_ROWS)
+    expect(
+        bins.shape[0] == first_edge.shape[0] - 1 == matrix.n_features
+        and bins.shape[1] == matrix.n_rows
+        and first_edge[0] == 0
+        and first_edge[matrix.n_features] == edges.shape[0],
+        "edges and bins that match the table",
+    )
+    for feature in range(matrix.n_features):
+        expect(
+            2 <= first_edge[feature + 1] - first_edge[feature] <= 1 << 8 * sizeof(Bin),
+            "as many edges as the bins can number, and at least two",
+        )
     for job in prange(n_jobs, nogil=True, num_threads=n_threads, schedule="dynamic"):
         bin_tile(
             matrix,

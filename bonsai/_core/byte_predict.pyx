@@ -10,6 +10,7 @@ from libc.math cimport NAN
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from bonsai._core.arguments cimport checked_address
 from bonsai._core.matrix cimport Matrix, Table, read_column
 from bonsai._core.memory cimport address_of
 from bonsai._core.predict cimport Predictor, Step, Tree, goes_left, stretch_rows
@@ -246,10 +247,13 @@ cdef class BytePredictor:
             for i in range(n):
                 scores[(start + i) * n_outputs + output] = own[i]
 
-    def add_scores(self, Table table not None, Py_ssize_t end, int n_threads, scores):
+    def add_scores(self, Table table not None, Py_ssize_t end, int n_threads, scores not None):
         """Add the first `end` trees to float64 `scores` of shape (n_rows, n_outputs)."""
         cdef Py_ssize_t start, size = 2 * self.n_inputs * WALK_ROWS
-        cdef double* sums = <double*>address_of(scores)
+        self.predictor.check_job(&table.matrix, 0, end, n_threads)
+        cdef double* sums = <double*>checked_address(
+            scores, "float64", (table.matrix.n_rows, self.predictor.n_outputs)
+        )
         memory = np.zeros(n_threads * size + 64, np.int8)
         cdef int8_t* blocks = <int8_t*>address_of(memory) + <int>(-memory.ctypes.data % 64)
         cdef Py_ssize_t low, high = 0

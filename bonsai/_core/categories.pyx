@@ -10,6 +10,7 @@ from libc.math cimport fabs, ldexp, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, qsort
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport CENSUS_SIZE, census_rows, to_double
 from bonsai._core.memory cimport reserve
 
@@ -101,9 +102,11 @@ cdef class CategoryOrder:
         """Return `set_size` and `set_words` for the last tree's splits; see `Forest`."""
         cdef const int64_t[::1] first_level = self.engine.first_level
         cdef Py_ssize_t split, code, first, start = 0
+        expect(bins.shape[0] == features.shape[0], "a bin for each split")
         sizes = np.zeros(features.shape[0], np.int32)
         cdef int32_t[::1] size_view = sizes
         for split in range(features.shape[0]):
+            expect(0 <= features[split] < self.engine.n_features, "features of the fit")
             size_view[split] = (
                 first_level[features[split] + 1] - first_level[features[split]] + 30
             ) // 32

@@ -6,6 +6,7 @@ from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, 
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
+from bonsai._core.arguments cimport checked_address, expect
 from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport *
 from bonsai._core.memory cimport Buffer, address_of, reserve
@@ -43,7 +44,7 @@ cdef class CpuEngine(Engine):
     cdef Filler filler
     cdef Plan plan
     cdef Derived derived
-    cdef int n_threads, n_panels, n_active, n_known_nodes
+    cdef int n_threads, n_panels, n_active, n_known_nodes, n_leaves
     cdef Py_ssize_t n_own, panel_size
     cdef bint exhaustive, wide_sums, unit_hessians, has_located_selected
     cdef Memory memory
@@ -69,6 +70,7 @@ cdef class CpuEngine(Engine):
     def __init__(self, rows, int n_outputs, settings):
         super().__init__(rows, n_outputs, settings)
         self.n_own, self.n_threads = rows.table.shape[0], settings.n_threads
+        expect(self.n_threads > 0, "a thread")
         self.exhaustive, self.wide_sums = settings.paths.exhaustive, settings.paths.wide_sums
         self.memory, self.group = Memory(rows), rows.weights.group
         self.batch = 1
@@ -83,9 +85,10 @@ cdef class CpuEngine(Engine):
         self.hessians = np.empty((n_outputs, self.n_own))
         self.leaf_of = np.empty(self.n_own, np.int32)
         self.selection = np.empty(self.n_own, np.uint8)
-        self.derived.factors = <const double*>address_of(rows.weights.factors)
-        self.derived.copies = <const int64_t*>address_of(rows.weights.copies)
-        self.integer_weights = <const int64_t*>address_of(rows.weights.integers)
+        weights, shape = rows.weights, (self.n_own,)
+        self.derived.factors = <const double*>checked_address(weights.factors, "float64", shape)
+        self.derived.copies = <const int64_t*>checked_address(weights.copies, "int64", shape)
+        self.integer_weights = <const int64_t*>checked_address(weights.integers, "int64", shape)
         self.filler.bins.count, self.filler.bins.first = &self.n_bins[0], &self.first_bin[0]
         lay_out_columns(&self.filler.bins, rows, self.memory)
         lay_out_bundles(&self.filler.bins, rows, self.memory, self.n_threads)
@@ -145,6 +148,12 @@ cdef class CpuEngine(Engine):
 
     def set_loss(self, Loss loss, const double[::1] parameters, const double[:, ::1] targets):
         """Set what `compute_gradients` derives: a parameter an output, and 1 or as many targets."""
+        expect(
+            parameters.shape[0] == self.n_outputs
+            and targets.shape[0] in (1, self.n_outputs)
+            and targets.shape[1] == self.n_own,
+            "parameters and targets that match the scores",
+        )
         self.loss, self.parameters, self.targets = loss, parameters, targets
 
     def set_scores(self, scores):
@@ -175,6 +184,7 @@ cdef class CpuEngine(Engine):
         """Derive the loss at the current scores."""
         cdef Py_ssize_t block, start, n, size = self.filler.shards.block
         cdef int k
+        expect(self.parameters.shape[0] > 0, "a loss to be set")
         self.unit_hessians = has_unit_hessian(self.loss)
         for block in prange(
             self.n_blocks(), nogil=True, num_threads=self.n_threads, schedule="static", chunksize=1
@@ -221,6 +231,8 @@ cdef class CpuEngine(Engine):
     def add_to_scores(self, int output, const double[::1] leaf_values):
         """Add to each row's score the value of its leaf in the last tree."""
         cdef Py_ssize_t block, row, size = self.filler.shards.block
+        expect(0 <= output < self.n_outputs, "an output of the fit")
+        expect(leaf_values.shape[0] == self.n_leaves > 0, "a value for each leaf of the last tree")
         cdef double* scores = start_of(self.score_view[output])
         cdef const double* values = &leaf_values[0]
         cdef const int32_t* leaf_of = start_of(self.leaf_of)
@@ -561,6 +573,10 @@ cdef class CpuEngine(Engine):
         return 0
 
     cdef int locate_rows(self, const Route* tree, int n_nodes) except -1 nogil:
+        cdef int node
+        self.n_leaves = 0
+        for node in range(n_nodes):
+            self.n_leaves += tree[node].leaf >= 0
         if not self.has_located_selected:
             self.locate(tree, n_nodes, False)
         if self.selected != NULL:

@@ -1,12 +1,12 @@
 """From a sample of rows to each feature's cuts."""
 
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from bonsai._core.arguments cimport checked_address, expect
 from bonsai._core.formulas cimport cut_between, place_cuts
 from bonsai._core.matrix cimport Matrix, Table, read_column
-from bonsai._core.memory cimport address_of
 
 import numpy as np
 
@@ -135,8 +135,10 @@ def find_cuts(Table table not None, weights, int n_bins, int n_threads):
     missing bin.
     """
     cdef const Matrix* matrix = &table.matrix
-    cdef const int64_t* given = <const int64_t*>address_of(weights)
     cdef Py_ssize_t job, first, width, n = matrix.n_rows, n_features = matrix.n_features
+    cdef const int64_t* given = <const int64_t*>checked_address(weights, "int64", (n,))
+    expect(0 < n <= INT32_MAX and min(n_features, n_bins, n_threads) > 0, "something to cut")
+    expect(weights is None or weights.min() > 0, "positive weights")
     cdef Py_ssize_t step = min(<Py_ssize_t>FEATURES_AT_ONCE, (n_features - 1) // n_threads + 1)
     cdef bint is_narrow = table.is_float32
     n_bins = min(n_bins, n)

@@ -1,5 +1,7 @@
 """What a grower asks of a device."""
 
+from bonsai._core.arguments cimport expect
+
 import numpy as np
 
 
@@ -39,6 +41,12 @@ cdef class Engine:
         # Like `first_bin`, but counting only the bins of categorical features.
         self.first_level = np.append(0, np.cumsum(rows.n_bins * rows.cuts.categorical, dtype="i8"))
         self.monotone = settings.monotone
+        expect(
+            rows.bins.shape == rows.table.shape[::-1]
+            and self.n_bins.shape[0] == self.monotone.shape[0] == self.n_features
+            and rows.weights.n_rows == rows.table.shape[0],
+            "bins, cuts, weights and constraints that match the table",
+        )
         self.weighted = rows.weights.integers is not None
         self.weight_unit = rows.weights.unit
 

@@ -3,6 +3,7 @@
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport (
     CENSUS_SIZE,
     HUBER,
@@ -48,6 +49,8 @@ def exact_sum(const double[::1] values, const int64_t[::1] copies=None, int n_th
     """
     cdef Py_ssize_t i
     cdef bint has_copies = copies is not None
+    expect(not has_copies or copies.shape[0] == values.shape[0], "copies of each value")
+    expect(n_threads > 0, "a thread")
     parts = np.zeros((n_threads, 2 * CENSUS_SIZE), np.int64)
     cdef int64_t[:, ::1] limbs = parts
     for i in prange(values.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
@@ -115,6 +118,14 @@ def row_losses(
     `targets` has shape (1 or n_outputs, n_rows), and `scores` (n_rows, n_outputs).
     """
     cdef Py_ssize_t i, y_stride = targets.shape[1] if targets.shape[0] > 1 else 0
+    expect(
+        parameters.shape[0] == scores.shape[1] > 0
+        and targets.shape[0] in (1, scores.shape[1])
+        and targets.shape[1] == scores.shape[0],
+        "parameters and targets that match the scores",
+    )
+    for i in range(scores.shape[0] if loss == SOFTMAX else 0):
+        expect(0 <= targets[0, i] < scores.shape[1], "labels that have a score")
     result = np.empty(scores.shape[0])
     cdef double[::1] losses = result
     for i in prange(scores.shape[0], nogil=True, num_threads=n_threads, schedule="static"):

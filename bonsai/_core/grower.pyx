@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.draws cimport keep_random_subset
 from bonsai._core.formulas cimport (
     CENSUS_SIZE,
@@ -52,6 +53,7 @@ cdef class Grower:
         self.node_fraction = settings.feature_fraction_bynode
         self.max_depth = min(settings.max_depth or engine.n_rows, engine.n_rows)
         self.groups = settings.interaction_groups
+        expect(self.groups.shape[1] == engine.n_features, "groups with a flag for each feature")
         self.rules.min_rows = 1
         self.rules.bounded = False
         self.census = np.empty((2, CENSUS_SIZE), np.int64)
@@ -84,6 +86,8 @@ cdef class Grower:
             A flag a node (none if oblivious), four arrays by split and two by leaf.
         """
         cdef int n
+        expect(0 <= output < self.engine.n_outputs, "an output of the fit")
+        expect(features.shape[0] == self.engine.n_features, "a flag for each feature")
         self.features = &features[0]
         with nogil:
             self.begin(output, key)

@@ -57,6 +57,7 @@ cdef class Table:
     cdef Column* columns
     cdef Piece* pieces
 
+    cdef int show_rows(self, rows) except -1
     cdef int describe_array(self, values, bint holds_bins) except -1
     cdef int describe_sparse(self, values) except -1
     cdef int describe_columns(self, dict columns, bint stand_alone) except -1

@@ -5,6 +5,7 @@ from libc.math cimport NAN
 from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
+from bonsai._core.arguments cimport are_indices, checked_address, expect
 from bonsai._core.memory cimport address_of
 
 import numpy as np
@@ -193,14 +194,16 @@ cdef Py_ssize_t locate(array, const char** data, Py_ssize_t* stride) except -1:
     """Find a one-dimensional array's memory, and return its length."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO)
-    data[0], stride[0] = <const char*>view.buf, view.strides[0]
-    cdef Py_ssize_t length = view.shape[0]
-    PyBuffer_Release(&view)
-    return length
+    try:
+        expect(view.ndim == 1, "a column of one dimension")
+        data[0], stride[0] = <const char*>view.buf, view.strides[0]
+        return view.shape[0]
+    finally:
+        PyBuffer_Release(&view)
 
 
 cdef int describe_column(source, Column* column, Piece* pieces) except -1:
-    cdef Py_ssize_t unused, n_rows = 0
+    cdef Py_ssize_t n, size, stride, n_rows = 0
     column.pieces = pieces
     if type(source) is ARRAY:
         column.n_pieces, column.storage = 1, STORAGE[source.dtype]
@@ -211,14 +214,20 @@ cdef int describe_column(source, Column* column, Piece* pieces) except -1:
     if source.tick is not None:
         column.seconds_per_tick, column.ticks_per_second = source.tick
     if source.lookup is not None:
-        column.last_lookup = locate(source.lookup, <const char**>&column.lookup, &unused) - 1
+        size = locate(source.lookup, <const char**>&column.lookup, &stride)
+        expect(size > 0 and stride == sizeof(double), "a lookup table of float64")
+        column.last_lookup = size - 1
     for values, absent, valid, first_bit in source.pieces:
+        expect(STORAGE[values.dtype] == column.storage, "pieces of one type")
+        n = locate(values, &pieces.data, &pieces.stride)
         pieces.first_row, pieces.first_bit = n_rows, first_bit
-        pieces.end_row = n_rows = n_rows + locate(values, &pieces.data, &pieces.stride)
+        pieces.end_row = n_rows = n_rows + n
         if absent is not None:
-            locate(absent, <const char**>&pieces.absent, &pieces.absent_stride)
+            size = locate(absent, <const char**>&pieces.absent, &pieces.absent_stride)
+            expect(size == n, "a flag for each value")
         if valid is not None:
-            locate(valid, <const char**>&pieces.valid, &unused)
+            size = locate(valid, <const char**>&pieces.valid, &stride)
+            expect(stride == 1 and 0 <= pieces.first_bit <= 8 * size - n, "a bit for each value")
         pieces += 1
     return 0
 
@@ -253,17 +262,27 @@ cdef class Table:
         if columns:
             self.describe_columns(columns, values is None)
         if rows is not None:
-            self.matrix.n_rows, self.matrix.rows = len(rows), <const int64_t*>address_of(rows)
+            self.show_rows(rows)
         self.matrix.missing, self.matrix.rounded_missing = missing, round_missing(missing)
         if cuts is not None:
             self.matrix.missing = NAN
             self.matrix.edges = <const double*>address_of(cuts.edges)
-            self.matrix.first_edge = <const int64_t*>address_of(cuts.first_edge)
+            self.matrix.first_edge = <const int64_t*>checked_address(
+                cuts.first_edge, "int64", (self.matrix.n_features + 1,)
+            )
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
         free(self.columns)
         free(self.pieces)
+
+    cdef int show_rows(self, rows) except -1:
+        cdef Py_ssize_t n = len(rows)
+        cdef int64_t n_stored = self.matrix.n_rows
+        cdef const int64_t* stored = <const int64_t*>checked_address(rows, "int64", (n,))
+        expect(are_indices(stored, n, n_stored), "rows of the matrix")
+        self.matrix.n_rows, self.matrix.rows = n, stored
+        return 0
 
     cdef int describe_array(self, values, bint holds_bins) except -1:
         PyObject_GetBuffer(values, &self.view, PyBUF_RECORDS_RO)
@@ -278,6 +297,15 @@ cdef class Table:
     cdef int describe_sparse(self, values) except -1:
         # SciPy replaces these when the matrix is edited, so holding the matrix does not hold them.
         self.sparse_arrays = data, starts, indices = values.data, values.indptr, values.indices
+        expect(
+            values.format in ("csr", "csc")
+            and data.dtype.char in "fd"
+            and starts.dtype == indices.dtype
+            and starts.itemsize in (4, 8)
+            and len(starts) == values.shape[values.format == "csc"] + 1
+            and starts[len(starts) - 1] <= min(len(data), len(indices)),
+            "a CSR or CSC matrix of floats",
+        )
         self.matrix.data = <const char*>address_of(data)
         self.matrix.storage = STORAGE[values.dtype]
         self.matrix.n_rows, self.matrix.n_features = values.shape
@@ -300,13 +328,13 @@ cdef class Table:
             raise MemoryError
         n_pieces = 0
         for feature, source in columns.items():
+            expect(0 <= feature < self.matrix.n_features, "features of the matrix")
             column = &self.columns[feature]
             describe_column(source, column, self.pieces + n_pieces)
             if stand_alone and not n_pieces:
                 self.matrix.n_rows = self.pieces[column.n_pieces - 1].end_row
             n_pieces += column.n_pieces
-            if self.pieces[n_pieces - 1].end_row != self.matrix.n_rows:
-                raise ValueError("Expected columns of one length.")
+            expect(self.pieces[n_pieces - 1].end_row == self.matrix.n_rows, "columns of one length")
         if not (stand_alone and are_arrays and self.join_columns()):
             self.matrix.columns, self.matrix.read = self.columns, read_any
         return 0

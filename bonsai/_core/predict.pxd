@@ -36,6 +36,9 @@ cdef class Predictor:
     cdef const double[::1] values
 
     cdef int compile(self, forest, const int32_t[::1] columns) except -1
+    cdef int check_job(
+        self, const Matrix* matrix, Py_ssize_t first, Py_ssize_t end, int n_threads
+    ) except -1
     cdef const int32_t[::1] columns_of(self, Py_ssize_t first, Py_ssize_t end)
     cdef void read_block(
         self,

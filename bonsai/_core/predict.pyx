@@ -3,9 +3,10 @@
 from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY
-from libc.stdint cimport uint8_t
+from libc.stdint cimport UINT32_MAX, uint8_t
 from libc.stdlib cimport free, malloc
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.matrix cimport Table, read_column
 
 import numpy as np
@@ -22,6 +23,8 @@ cdef class Predictor:
     """
 
     def __init__(self, forest, int n_outputs):
+        expect(n_outputs > 0, "an output")
+        expect(len(forest.set_words) <= UINT32_MAX, "a model with under 16 GiB of category sets")
         self.n_trees, self.n_outputs = len(forest.n_splits), n_outputs
         self.used_features, columns = np.unique(forest.feature, return_inverse=True)
         self.features = self.used_features
@@ -78,6 +81,14 @@ cdef class Predictor:
             steps += tree.n_steps
             first_leaf += 1 << tree.depth if tree.oblivious else splits_seen + 1
         return 0
+
+    cdef int check_job(
+        self, const Matrix* matrix, Py_ssize_t first, Py_ssize_t end, int n_threads
+    ) except -1:
+        cdef Py_ssize_t n = self.features.shape[0]
+        expect(n == 0 or self.features[n - 1] < matrix.n_features, "every feature of the forest")
+        expect(0 <= first <= end <= self.n_trees, "trees of the forest")
+        return expect(n_threads > 0, "a thread")
 
     cdef const int32_t[::1] columns_of(self, Py_ssize_t first, Py_ssize_t end):
         """Return the columns that some trees read. Leaves read column 0, and ignore it."""
@@ -155,11 +166,18 @@ cdef class Predictor:
         write their leaf indices to `leaves` of shape (n_rows, end - first).
         """
         cdef const Matrix* matrix = &table.matrix
+        cdef bint adds_scores = scores is not None
+        self.check_job(matrix, first, end, n_threads)
+        expect(
+            scores.shape[0] == matrix.n_rows and scores.shape[1] == self.n_outputs
+            if adds_scores
+            else leaves.shape[0] == matrix.n_rows and leaves.shape[1] == end - first,
+            "room for each row's results",
+        )
         cdef const int32_t[::1] columns = self.columns_of(first, end)
         cdef Py_ssize_t size = min(<Py_ssize_t>BLOCK_ROWS, matrix.n_rows), start, n, t, i, output
         cdef double[:, ::1] blocks = np.empty((n_threads, size * self.features.shape[0] + 8))
         cdef int32_t[:, ::1] found = np.empty((n_threads, 2 * BLOCK_ROWS), np.int32)
-        cdef bint adds_scores = scores is not None
         cdef const double* values
         cdef int32_t* reached
         cdef Py_ssize_t low, high = 0, steps = columns.shape[0]

@@ -4,6 +4,7 @@ from cython.parallel cimport prange
 from libc.math cimport INFINITY, fabs, isfinite, ldexp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
+from bonsai._core.arguments cimport are_indices, expect
 from bonsai._core.formulas cimport biased_exponent, clamp, random_hash
 
 import numpy as np
@@ -118,10 +119,17 @@ cdef class LeafItems:
         const int64_t[::1] weights,
         const int32_t[::1] leaves,
         const uint8_t[::1] selected,
-        Py_ssize_t n_leaves,
+        int32_t n_leaves,
     ):
         cdef Py_ssize_t row, leaf, n_rows = residuals.shape[0]
         cdef bint weighs = weights is not None, selects = selected is not None
+        expect(
+            leaves.shape[0] == n_rows
+            and (not weighs or weights.shape[0] == n_rows)
+            and (not selects or selected.shape[0] == n_rows),
+            "arrays of one length",
+        )
+        expect(n_rows == 0 or are_indices(&leaves[0], n_rows, n_leaves), "leaves of the tree")
         cdef int64_t[::1] starts = np.zeros(n_leaves + 2, np.int64)
         self.storage, self.starts = np.empty((max(n_rows, 1), 2)), starts
         cdef Item* items = <Item*>&self.storage[0, 0]

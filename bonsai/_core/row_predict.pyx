@@ -4,6 +4,7 @@ from cpython.buffer cimport PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyO
 from libc.stdint cimport int32_t, uint32_t
 from libc.stdlib cimport free, malloc
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport value_goes_left
 from bonsai._core.matrix cimport FLOAT32, FLOAT64, Matrix, Table, read_column
 from bonsai._core.predict cimport Predictor, Step, Tree, goes_left
@@ -70,6 +71,7 @@ cdef class RowScorer:
 
     def __init__(self, Predictor predictor not None, base_scores, cuts, bint takes_arrays):
         self.predictor, self.base_scores, self.takes_arrays = predictor, base_scores, takes_arrays
+        expect(self.base_scores.shape[0] == predictor.n_outputs, "a score for each output")
         self.n_features = cuts.n_features
         self.template = Table(empty((1, cuts.n_features)), None, cuts.missing)
 
@@ -102,6 +104,7 @@ cdef class RowScorer:
         cdef Py_buffer view
         if matrix.n_rows > MOST_ROWS:
             return None
+        self.predictor.check_job(matrix, 0, self.predictor.n_trees, 1)
         scores = empty((matrix.n_rows, self.predictor.n_outputs))
         PyObject_GetBuffer(scores, &view, PyBUF_WRITABLE)
         cdef double* sums = <double*>view.buf

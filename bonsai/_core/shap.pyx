@@ -19,6 +19,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.matrix cimport Matrix, Table
 from bonsai._core.predict cimport BLOCK_ROWS, Predictor, Step, Tree, goes_left, stretch_rows
 
@@ -211,6 +212,10 @@ cdef class Explainer:
     cdef readonly int64_t[::1] first_node, first_point, n_points
 
     def __init__(self, Predictor predictor not None, const double[::1] leaf_covers):
+        expect(
+            predictor.n_trees == 0 or leaf_covers.shape[0] == predictor.values.shape[0],
+            "a cover for each leaf",
+        )
         self.predictor = predictor
         counts = [node_count(&predictor.trees[t]) for t in range(predictor.n_trees)]
         self.first_node = np.cumsum([0, *counts], dtype=np.int64)
@@ -322,6 +327,13 @@ cdef class Explainer:
         """Write the used features' values to `result`, of shape (n_rows, n_outputs, any)."""
         cdef const int32_t[::1] columns = self.predictor.columns_of(0, self.predictor.n_trees)
         cdef const Matrix* matrix = &table.matrix
+        self.predictor.check_job(matrix, 0, self.predictor.n_trees, n_threads)
+        expect(
+            result.shape[0] == matrix.n_rows
+            and result.shape[1] == self.predictor.n_outputs
+            and result.shape[2] >= matrix.n_features,
+            "room for each row's results",
+        )
         cdef Py_ssize_t t, start, n_frames = self.predictor.depths.max(initial=0) + 1
         cdef Py_ssize_t n_products = 2 * n_frames * np.max(self.n_points, initial=1) * BLOCK_ROWS
         cdef double[:, ::1] frames = np.empty((n_threads, n_frames * sizeof(Frame) // 8))
