@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
+from bonsai._core.arguments cimport expect
 from bonsai._core.draws cimport keep_random_subset
 from bonsai._core.formulas cimport (
     CENSUS_SIZE,
@@ -52,6 +53,7 @@ cdef class Grower:
         self.node_fraction = settings.feature_fraction_bynode
         self.max_depth = min(settings.max_depth or engine.n_rows, engine.n_rows)
         self.groups = settings.interaction_groups
+        expect(self.groups.shape[1] == engine.n_features, "groups with a flag for each feature")
         self.rules.min_rows = 1
         self.rules.bounded = False
         self.census = np.empty((2, CENSUS_SIZE), np.int64)
@@ -84,6 +86,8 @@ cdef class Grower:
             A flag a node (none if oblivious), four arrays by split and two by leaf.
         """
         cdef int n
+        expect(0 <= output < self.engine.n_outputs, "an output of the fit")
+        expect(features.shape[0] == self.engine.n_features, "a flag for each feature")
         self.features = &features[0]
         with nogil:
             self.begin(output, key)
@@ -191,6 +195,12 @@ cdef class Grower:
         search.lower, search.upper = source.lower, source.upper
         search.best.feature = -1
 
+    cdef void plan_alone(self, int node, Task* task) noexcept nogil:
+        """Write the task that sums a node from its rows and derives no sibling."""
+        self.describe(node, &task.filled)
+        memset(&task.derived, 0, sizeof(Search))
+        task.derived.node = -1
+
     cdef int plan_children(
         self, int parent, bint left_wanted, bint right_wanted, Task* tasks
     ) noexcept nogil:
@@ -206,9 +216,7 @@ cdef class Grower:
         self.release_slot(parent)
         for smaller in range(left, right + 1):
             if left_wanted if smaller == left else right_wanted:
-                self.describe(smaller, &tasks[n].filled)
-                memset(&tasks[n].derived, 0, sizeof(Search))
-                tasks[n].derived.node = -1
+                self.plan_alone(smaller, &tasks[n])
                 n += 1
         return n
 

@@ -52,11 +52,12 @@ cdef struct Matrix:
 
 cdef class Table:
     cdef Matrix matrix
-    cdef object owners
+    cdef object owners, sparse_arrays
     cdef Py_buffer view
     cdef Column* columns
     cdef Piece* pieces
 
+    cdef int show_rows(self, rows) except -1
     cdef int describe_array(self, values, bint holds_bins) except -1
     cdef int describe_sparse(self, values) except -1
     cdef int describe_columns(self, dict columns, bint stand_alone) except -1

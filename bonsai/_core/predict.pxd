@@ -36,6 +36,9 @@ cdef class Predictor:
     cdef const double[::1] values
 
     cdef int compile(self, forest, const int32_t[::1] columns) except -1
+    cdef int check_job(
+        self, const Matrix* matrix, Py_ssize_t first, Py_ssize_t end, int n_threads
+    ) except -1
     cdef const int32_t[::1] columns_of(self, Py_ssize_t first, Py_ssize_t end)
     cdef void read_block(
         self,
@@ -48,6 +51,14 @@ cdef class Predictor:
     cdef void find_leaves(
         self, const Tree* tree, const double* block, Py_ssize_t n, int32_t* leaves
     ) noexcept nogil
+
+
+cdef inline Py_ssize_t stretch_rows(int64_t steps, Py_ssize_t block, int n_threads) noexcept:
+    """Return the rows to take between two looks for Ctrl-C, if each takes so many steps.
+
+    That is whole blocks, and some tenths of a second for each thread.
+    """
+    return (1 + (1 << 28) // (block * (steps + 1))) * block * n_threads
 
 
 cdef inline int goes_left(const Step* step, const uint32_t* sets, double value) noexcept nogil:
