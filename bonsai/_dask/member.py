@@ -77,7 +77,8 @@ def _arguments(
     _check_columns(pieces, group)
     values: dict[str, Any] = dict.fromkeys(TRAINING + VALIDATION) | scalars
     for name, own in pieces.items():
-        is_stacked = name == "X" and len(own) > 1 and StackedTable.can_hold(own)
+        can_stack = name == "X" and StackedTable.can_hold(own)
+        is_stacked = can_stack and (len(own) > 1 or not own[0].flags.aligned)
         values[name] = StackedTable(own) if is_stacked else partitions.join(own)
     if not validates:
         return Arguments(**values, callbacks=None, group=group)

@@ -67,6 +67,10 @@ def length(partition: Any) -> int:
     return int(partition.shape[0])
 
 
+def lengths(partitions: list[Any]) -> list[int]:
+    return [length(partition) for partition in partitions]
+
+
 def columns(partition: Any) -> str:
     """Describe a partition's columns: by their labels, or else by their number."""
     if hasattr(partition, "columns"):

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from bonsai._dask.watch import watch
 
 TRAINING = ("X", "y", "sample_weight", "offset")
 VALIDATION = ("X_val", "y_val", "sample_weight_val", "offset_val")
+_LOST = "A Dask worker was lost with some of the rows. Call fit again."
 
 
 @dataclass
@@ -76,10 +77,21 @@ def _measure(client: Client, values: Any) -> _Argument:
     """Count the rows: an array's chunks can be wrong, as after a `map_blocks` that filters."""
     futures = sorted(futures_of(values), key=lambda future: future.key[1:])
     _finish(futures)
-    holders = itertools.chain.from_iterable(client.who_has(futures).values())
-    lengths = client.map(partitions.length, futures, pure=False)
-    watch(client, lengths, dict.fromkeys(holders))
-    return _Argument(futures, [0, *itertools.accumulate(client.gather(lengths))])
+    holders, held = client.who_has(futures), defaultdict(list)
+    for future in futures:
+        if not holders[future.key]:
+            raise RuntimeError(_LOST)
+        held[min(holders[future.key])].append(future)
+    # Unless it is tied to the holder, a count may be stolen by a worker that then fetches the rows.
+    counts = {
+        address: client.submit(partitions.lengths, own, workers=[address], pure=False)
+        for address, own in held.items()
+    }
+    watch(client, counts.values(), dict.fromkeys(counts))
+    lengths: dict[Future, int] = {}
+    for address, own in client.gather(counts).items():
+        lengths.update(zip(held[address], own, strict=True))
+    return _Argument(futures, [0, *itertools.accumulate(map(lengths.__getitem__, futures))])
 
 
 def _finish(futures: list[Future]) -> None:
@@ -115,7 +127,7 @@ def _share_out(
             continue
         own = [a for a in holders[features.futures[number].key] if not members or a in shares]
         if not (own or members):
-            raise RuntimeError("A Dask worker was lost with rows of X. Call fit again.")
+            raise RuntimeError(_LOST)
         address = min(own or shares, key=loads.__getitem__)
         loads[address] += end - start
         share = shares.setdefault(address, Share(n_partitions))

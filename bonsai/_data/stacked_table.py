@@ -13,6 +13,8 @@ from bonsai._core.matrix import Table
 from bonsai._data.checks import Indices
 from bonsai._data.cuts import Bins, Cuts
 
+SLAB_BYTES = 2**23
+
 
 @dataclass(frozen=True, eq=False)
 class StackedTable:
@@ -29,7 +31,6 @@ class StackedTable:
         return all(
             type(block) is np.ndarray
             and block.dtype in (np.float32, np.float64)
-            and block.flags.aligned
             and block.ndim == 2
             and block.size
             and (block.dtype, block.shape[1]) == (blocks[0].dtype, blocks[0].shape[1])
@@ -51,7 +52,8 @@ class StackedTable:
     def bins(self, cuts: Cuts, n_threads: int) -> Bins:
         bins = np.empty(self.shape[::-1], cuts.bin_type)
         for span, block, rows in self._parts():
-            bins[:, span] = cuts.assign(Table(block, rows, self.missing), n_threads)
+            table = Table(block if block.flags.aligned else block.copy(), rows, self.missing)
+            bins[:, span] = cuts.assign(table, n_threads)
         return bins
 
     @functools.cached_property
@@ -64,10 +66,16 @@ class StackedTable:
     def _parts(self) -> Iterator[tuple[slice, NDArray[np.floating], Indices | None]]:
         """Yield where a block's rows stand in this table, the block, and which rows they are."""
         end = 0
-        for block in self.blocks:
+        for block in self._slabs():
             start, end = end, end + len(block)
             if self.rows is None:
                 yield slice(start, end), block, None
             else:
                 span = slice(*self.rows.searchsorted([start, end]))
                 yield span, block, self.rows[span] - start
+
+    def _slabs(self) -> Iterator[NDArray[np.floating]]:
+        """Cut up the blocks that must be copied: those from a network are often not aligned."""
+        for block in self.blocks:
+            step = len(block) if block.flags.aligned else max(SLAB_BYTES // block[0].nbytes, 1)
+            yield from (block[first : first + step] for first in range(0, len(block), step))
