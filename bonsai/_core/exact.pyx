@@ -6,17 +6,14 @@ from libc.stdint cimport int64_t
 from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport (
     CENSUS_SIZE,
-    HUBER,
     LIMB_BITS,
-    LOGISTIC,
-    PINBALL,
+    N_LOSSES,
     SOFTMAX,
-    SQUARED,
-    TWEEDIE,
     Limbs,
     Loss,
     largest_of,
     limbs_of,
+    loss_name,
     loss_of_row,
     portable_exp,
     portable_log,
@@ -27,14 +24,7 @@ from fractions import Fraction
 
 import numpy as np
 
-LOSS_CODES = {
-    "squared": SQUARED,
-    "pinball": PINBALL,
-    "huber": HUBER,
-    "logistic": LOGISTIC,
-    "tweedie": TWEEDIE,
-    "softmax": SOFTMAX,
-}
+LOSS_CODES = {loss_name(code).decode(): code for code in range(<int>N_LOSSES)}
 
 
 cdef inline void add_limbs(int64_t* sums, Limbs limbs) noexcept nogil:

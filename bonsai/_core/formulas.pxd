@@ -18,14 +18,14 @@ cdef extern from "arithmetic.h" nogil:
 
 cdef extern from "losses.h" nogil:
     ctypedef enum Loss:
-        SQUARED, PINBALL, HUBER, LOGISTIC, TWEEDIE, SOFTMAX
+        SOFTMAX, N_LOSSES  # the others are known by `loss_name`
 
     ctypedef struct Derivatives:
         double g, h
 
+    const char* loss_name(int code)
     bint has_unit_hessian(Loss loss)
     double sigmoid(double score)
-    Derivatives row_derivatives(Loss loss, double parameter, double y, double score)
     Derivatives softmax_derivatives(double share, double total, bint is_label)
     double largest_of(const double* scores, int64_t stride, int n)
     double loss_of_row(

@@ -5,46 +5,10 @@ cdef enum:
     SOFTMAX_BLOCK = 256
 
 
-cdef inline void derive_block(
-    Loss loss,
-    double parameter,
-    const double* y,
-    const double* scores,
-    double* g,
-    double* h,
-    Py_ssize_t n,
-) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef Derivatives d
-    for i in range(n):
-        d = row_derivatives(loss, parameter, y[i], scores[i])
-        g[i] = d.g
-        if not has_unit_hessian(loss):
-            h[i] = d.h
-
-
-cdef void derive(
-    Loss loss,
-    double parameter,
-    const double* y,
-    const double* scores,
-    double* g,
-    double* h,
-    Py_ssize_t n,
-) noexcept nogil:
-    """Write one output's derivatives; unit hessians are not written."""
-    if loss == SQUARED:
-        derive_block(SQUARED, parameter, y, scores, g, h, n)
-    elif loss == PINBALL:
-        derive_block(PINBALL, parameter, y, scores, g, h, n)
-    elif loss == HUBER:
-        derive_block(HUBER, parameter, y, scores, g, h, n)
-    elif loss == LOGISTIC:
-        derive_block(LOGISTIC, parameter, y, scores, g, h, n)
-    elif loss == TWEEDIE:
-        derive_block(TWEEDIE, parameter, y, scores, g, h, n)
-    else:
-        derive_block(loss, parameter, y, scores, g, h, n)  # right for any loss, but not vectorised
+cdef extern from "derive.h" nogil:
+    void derive(
+        Loss, double parameter, const double* y, const double* scores, double* g, double* h, int64_t
+    )
 
 
 cdef void derive_softmax(

@@ -4,14 +4,32 @@
 
 #include "arithmetic.h"
 
-/* A loss has at most one parameter: the quantile, Huber's delta or the Tweedie power. */
-typedef enum { SQUARED, PINBALL, HUBER, LOGISTIC, TWEEDIE, SOFTMAX } Loss;
+/* Each loss's code, its name in Python, and whether its hessian is always 1. A loss has at most one
+ * parameter: the quantile, Huber's delta or the Tweedie power. */
+#define EACH_LOSS(ROW)           \
+    ROW(SQUARED, "squared", 1)   \
+    ROW(PINBALL, "pinball", 1)   \
+    ROW(HUBER, "huber", 1)       \
+    ROW(LOGISTIC, "logistic", 0) \
+    ROW(TWEEDIE, "tweedie", 0)   \
+    ROW(SOFTMAX, "softmax", 0)
+
+#define LOSS_CODE(code, name, unit) code,
+#define LOSS_NAME(code, name, unit) name,
+#define LOSS_IS_UNIT(code, name, unit) || (unit && loss == code)
+
+typedef enum { EACH_LOSS(LOSS_CODE) N_LOSSES } Loss;
 
 typedef struct {
     double g, h;
 } Derivatives;
 
-FORMULA int has_unit_hessian(Loss loss) { return loss <= HUBER; }
+FORMULA const char *loss_name(int code) {
+    const char *names[] = {EACH_LOSS(LOSS_NAME)};
+    return names[code];
+}
+
+FORMULA int has_unit_hessian(Loss loss) { return 0 EACH_LOSS(LOSS_IS_UNIT); }
 
 FORMULA double sigmoid(double score) {
     double e = portable_exp(-fabs(score));
