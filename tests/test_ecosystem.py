@@ -156,7 +156,7 @@ def test_routing_gives_each_fold_its_own_weights_and_offsets():
     metadata = {"sample_weight": 1 + frame["size"].to_numpy(), "offset": np.cos(y)}
     with sklearn.config_context(enable_metadata_routing=True):
         estimator = BonsaiRegressor(**SMALL).set_fit_request(sample_weight=True, offset=True)
-        estimator.set_score_request(sample_weight=False)
+        estimator.set_score_request(sample_weight=False, offset=False)
         folds = cross_validate(
             estimator, frame, y, cv=2, params=metadata, return_estimator=True, return_indices=True
         )
