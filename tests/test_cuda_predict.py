@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -26,11 +27,14 @@ def served(monkeypatch):
     answers = []
     monkeypatch.setattr(on_device, "LEAST_SCORED", 0)
     monkeypatch.setattr(on_device, "LEAST_EXPLAINED", 0)
-    for name in ("add_scores", "explain"):
-        call = getattr(on_device, name)
-        monkeypatch.setattr(
-            on_device, name, lambda *a, f=call: answers.append(f(*a)) or answers[-1]
-        )
+
+    def record(call, *arguments):
+        result = call(*arguments)
+        answers.append(result is not None and result is not False)
+        return result
+
+    for name in ("scores", "explain"):
+        monkeypatch.setattr(on_device, name, partial(record, getattr(on_device, name)))
     return answers
 
 
@@ -81,6 +85,15 @@ def test_any_mixed_forest_scores_and_explains_as_on_the_host(served, n_outputs):
         assert served == [True, True]
 
     check()
+
+
+@pytest.mark.parametrize("n_rows", [300, 513, 1023, 1024, 1025, 1281])
+def test_the_rows_of_a_last_partial_block_are_scored_once(served, grower, n_rows):
+    X, y = make_table(n_rows, 5, missing=0.1)
+    model = plain(grower=grower, n_estimators=5, max_depth=3).fit(X, y)
+    assert_same_results(model, X)
+    assert_same_results(model, X, offset=y)
+    assert served == [True] * 4
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1, 1e60])

@@ -18,7 +18,7 @@ from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
 from bonsai._data.columns import Column, Piece
 from bonsai._training.engines import make_engine, make_grower
-from tests.harness import plain, rows_for, settings_for
+from tests.harness import engine_for, plain, rows_for, settings_for
 from tests.support import assert_identical, make_table
 
 N = 40
@@ -154,8 +154,6 @@ WRONG_CALLS = {
     "short factors": lambda fit: make_engine(weighted(fit.rows, factors=ones(3)), 1, fit.settings),
     "short monotone": lambda fit: make_engine(fit.rows, 1, settings_for(2)),
     "short groups": lambda fit: make_grower(fit.engine, settings_for(2)),
-    "short training targets": lambda fit: fit.engine.set_loss(SQUARED, ones(1), ones(1, 3)),
-    "no loss": lambda fit: fit.engine.compute_gradients(),
     "few leaf values": lambda fit: fit.engine.add_to_scores(0, ones(1)),
     "output past the end": lambda fit: fit.grower.grow(1, ones(3, dtype="u1"), 0),
     "short features": lambda fit: fit.grower.grow(0, ones(2, dtype="u1"), 0),
@@ -183,3 +181,13 @@ WRONG_CALLS = {
 def test_a_kernel_refuses_arguments_that_do_not_fit(name, fit):
     with pytest.raises(ValueError, match=r"^Expected"):
         WRONG_CALLS[name](fit)
+
+
+def test_either_engine_refuses_a_loss_or_an_output_that_does_not_fit(device):
+    engine = engine_for(X, y, device=device)
+    with pytest.raises(ValueError, match="Expected a loss to be set"):
+        engine.compute_gradients()
+    with pytest.raises(ValueError, match="Expected parameters and targets"):
+        engine.set_loss(SQUARED, ones(1), ones(1, 3))
+    with pytest.raises(ValueError, match="Expected an output"):
+        engine.add_to_scores(1, ones(1))

@@ -148,12 +148,7 @@ cdef class CpuEngine(Engine):
 
     def set_loss(self, Loss loss, const double[::1] parameters, const double[:, ::1] targets):
         """Set what `compute_gradients` derives: a parameter an output, and 1 or as many targets."""
-        expect(
-            parameters.shape[0] == self.n_outputs
-            and targets.shape[0] in (1, self.n_outputs)
-            and targets.shape[1] == self.n_own,
-            "parameters and targets that match the scores",
-        )
+        self.check_loss(parameters.shape[0], targets.shape[0], targets.shape[1], self.n_own)
         self.loss, self.parameters, self.targets = loss, parameters, targets
 
     def set_scores(self, scores):

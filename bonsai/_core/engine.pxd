@@ -13,6 +13,7 @@ cdef class Engine:
     cdef const int8_t[::1] monotone
     cdef int64_t[::1] first_bin, first_level
 
+    cdef int check_loss(self, int n_parameters, int n_targets, int length, int n_own) except -1
     cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil
     cdef int begin_tree(
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total

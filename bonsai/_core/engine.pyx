@@ -50,6 +50,12 @@ cdef class Engine:
         self.weighted = rows.weights.integers is not None
         self.weight_unit = rows.weights.unit
 
+    cdef int check_loss(self, int n_parameters, int n_targets, int length, int n_own) except -1:
+        return expect(
+            n_parameters == self.n_outputs and n_targets in (1, self.n_outputs) and length == n_own,
+            "parameters and targets that match the scores",
+        )
+
     cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil:
         """Count all rows by the exponents of their weighted gradients and hessians."""
         return not_implemented()

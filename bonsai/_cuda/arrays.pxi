@@ -186,8 +186,10 @@ def copy(
         missing = (<Table>source).matrix.missing
     if rows is not None:
         origin.rows, origin.n_rows = <const int64_t*>address_of(rows), len(rows)
-    if (origin.n_rows, origin.n_features) != (destination.n_rows, destination.n_features):
-        raise ValueError("Expected matrices of one shape.")
+    expect(
+        origin.n_rows == destination.n_rows and origin.n_features == destination.n_features,
+        "matrices of one shape",
+    )
     cdef Coding coding = Coding(COPY, missing, round_missing(missing), NULL, NULL)
     if cuts is not None:
         coding.change, coding.edges = BIN, <const double*>address_of(cuts.edges)

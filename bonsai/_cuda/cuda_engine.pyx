@@ -6,6 +6,7 @@ The included files bind the rest of that header. They are one module, to share o
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libcpp.string cimport string
 
+from bonsai._core.arguments cimport checked_address, expect
 from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport (
     CENSUS_SIZE,
@@ -110,9 +111,10 @@ cdef class CudaEngine(Engine):
         problem.columns, problem.n_outputs = self.columns.view, n_outputs
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
         problem.first_level = &self.first_level[0]
-        problem.factors = <const double*>address_of(rows.weights.factors)
-        problem.copies = <const int64_t*>address_of(rows.weights.copies)
-        problem.integers = <const int64_t*>address_of(rows.weights.integers)
+        weights, shape = rows.weights, (self.n_rows,)
+        problem.factors = <const double*>checked_address(weights.factors, "float64", shape)
+        problem.copies = <const int64_t*>checked_address(weights.copies, "int64", shape)
+        problem.integers = <const int64_t*>checked_address(weights.integers, "int64", shape)
         problem.wanted_slots = wanted_slots(settings, self.n_rows)
         problem.wide_sums, problem.one_table = settings.paths.wide_sums, settings.paths.one_table
         problem.memory_limit = settings.paths.device_bytes or 0
@@ -139,6 +141,7 @@ cdef class CudaEngine(Engine):
         return values
 
     def set_loss(self, Loss loss, const double[::1] parameters, targets):
+        self.check_loss(parameters.shape[0], len(targets), targets.shape[1], self.n_rows)
         self.loss, self.parameters = loss, parameters
         self.targets = to_device(targets, self.columns.device, self.n_threads)
         set_targets(self.fit, <const double*>self.targets.view.data, len(targets))
@@ -180,6 +183,7 @@ cdef class CudaEngine(Engine):
         )
 
     def compute_gradients(self):
+        expect(self.targets is not None, "a loss to be set")
         compute_gradients(self.fit, self.loss, &self.parameters[0])
 
     def sample_rows(self, uint64_t key, double rate):
@@ -189,6 +193,7 @@ cdef class CudaEngine(Engine):
         self.put(SELECTION, flags, self.n_rows, np.uint8)
 
     def add_to_scores(self, int output, const double[::1] leaf_values):
+        expect(0 <= output < self.n_outputs, "an output of the fit")
         add_to_scores(self.fit, output, &leaf_values[0], leaf_values.shape[0])
 
     cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil:

@@ -97,8 +97,8 @@ struct Scored {
 };
 
 /* `bins` are packed columns. `scores` has shape (n_outputs, n_rows), and `credits`
- * (n_outputs, n_features + 1, n_rows). */
-void add_scores(Queue *queue, Forest forest, View bins, double *scores);
+ * (n_outputs, n_features + 1, n_rows). Unless `bases` is null, the scores start from that host array. */
+void add_scores(Queue *queue, Forest forest, View bins, const double *bases, double *scores);
 void explain(Queue *queue, Forest forest, Weighing weighing, View bins, double *credits);
 void sum_losses(Queue *queue, Scored rows, int64_t *limbs);
 

@@ -45,7 +45,7 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     const int MOST_EXPLAINED_DEPTH
     Queue* open_queue(int device) except +
     void close_queue(Queue* queue)
-    void add_scores(Queue* queue, Forest forest, View bins, double* scores) except +
+    void add_scores(Queue*, Forest, View bins, const double* bases, double* scores) except +
     void explain(Queue* queue, Forest forest, Weighing, View bins, double* credits) except +
     void sum_losses(Queue* queue, Scored rows, int64_t* limbs) except +
 
@@ -147,8 +147,20 @@ cdef class BinnedRows:
     def add_scores(self, BinnedForest forest not None, DeviceArray scores not None):
         """Add the forest's values to `scores`, of shape (n_outputs, n_rows)."""
         cdef Forest arrays = forest.arrays()
+        expect(scores.shape == (arrays.n_outputs, self.bins.shape[0]), "room for each row's scores")
         with nogil:
-            add_scores(self.queue, arrays, self.bins.view, <double*>scores.view.data)
+            add_scores(self.queue, arrays, self.bins.view, NULL, <double*>scores.view.data)
+
+    def scores(self, BinnedForest forest not None, const double[::1] bases not None):
+        """Return each output's base plus the forest's values, of shape (n_outputs, n_rows)."""
+        cdef Forest arrays = forest.arrays()
+        expect(bases.shape[0] == arrays.n_outputs, "a base for each output")
+        cdef DeviceArray scores = DeviceArray.empty(
+            (arrays.n_outputs, self.bins.view.n_rows), np.float64, self.bins.device
+        )
+        with nogil:
+            add_scores(self.queue, arrays, self.bins.view, &bases[0], <double*>scores.view.data)
+        return scores
 
     def explain(self, BinnedForest forest not None, explainer):
         """Return SHAP values of shape (n_outputs * (n_features + 1), n_rows), with bases of 0."""

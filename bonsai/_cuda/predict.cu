@@ -5,15 +5,16 @@ namespace bonsai {
 namespace {
 
 constexpr int TREES_AT_ONCE = 4; /* whose loads overlap */
+constexpr int ROWS_AT_ONCE = 4;  /* which share the loads of an oblivious tree's levels */
 
 /* A thread adds the trees of one output to one row's score, from first to last as the host does. */
 template <class Bin>
 __global__ void add_trees(Forest forest, const Bin *bins, int64_t n_rows, unsigned row_blocks,
-                          double *scores) {
+                          const double *bases, double *scores) {
     int output = blockIdx.x / row_blocks;
     int64_t row = blockIdx.x % row_blocks * (int64_t)THREADS + threadIdx.x;
     if (row >= n_rows) return;
-    double score = scores[output * n_rows + row];
+    double score = bases ? bases[output] : scores[output * n_rows + row];
     auto goes_right = [&](const Step &step) {
         return !step_goes_left(step, forest.sets, __ldg(bins + step.feature * n_rows + row));
     };
@@ -57,21 +58,61 @@ __global__ void add_trees(Forest forest, const Bin *bins, int64_t n_rows, unsign
     scores[output * n_rows + row] = score;
 }
 
+/* The same for a forest of oblivious trees alone, where every row reads the same steps. */
+template <class Bin>
+__global__ void add_oblivious_trees(Forest forest, const Bin *bins, int64_t n_rows,
+                                    unsigned row_blocks, const double *bases, double *scores) {
+    int output = blockIdx.x / row_blocks;
+    int64_t first = blockIdx.x % row_blocks * (int64_t)(ROWS_AT_ONCE * THREADS) + threadIdx.x;
+    if (first >= n_rows) return;
+    scores += output * n_rows + first;
+    int offsets[ROWS_AT_ONCE]; /* past the last row, the first is repeated */
+    double own[ROWS_AT_ONCE];
+#pragma unroll
+    for (int i = 0; i < ROWS_AT_ONCE; i++) {
+        offsets[i] = first + i * THREADS < n_rows ? i * THREADS : 0;
+        own[i] = bases ? bases[output] : scores[offsets[i]];
+    }
+    for (int index = output; index < forest.n_trees; index += forest.n_outputs) {
+        Tree tree = forest.trees[index];
+        int leaves[ROWS_AT_ONCE] = {};
+        for (int level = 0; level < tree.depth; level++) {
+            Step step = forest.steps[tree.first_step + level];
+            const Bin *column = bins + step.feature * n_rows + first;
+            int found[ROWS_AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < ROWS_AT_ONCE; i++) found[i] = __ldg(column + offsets[i]);
+#pragma unroll
+            for (int i = 0; i < ROWS_AT_ONCE; i++) {
+                leaves[i] += leaves[i] + !step_goes_left(step, forest.sets, found[i]);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < ROWS_AT_ONCE; i++) own[i] += forest.values[tree.first_leaf + leaves[i]];
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS_AT_ONCE; i++) scores[offsets[i]] = own[i];
+}
+
 }  // namespace
 
-void add_scores(Queue *queue, Forest forest, View bins, double *scores) {
+void add_scores(Queue *queue, Forest forest, View bins, const double *bases, double *scores) {
     OnDevice current(queue->device);
+    bool is_oblivious = std::all_of(forest.trees, forest.trees + forest.n_trees,
+                                    [](const Tree &tree) { return tree.oblivious; });
     forest.steps = queue->send(forest.steps, forest.n_steps);
     forest.trees = queue->send(forest.trees, forest.n_trees);
     forest.sets = queue->send(forest.sets, forest.n_words);
     forest.values = queue->send(forest.values, forest.n_leaves);
-    unsigned row_blocks = divide_up(bins.n_rows, THREADS);
-    auto launch = [&](auto *typed, auto kernel) {
-        queue->launch(kernel, row_blocks * (int64_t)forest.n_outputs, THREADS, 0, forest, typed,
-                      bins.n_rows, row_blocks, scores);
+    if (bases) bases = queue->send(bases, forest.n_outputs);
+    unsigned row_blocks = divide_up(bins.n_rows, is_oblivious ? ROWS_AT_ONCE * THREADS : THREADS);
+    auto launch = [&](auto bin) {
+        using Bin = decltype(bin);
+        queue->launch(is_oblivious ? add_oblivious_trees<Bin> : add_trees<Bin>,
+                      row_blocks * (int64_t)forest.n_outputs, THREADS, 0, forest,
+                      (const Bin *)bins.data, bins.n_rows, row_blocks, bases, scores);
     };
-    if (bins.item_size == 1) launch((const uint8_t *)bins.data, add_trees<uint8_t>);
-    if (bins.item_size == 2) launch((const uint16_t *)bins.data, add_trees<uint16_t>);
+    bins.item_size == 1 ? launch(uint8_t()) : launch(uint16_t());
     queue->wait();
 }
 

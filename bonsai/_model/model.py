@@ -195,8 +195,9 @@ class Model:
         end = len(self._forest) if n_rounds is None else int(n_rounds) * self.n_outputs
         is_large = table.shape[0] * end >= on_device.LEAST_SCORED
         if n_rounds is None and (binner := self._binner(table, n_jobs, device, is_large)):
-            scores = self._start(table, offsets)
-            if on_device.add_scores(self._binned_forest, self._cuts, table, binner, scores):
+            start = self.base_scores if offsets is None else self._start(table, offsets)
+            scores = on_device.scores(self._binned_forest, self._cuts, table, binner, start)
+            if scores is not None:
                 return scores
         table, scores = host_table(table), self._start(table, offsets)
         n_threads = self._threads(table, n_jobs, end)

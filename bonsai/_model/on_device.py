@@ -23,16 +23,22 @@ def choose_gpu(table: AnyTable, device: str, is_large: bool) -> int | None:
     return usable_gpu(device) if is_large else None
 
 
-def add_scores(forest: Any, cuts: Cuts, table: AnyTable, binner: Binner, scores: Floats) -> bool:
-    """Add a `BinnedForest` to `scores`, of shape (n_rows, n_outputs), or leave those unusable."""
+def scores(
+    forest: Any, cuts: Cuts, table: AnyTable, binner: Binner, start: Floats
+) -> Floats | None:
+    """Return a `BinnedForest` added to `start`, of shape (n_outputs,) or (n_rows, n_outputs)."""
+    result = np.empty((table.shape[0], start.shape[-1]))
     try:
-        for rows, binned in _batches(table, cuts, binner, scores[0].nbytes):
-            own = cuda().to_device(scores[rows].T, binner.gpu, binner.n_threads)
-            binned.add_scores(forest, own)
-            cuda().copy(own.T, scores[rows], binner.n_threads)
+        for rows, binned in _batches(table, cuts, binner, result[0].nbytes):
+            if start.ndim == 1:
+                own = binned.scores(forest, start)
+            else:
+                own = cuda().to_device(start[rows].T, binner.gpu, binner.n_threads)
+                binned.add_scores(forest, own)
+            cuda().copy(own.T, result[rows], binner.n_threads)
     except (MemoryError, RuntimeError):
-        return False
-    return True
+        return None
+    return result
 
 
 def explain(
