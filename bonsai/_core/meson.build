@@ -45,7 +45,8 @@ foreach module : ['byte_predict', 'cpu_engine']
       name,
       module + '.pyx',
       cython_args: cython_arguments + ['--module-name', 'bonsai._core.' + name],
-      # The kernels are specialised by inlining them with constant arguments.
+      # The kernels are specialised by inlining them with constant arguments. This needs Cython
+      # 3.3: before it, some of Cython's own inline helpers are recursive.
       c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
       include_directories: core_headers,
       dependencies: [openmp, libm],
