@@ -197,8 +197,10 @@ def test_numeric_levels_are_matched_by_value_in_any_type(form):
 )
 def test_levels_that_floats_would_merge_or_json_lacks_survive_saving(levels, tmp_path):
     values = levels[CODES % 3, None]
+    with np.errstate(invalid="ignore"):  # pandas 2.2 tries huge floats as integers
+        nullable = pd.DataFrame(values).convert_dtypes()
     for estimator in copies_of(small(categorical_features=[0]).fit(values, y), tmp_path):
-        for rows in (values, pd.DataFrame(values), pd.DataFrame(values).convert_dtypes()):
+        for rows in (values, pd.DataFrame(values), nullable):
             assert codes_of(estimator, rows)[:, 0].tolist() == (CODES % 3).tolist()
 
 

@@ -51,7 +51,7 @@ def chunks_of(column, dtype):
 
     The arrays are read-only views. A chunk without nulls has None for its bits.
     """
-    capsule = column.__arrow_c_stream__()
+    capsule = column.__arrow_c_stream__(None)  # polars 1.3 has no default
     cdef ArrowArrayStream* stream = <ArrowArrayStream*>PyCapsule_GetPointer(
         capsule, "arrow_array_stream"
     )
