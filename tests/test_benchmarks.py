@@ -127,7 +127,11 @@ def test_matched_libraries_start_alike_and_take_the_same_first_step(title):
         return model.predict_proba(rows)[:, -1] if n_classes else model.predict(rows)
 
     ours = both_leaves("bonsai")
-    for peer in objective.arguments.keys() - {"bonsai", "catboost"}:  # no test needs CatBoost
+    peers = objective.arguments.keys() - {"bonsai", "catboost"}  # no test needs CatBoost
+    release = tuple(map(int, pytest.importorskip("xgboost").__version__.split(".")[:2]))
+    if title.startswith(("absolute", "quantile")) and release >= (3, 4):
+        peers.remove("xgboost")  # which has a smooth approximation in place of renewed leaves
+    for peer in peers:
         theirs = both_leaves(peer)
         assert theirs == pytest.approx(ours, rel=2e-3), peer
         assert np.diff(theirs) == pytest.approx(np.diff(ours), rel=0.1), peer
