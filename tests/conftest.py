@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -15,6 +17,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     config.addinivalue_line("markers", "gpu: needs a GPU; selected by --gpu")
     config.addinivalue_line("markers", "measures_memory: cannot run under AddressSanitizer")
     if config.getoption("--gpu") and not bonsai.cuda_available():

@@ -264,7 +264,6 @@ def test_ctrl_c_is_quiet_and_leaves_no_model(run, homes):
     with subprocess.Popen(
         [*PROGRAM, *FIT.split(), "n_estimators=1000000", "verbose=1"],
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         shown = process.stderr.read(1)
         process.send_signal(signal.SIGINT)

@@ -272,7 +272,6 @@ def test_ctrl_c_stops_within_a_round_and_leaves_the_estimator_as_it_was(state, d
             rounds_at_signal.append(len(rounds))
 
     monkeypatch.setattr(Booster, "add_round", counted)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
     keyboard = threading.Thread(target=press)
     try:
         keyboard.start()
@@ -280,7 +279,6 @@ def test_ctrl_c_stops_within_a_round_and_leaves_the_estimator_as_it_was(state, d
             estimator.fit(X, -y)
     finally:
         keyboard.join()
-        signal.signal(signal.SIGINT, handler)
     assert len(rounds) <= rounds_at_signal[0] + 1
     assert vars(estimator).keys() == before.keys()
     assert all(value is before[name] for name, value in vars(estimator).items())
