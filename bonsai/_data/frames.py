@@ -94,11 +94,11 @@ def _read_polars(series: Any) -> AnyColumn:
         return _read_polars(series.cast(polars.UInt8))
     if kind == "Float16":
         return _read_polars(series.cast(polars.Float32))
-    if kind == "Date":
-        return columns.from_arrow_stream(series, "i4", "D")
+    if kind == "Date":  # polars 1.3 streams dates and times only as their integers
+        return columns.from_arrow_stream(series.to_physical(), "i4", "D")
     if kind in ("Datetime", "Duration", "Time"):
         unit = "ns" if kind == "Time" else dtype.time_unit
-        return columns.from_arrow_stream(series, "i8", unit)
+        return columns.from_arrow_stream(series.to_physical(), "i8", unit)
     if kind in ("Decimal", "Int128", "UInt128", "Object", "Null"):
         return columns.from_objects(series.to_list())
     if kind not in ("String", "Categorical", "Enum"):
