@@ -37,7 +37,7 @@ sanitize: .venv/bonsai.ok .venv/group-test.ok
 
 sanitize-gpu: .venv/bonsai.ok
 	for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m tests.every_kernel || exit; \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m tests.support.every_kernel || exit; \
 	done
 
 lint: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok

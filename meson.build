@@ -18,7 +18,7 @@ endif
 # The other two flags let loops vectorise, and change no result.
 add_project_arguments('-ffp-contract=off', '-fno-trapping-math', '-fno-math-errno', language: 'c')
 
-core_headers = include_directories('bonsai/_core')
+core_headers = include_directories('bonsai/_core/include', 'bonsai/_core/cpu')
 cython_arguments = [
   '--include-dir', meson.project_source_root(),
   '-X', 'language_level=3,wraparound=False,initializedcheck=False',

@@ -8,7 +8,9 @@ folders = [
   '_dask',
   '_data',
   '_estimators',
-  '_export',
+  '_interop',
+  '_io',
+  '_objectives',
   '_model',
   '_plot',
   '_runtime',
@@ -22,7 +24,7 @@ foreach folder : folders
     exclude_directories: '__pycache__',
   )
 endforeach
-python.install_sources('_core/__init__.py', '_core/bundles.py', subdir: 'bonsai/_core')
+python.install_sources('_core/__init__.py', subdir: 'bonsai/_core')
 
 subdir('_core')
 subdir('_cuda')

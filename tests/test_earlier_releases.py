@@ -11,8 +11,8 @@ import pytest
 from sklearn.base import clone
 
 import bonsai
+from tests._model.test_persistence import FRAME, NAMES, WITH_TEXT, y
 from tests.support import as_classes, make_table
-from tests.test_persistence import FRAME, NAMES, WITH_TEXT, y
 
 DATA = Path(__file__).parent / "data"
 

@@ -7,8 +7,8 @@ PACKAGE = Path(__file__).resolve().parents[1] / "bonsai"
 
 # From the top. A folder imports only from itself and from those after it.
 LAYERS = [
-    *("_cli", "_plot", "_export", "_compat", "_dask"),
-    *("_estimators", "_training", "_model", "_data", "_runtime", "_cuda", "_core"),
+    *("_cli", "_plot", "_interop", "_compat", "_dask", "_io"),
+    *("_estimators", "_training", "_objectives", "_model", "_data", "_runtime", "_cuda", "_core"),
 ]
 
 

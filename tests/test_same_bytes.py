@@ -20,8 +20,8 @@ from bonsai._core.machine import instruction_sets
 from bonsai._estimators.parameters import RUN_PARAMETERS
 from bonsai._training.engines import GROWERS
 from bonsai._training.objectives import REGRESSION
-from tests.harness import assert_same_forest, pick, rngs, weights_of
 from tests.support import as_classes, file_bytes, make_table, through
+from tests.support.harness import assert_same_forest, pick, rngs, weights_of
 
 HASHES = Path(__file__).parent / "data" / "hashes.json"
 

@@ -20,11 +20,11 @@ from bonsai._cli.config import (
     with_typed_keys,
 )
 from bonsai._cli.examples import Examples, Roles
-from bonsai._cli.files import read_data
-from bonsai._cli.libsvm import Libsvm
 from bonsai._cli.matching import Schema
-from bonsai._cli.sheet import Reading
-from bonsai._cli.sources import STANDARD_STREAM
+from bonsai._io.files import read_data
+from bonsai._io.libsvm import Libsvm
+from bonsai._io.sheet import Reading
+from bonsai._io.streams import STANDARD_STREAM
 
 _BENCH_ROWS, _BENCH_COLUMNS = 100_000, 20
 

@@ -8,12 +8,12 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bonsai._cli import sources
 from bonsai._data.rules import is_number
 from bonsai._data.values import as_level
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.parameters import RULES, Parameters
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._io import streams
 
 Estimator = BonsaiRegressor | BonsaiClassifier
 
@@ -32,7 +32,7 @@ def read_parameters(path: str | None, settings: Sequence[str]) -> Parameters:
     params: Parameters = {}
     if path is not None:
         try:
-            params = tomllib.loads(sources.as_utf8(sources.read_bytes(path), path).decode())
+            params = tomllib.loads(streams.as_utf8(streams.read_bytes(path), path).decode())
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"{path} is not valid TOML: {error}.") from error
     for setting in settings:

@@ -8,16 +8,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bonsai._cli import columns, targets
+from bonsai._cli import targets
 from bonsai._cli.config import CLASSIFICATION
-from bonsai._cli.files import Data
-from bonsai._cli.libsvm import Libsvm
 from bonsai._cli.matching import Schema, as_classes
-from bonsai._cli.sheet import Reading, Sheet, any_true, is_text, listed
 from bonsai._data.checks import Floats, warn
 from bonsai._data.features import choose_categorical, lists_columns
 from bonsai._data.values import as_level
 from bonsai._estimators.parameters import Parameters
+from bonsai._io import columns
+from bonsai._io.files import Data
+from bonsai._io.libsvm import Libsvm
+from bonsai._io.sheet import Reading, Sheet, any_true, is_text, listed
 
 
 @dataclass(frozen=True)

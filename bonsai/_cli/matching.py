@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bonsai._cli import columns, numerals
-from bonsai._cli.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
 from bonsai._data.checks import Floats, Names, warn
 from bonsai._data.values import as_level
+from bonsai._io import columns, numerals
+from bonsai._io.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
 from bonsai._model.model import Model
 
 _MISSING, _UNSEEN = -1, -2

@@ -9,7 +9,7 @@ import click
 
 from bonsai._cli.config import ESTIMATORS
 from bonsai._cli.examples import Roles
-from bonsai._cli.sheet import Reading
+from bonsai._io.sheet import Reading
 
 Function = Callable[..., Any]
 

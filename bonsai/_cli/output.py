@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bonsai._cli.sheet import Column, any_true, is_text
-from bonsai._cli.sources import STANDARD_STREAM
+from bonsai._io.sheet import Column, any_true, is_text
+from bonsai._io.streams import STANDARD_STREAM
 from bonsai._model.container import MAGIC, write_atomically
 
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"

@@ -11,10 +11,10 @@ from sklearn import metrics
 from bonsai._cli import config
 from bonsai._cli.config import Estimator
 from bonsai._cli.examples import Examples
-from bonsai._cli.sheet import listed
 from bonsai._data.values import as_level
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._io.sheet import listed
 from bonsai._model.container import VERSION
 from bonsai._runtime.devices import cuda_status
 from bonsai._runtime.threads import resolve_threads

@@ -18,8 +18,8 @@ cdef class Engine:
 
     Parameters
     ----------
-    rows : TrainingRows
-        The binned features and the weights.
+    matrix : BinnedMatrix
+    weights : Weights
     n_outputs : int
     settings : Settings
 
@@ -33,22 +33,23 @@ cdef class Engine:
         How many leaves the leafwise grower should expand in one step.
     """
 
-    def __init__(self, rows, int n_outputs, settings):
-        self.n_rows, self.n_features = rows.weights.n_group_rows, rows.table.shape[1]
+    def __init__(self, matrix, weights, int n_outputs, settings):
+        self.n_rows, self.n_features = weights.n_all_rows, matrix.shape[1]
         self.n_outputs = n_outputs
-        self.n_bins = rows.n_bins
-        self.first_bin = np.concatenate([[0], np.cumsum(rows.n_bins, dtype=np.int64)])
+        self.n_bins = matrix.mapper.n_bins
+        self.first_bin = np.concatenate([[0], np.cumsum(matrix.mapper.n_bins, dtype=np.int64)])
         # Like `first_bin`, but counting only the bins of categorical features.
-        self.first_level = np.append(0, np.cumsum(rows.n_bins * rows.cuts.categorical, dtype="i8"))
+        counts = matrix.mapper.n_bins * matrix.mapper.categorical
+        self.first_level = np.append(0, np.cumsum(counts, dtype="i8"))
         self.monotone = settings.monotone
         expect(
-            rows.bins.shape == rows.table.shape[::-1]
+            matrix.bins.shape == matrix.shape[::-1]
             and self.n_bins.shape[0] == self.monotone.shape[0] == self.n_features
-            and rows.weights.n_rows == rows.table.shape[0],
+            and weights.n_rows == matrix.shape[0],
             "bins, cuts, weights and constraints that match the table",
         )
-        self.weighted = rows.weights.integers is not None
-        self.weight_unit = rows.weights.unit
+        self.weighted = weights.integers is not None
+        self.weight_unit = weights.unit
 
     cdef int check_loss(self, int n_parameters, int n_targets, int length, int n_own) except -1:
         return expect(

@@ -10,7 +10,7 @@ cdef enum Storage:
     UINT32, UINT64, INT8, INT16, INT32, INT64  # in a Column only
 
 
-cdef struct Piece:
+cdef struct Chunk:
     # This and Column mirror the classes of those names in _data/columns.py.
     const char* data
     Py_ssize_t stride, first_row, end_row
@@ -20,8 +20,8 @@ cdef struct Piece:
 
 
 cdef struct Column:
-    const Piece* pieces
-    Py_ssize_t n_pieces
+    const Chunk* chunks
+    Py_ssize_t n_chunks
     Storage storage
     const double* lookup
     uint64_t last_lookup
@@ -45,7 +45,7 @@ cdef struct Matrix:
     const double* edges  # bins read as their upper edges; see `Cuts`
     const int64_t* first_edge
     Sparse sparse
-    const Column* columns  # NULL, or one a feature; those with pieces take the place of `data`
+    const Column* columns  # NULL, or one a feature; those with chunks take the place of `data`
     # Reads whatever is not a plain strided array, for which it is NULL.
     void (*read)(const Matrix*, Py_ssize_t, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
 
@@ -55,7 +55,7 @@ cdef class Table:
     cdef object owners, sparse_arrays
     cdef Py_buffer view
     cdef Column* columns
-    cdef Piece* pieces
+    cdef Chunk* chunks
 
     cdef int show_rows(self, rows) except -1
     cdef int describe_array(self, values, bint holds_bins) except -1

@@ -46,13 +46,13 @@ cdef inline double as_seconds(int64_t ticks, const Column* column) noexcept nogi
 cdef inline void read_numbers(
     const Number* data,
     const Column* column,
-    const Piece* piece,
+    const Chunk* chunk,
     const int64_t* rows,
     Py_ssize_t start,
     Py_ssize_t n,
     double* values,
 ) noexcept nogil:
-    cdef Py_ssize_t i, at, stride = piece.stride, first = piece.first_row
+    cdef Py_ssize_t i, at, stride = chunk.stride, first = chunk.first_row
     cdef const double* lookup = column.lookup
     cdef bint is_time = column.ticks_per_second
     cdef Number value
@@ -67,9 +67,9 @@ cdef inline void read_numbers(
             values[i] = value
 
 
-cdef void read_piece(
+cdef void read_chunk(
     const Column* column,
-    const Piece* piece,
+    const Chunk* chunk,
     const int64_t* rows,
     Py_ssize_t start,
     Py_ssize_t n,
@@ -77,62 +77,62 @@ cdef void read_piece(
 ) noexcept nogil:
     cdef Py_ssize_t i, at
     if column.storage == FLOAT32:
-        read_numbers(<const float*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const float*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == FLOAT64:
-        read_numbers(<const double*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const double*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == ONE_BYTE:
-        read_numbers(<const uint8_t*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const uint8_t*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == TWO_BYTES:
-        read_numbers(<const uint16_t*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const uint16_t*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == UINT32:
-        read_numbers(<const uint32_t*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const uint32_t*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == UINT64:
-        read_numbers(<const uint64_t*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const uint64_t*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == INT8:
-        read_numbers(<const int8_t*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const int8_t*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == INT16:
-        read_numbers(<const int16_t*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const int16_t*>chunk.data, column, chunk, rows, start, n, values)
     elif column.storage == INT32:
-        read_numbers(<const int32_t*>piece.data, column, piece, rows, start, n, values)
+        read_numbers(<const int32_t*>chunk.data, column, chunk, rows, start, n, values)
     else:
-        read_numbers(<const int64_t*>piece.data, column, piece, rows, start, n, values)
-    if piece.absent == NULL and piece.valid == NULL:
+        read_numbers(<const int64_t*>chunk.data, column, chunk, rows, start, n, values)
+    if chunk.absent == NULL and chunk.valid == NULL:
         return
     for i in range(n):
-        at = (start + i if rows == NULL else rows[start + i]) - piece.first_row
-        if piece.absent != NULL:
-            values[i] = NAN if piece.absent[at * piece.absent_stride] else values[i]
+        at = (start + i if rows == NULL else rows[start + i]) - chunk.first_row
+        if chunk.absent != NULL:
+            values[i] = NAN if chunk.absent[at * chunk.absent_stride] else values[i]
         else:
-            at += piece.first_bit
-            values[i] = values[i] if (piece.valid[at >> 3] >> (at & 7)) & 1 else NAN
+            at += chunk.first_bit
+            values[i] = values[i] if (chunk.valid[at >> 3] >> (at & 7)) & 1 else NAN
 
 
-cdef inline const Piece* piece_of(const Column* column, Py_ssize_t row) noexcept nogil:
-    cdef Py_ssize_t low = 0, high = column.n_pieces - 1, middle
+cdef inline const Chunk* chunk_of(const Column* column, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t low = 0, high = column.n_chunks - 1, middle
     while low < high:
         middle = (low + high) // 2
-        if column.pieces[middle].end_row <= row:
+        if column.chunks[middle].end_row <= row:
             low = middle + 1
         else:
             high = middle
-    return &column.pieces[low]
+    return &column.chunks[low]
 
 
-cdef void read_pieces(
+cdef void read_chunks(
     const Column* column, const int64_t* rows, Py_ssize_t start, Py_ssize_t n, double* values
 ) noexcept nogil:
-    """Read each run of rows that lie in one piece."""
-    cdef const Piece* piece
+    """Read each run of rows that lie in one chunk."""
+    cdef const Chunk* chunk
     cdef Py_ssize_t run
     while n:
-        piece = piece_of(column, start if rows == NULL else rows[start])
-        if rows == NULL or column.n_pieces == 1:
-            run = min(n, piece.end_row - start) if rows == NULL else n
+        chunk = chunk_of(column, start if rows == NULL else rows[start])
+        if rows == NULL or column.n_chunks == 1:
+            run = min(n, chunk.end_row - start) if rows == NULL else n
         else:
             run = 1
-            while run < n and piece.first_row <= rows[start + run] < piece.end_row:
+            while run < n and chunk.first_row <= rows[start + run] < chunk.end_row:
                 run += 1
-        read_piece(column, piece, rows, start, run, values)
+        read_chunk(column, chunk, rows, start, run, values)
         start, n, values = start + run, n - run, values + run
 
 
@@ -180,8 +180,8 @@ cdef void read_sparse(
 cdef void read_any(
     const Matrix* matrix, Py_ssize_t feature, Py_ssize_t start, Py_ssize_t n, double* values
 ) noexcept nogil:
-    if matrix.columns != NULL and matrix.columns[feature].n_pieces:
-        read_pieces(&matrix.columns[feature], matrix.rows, start, n, values)
+    if matrix.columns != NULL and matrix.columns[feature].n_chunks:
+        read_chunks(&matrix.columns[feature], matrix.rows, start, n, values)
         if not matrix.columns[feature].is_category:
             hide_missing(matrix, n, values)
     elif matrix.sparse.starts != NULL:
@@ -202,14 +202,14 @@ cdef Py_ssize_t locate(array, const char** data, Py_ssize_t* stride) except -1:
         PyBuffer_Release(&view)
 
 
-cdef int describe_column(source, Column* column, Piece* pieces) except -1:
+cdef int describe_column(source, Column* column, Chunk* chunks) except -1:
     cdef Py_ssize_t n, size, stride, n_rows = 0
-    column.pieces = pieces
+    column.chunks = chunks
     if type(source) is ARRAY:
-        column.n_pieces, column.storage = 1, STORAGE[source.dtype]
-        pieces.end_row = locate(source, &pieces.data, &pieces.stride)
+        column.n_chunks, column.storage = 1, STORAGE[source.dtype]
+        chunks.end_row = locate(source, &chunks.data, &chunks.stride)
         return 0
-    column.n_pieces, column.storage = len(source.pieces), STORAGE[source.pieces[0].values.dtype]
+    column.n_chunks, column.storage = len(source.chunks), STORAGE[source.chunks[0].values.dtype]
     column.is_category = source.is_category
     if source.tick is not None:
         column.seconds_per_tick, column.ticks_per_second = source.tick
@@ -217,18 +217,18 @@ cdef int describe_column(source, Column* column, Piece* pieces) except -1:
         size = locate(source.lookup, <const char**>&column.lookup, &stride)
         expect(size > 0 and stride == sizeof(double), "a lookup table of float64")
         column.last_lookup = size - 1
-    for values, absent, valid, first_bit in source.pieces:
-        expect(STORAGE[values.dtype] == column.storage, "pieces of one type")
-        n = locate(values, &pieces.data, &pieces.stride)
-        pieces.first_row, pieces.first_bit = n_rows, first_bit
-        pieces.end_row = n_rows = n_rows + n
+    for values, absent, valid, first_bit in source.chunks:
+        expect(STORAGE[values.dtype] == column.storage, "chunks of one type")
+        n = locate(values, &chunks.data, &chunks.stride)
+        chunks.first_row, chunks.first_bit = n_rows, first_bit
+        chunks.end_row = n_rows = n_rows + n
         if absent is not None:
-            size = locate(absent, <const char**>&pieces.absent, &pieces.absent_stride)
+            size = locate(absent, <const char**>&chunks.absent, &chunks.absent_stride)
             expect(size == n, "a flag for each value")
         if valid is not None:
-            size = locate(valid, <const char**>&pieces.valid, &stride)
-            expect(stride == 1 and 0 <= pieces.first_bit <= 8 * size - n, "a bit for each value")
-        pieces += 1
+            size = locate(valid, <const char**>&chunks.valid, &stride)
+            expect(stride == 1 and 0 <= chunks.first_bit <= 8 * size - n, "a bit for each value")
+        chunks += 1
     return 0
 
 
@@ -274,7 +274,7 @@ cdef class Table:
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
         free(self.columns)
-        free(self.pieces)
+        free(self.chunks)
 
     cdef int show_rows(self, rows) except -1:
         cdef Py_ssize_t n = len(rows)
@@ -316,25 +316,25 @@ cdef class Table:
         return 0
 
     cdef int describe_columns(self, dict columns, bint stand_alone) except -1:
-        cdef Py_ssize_t feature, n_pieces = 0
+        cdef Py_ssize_t feature, n_chunks = 0
         cdef bint are_arrays = True
         cdef Column* column
         for source in columns.values():
             are_arrays &= type(source) is ARRAY
-            n_pieces += 1 if type(source) is ARRAY else len(source.pieces)
+            n_chunks += 1 if type(source) is ARRAY else len(source.chunks)
         self.columns = <Column*>calloc(self.matrix.n_features, sizeof(Column))
-        self.pieces = <Piece*>calloc(n_pieces, sizeof(Piece))
-        if self.columns == NULL or self.pieces == NULL:
+        self.chunks = <Chunk*>calloc(n_chunks, sizeof(Chunk))
+        if self.columns == NULL or self.chunks == NULL:
             raise MemoryError
-        n_pieces = 0
+        n_chunks = 0
         for feature, source in columns.items():
             expect(0 <= feature < self.matrix.n_features, "features of the matrix")
             column = &self.columns[feature]
-            describe_column(source, column, self.pieces + n_pieces)
-            if stand_alone and not n_pieces:
-                self.matrix.n_rows = self.pieces[column.n_pieces - 1].end_row
-            n_pieces += column.n_pieces
-            expect(self.pieces[n_pieces - 1].end_row == self.matrix.n_rows, "columns of one length")
+            describe_column(source, column, self.chunks + n_chunks)
+            if stand_alone and not n_chunks:
+                self.matrix.n_rows = self.chunks[column.n_chunks - 1].end_row
+            n_chunks += column.n_chunks
+            expect(self.chunks[n_chunks - 1].end_row == self.matrix.n_rows, "columns of one length")
         if not (stand_alone and are_arrays and self.join_columns()):
             self.matrix.columns, self.matrix.read = self.columns, read_any
         return 0
@@ -342,15 +342,15 @@ cdef class Table:
     cdef bint join_columns(self) noexcept:
         """Read float columns that are evenly spaced, as in one block of a frame, as a matrix."""
         cdef const Column* columns = self.columns
-        cdef const Piece* first = columns[0].pieces
+        cdef const Chunk* first = columns[0].chunks
         cdef Py_ssize_t i, n = self.matrix.n_features
-        cdef Py_ssize_t gap = columns[min(1, n - 1)].pieces.data - first.data
+        cdef Py_ssize_t gap = columns[min(1, n - 1)].chunks.data - first.data
         for i in range(n):
             if (
                 columns[i].storage != columns[0].storage
                 or columns[i].storage > FLOAT64
-                or columns[i].pieces.stride != first.stride
-                or columns[i].pieces.data - first.data != i * gap
+                or columns[i].chunks.stride != first.stride
+                or columns[i].chunks.data - first.data != i * gap
             ):
                 return False
         self.matrix.data, self.matrix.storage = first.data, columns[0].storage

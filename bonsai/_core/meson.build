@@ -8,11 +8,11 @@ core_modules = [
   'engine',
   'exact',
   'grower',
+  'leaf_refit',
   'machine',
   'matrix',
   'oblivious_grower',
   'predict',
-  'renewal',
   'row_predict',
   'shap',
 ]
@@ -38,16 +38,17 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl'],
   }
 endif
-foreach module : ['byte_predict', 'cpu_engine']
+# The kernels are specialised by inlining them with constant arguments. This needs Cython 3.3:
+# before it, some of Cython's own inline helpers are recursive.
+always_inline = ['-DCYTHON_INLINE=inline __attribute__((always_inline))']
+foreach module : ['byte_predict']
   foreach instruction_set, flags : instruction_sets
     name = module + '_' + instruction_set
     python.extension_module(
       name,
       module + '.pyx',
       cython_args: cython_arguments + ['--module-name', 'bonsai._core.' + name],
-      # The kernels are specialised by inlining them with constant arguments. This needs Cython
-      # 3.3: before it, some of Cython's own inline helpers are recursive.
-      c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
+      c_args: flags + always_inline,
       include_directories: core_headers,
       dependencies: [openmp, libm],
       subdir: 'bonsai/_core',
@@ -55,3 +56,5 @@ foreach module : ['byte_predict', 'cpu_engine']
     )
   endforeach
 endforeach
+
+subdir('cpu')

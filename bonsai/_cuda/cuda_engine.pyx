@@ -104,20 +104,20 @@ cdef class CudaEngine(Engine):
     cdef DeviceArray columns, targets
     cdef int n_threads
 
-    def __init__(self, rows, int n_outputs, settings):
-        super().__init__(rows, n_outputs, settings)
-        self.columns, self.n_threads = rows.bins.T, settings.n_threads
+    def __init__(self, matrix, weights, int n_outputs, settings):
+        super().__init__(matrix, weights, n_outputs, settings)
+        self.columns, self.n_threads = matrix.bins.T, settings.n_threads
         cdef Problem problem
         problem.columns, problem.n_outputs = self.columns.view, n_outputs
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
         problem.first_level = &self.first_level[0]
-        weights, shape = rows.weights, (self.n_rows,)
+        shape = (self.n_rows,)
         problem.factors = <const double*>checked_address(weights.factors, "float64", shape)
         problem.copies = <const int64_t*>checked_address(weights.copies, "int64", shape)
         problem.integers = <const int64_t*>checked_address(weights.integers, "int64", shape)
         problem.wanted_slots = wanted_slots(settings, self.n_rows)
-        problem.wide_sums, problem.one_table = settings.paths.wide_sums, settings.paths.one_table
-        problem.memory_limit = settings.paths.device_bytes or 0
+        problem.wide_sums, problem.one_table = settings.overrides.wide_sums, settings.overrides.one_table
+        problem.memory_limit = settings.overrides.device_bytes or 0
         with nogil:
             self.fit = open_fit(problem)
         self.n_slots, self.batch = slot_count(self.fit), LEAVES_AT_ONCE

@@ -111,7 +111,7 @@ struct Problem {
     const double *factors; /* see `Weights`; each of the three may be null */
     const int64_t *copies, *integers;
     int wanted_slots;
-    bool wide_sums, one_table; /* see `Paths` */
+    bool wide_sums, one_table; /* see `Overrides` */
     int64_t memory_limit;
 };
 

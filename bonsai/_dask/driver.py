@@ -48,7 +48,7 @@ def _fit(
                 order,
                 rank,
                 (share.held, share.lengths, share.n_partitions),
-                share.pieces | (validation[address].pieces if validation else {}),
+                share.blocks | (validation[address].blocks if validation else {}),
                 bool(validation),
                 key=f"bonsai-fit-{name}-{rank}",
                 workers=[address],

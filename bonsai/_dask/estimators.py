@@ -76,8 +76,8 @@ class _OnCluster(BaseBonsai):
         given |= in_step({name: values for name, values in given.items() if is_collection(values)})
         keywords = {} if offset is None else {"offset": given["offset"]}
         lazy = {n: as_delayed(given[n]) for n in ("y", "sample_weight") if is_collection(given[n])}
-        predicted, pieces = dask.compute(self.predict(given["X"], **keywords), lazy)
-        given |= {name: join(own) for name, own in pieces.items()}
+        predicted, blocks = dask.compute(self.predict(given["X"], **keywords), lazy)
+        given |= {name: join(own) for name, own in blocks.items()}
         return np.asarray(given["y"]), predicted, given["sample_weight"]
 
     def _read(self, X: Any, offset: Any) -> tuple[AnyTable, Floats | None]:

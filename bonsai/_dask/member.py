@@ -9,16 +9,16 @@ from distributed import get_worker, secede
 
 from bonsai._dask import partitions
 from bonsai._dask.channel import CancelledFitError, Channel, Traffic
-from bonsai._dask.group import WorkerGroup
+from bonsai._dask.communicator import WorkerCommunicator
 from bonsai._dask.placement import TRAINING, VALIDATION
 from bonsai._data.checks import HELD_WARNINGS
-from bonsai._data.group import Group
 from bonsai._data.stacked_table import StackedTable
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import Arguments
+from bonsai._runtime.communicator import Communicator
 
-Layout = tuple[list[int], list[int], int]  # see `WorkerGroup`
+Layout = tuple[list[int], list[int], int]  # see `WorkerCommunicator`
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Outcome:
 
 
 def fit_share(
-    order: Order, rank: int, layout: Layout, pieces: dict[str, list[Any]], validates: bool
+    order: Order, rank: int, layout: Layout, blocks: dict[str, list[Any]], validates: bool
 ) -> Outcome | None:
     """Return None if the fit was given up."""
     secede()  # or two fits could each hold the thread that the other waits for
@@ -55,7 +55,7 @@ def fit_share(
             "verbose": order.params["verbose"] if rank == 0 else 0,
         }
         with closing(Channel(worker, rank, order.mailboxes)) as channel:
-            given = _arguments(channel, layout, pieces, order.scalars, validates)
+            given = _arguments(channel, layout, blocks, order.scalars, validates)
             fitted = BaseBonsai._train(order.estimator, given, order.params | run, order.warm)
             channel.flush()
     except CancelledFitError:
@@ -69,44 +69,46 @@ def fit_share(
 def _arguments(
     channel: Channel,
     layout: Layout,
-    pieces: dict[str, list[Any]],
+    blocks: dict[str, list[Any]],
     scalars: dict[str, Any],
     validates: bool,
 ) -> Arguments:
-    group = WorkerGroup(channel, *layout)
-    _check_columns(pieces, group)
+    communicator = WorkerCommunicator(channel, *layout)
+    _check_columns(blocks, communicator)
     values: dict[str, Any] = dict.fromkeys(TRAINING + VALIDATION) | scalars
-    for name, own in pieces.items():
+    for name, own in blocks.items():
         can_stack = name == "X" and StackedTable.can_hold(own)
         is_stacked = can_stack and (len(own) > 1 or not own[0].flags.aligned)
         values[name] = StackedTable(own) if is_stacked else partitions.join(own)
     if not validates:
-        return Arguments(**values, callbacks=None, group=group)
-    if group.any(values["X_val"] is None):
-        _stand_in_for_validation(values, pieces)
+        return Arguments(**values, callbacks=None, communicator=communicator)
+    if communicator.any(values["X_val"] is None):
+        _stand_in_for_validation(values, blocks)
     # Nothing is drawn for validation rows, so their order does not matter.
     n_own = partitions.length(values["X_val"])
-    group_val = WorkerGroup(channel, [channel.rank], [n_own], channel.size)
-    return Arguments(**values, callbacks=None, group=group, group_val=group_val)
+    communicator_val = WorkerCommunicator(channel, [channel.rank], [n_own], channel.size)
+    return Arguments(
+        **values, callbacks=None, communicator=communicator, communicator_val=communicator_val
+    )
 
 
-def _check_columns(pieces: dict[str, list[Any]], group: Group) -> None:
+def _check_columns(blocks: dict[str, list[Any]], communicator: Communicator) -> None:
     """Dask does not check that partitions have the columns that their collection declares."""
-    own = {(name, partitions.columns(piece)) for name in pieces for piece in pieces[name]}
+    own = {(name, partitions.columns(block)) for name in blocks for block in blocks[name]}
     seen: dict[str, str] = {}
-    for name, columns in sorted(set().union(*group.gather(own))):
+    for name, columns in sorted(set().union(*communicator.gather(own))):
         if seen.setdefault(name, columns) != columns:
             raise ValueError(
                 f"The partitions of {name} differ in their columns: {seen[name]} and {columns}."
             )
 
 
-def _stand_in_for_validation(values: dict[str, Any], pieces: dict[str, list[Any]]) -> None:
+def _stand_in_for_validation(values: dict[str, Any], blocks: dict[str, list[Any]]) -> None:
     """Give a worker without validation rows one of weight zero, and all the others weights."""
     if values["X_val"] is None:
         for name, source in zip(VALIDATION, TRAINING, strict=True):
             if source != "sample_weight" and values[source] is not None:
-                values[name] = partitions.cut(pieces[source][0], 0, 1)
+                values[name] = partitions.cut(blocks[source][0], 0, 1)
         values["sample_weight_val"] = np.zeros(1)
     elif values["sample_weight_val"] is None:
         values["sample_weight_val"] = 1.0

@@ -24,14 +24,14 @@ class Share:
     ----------
     held, lengths : lists of int
         The numbers of its partitions of the features, and their rows.
-    pieces : dict
+    blocks : dict
         For each argument, the futures that hold those rows, in order.
     """
 
     n_partitions: int
     held: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
-    pieces: dict[str, list[Future]] = field(default_factory=dict)
+    blocks: dict[str, list[Future]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,16 +41,16 @@ class _Argument:
 
     def between(self, client: Client, start: int, end: int) -> list[Future]:
         """Return the futures of a range of rows. A partition is cut only if it has others."""
-        pieces = []
+        blocks = []
         for index in range(bisect.bisect(self.starts, start) - 1, len(self.futures)):
-            first, last, piece = self.starts[index], self.starts[index + 1], self.futures[index]
+            first, last, block = self.starts[index], self.starts[index + 1], self.futures[index]
             if first >= end:
                 break
             if first < start or last > end:
-                piece = client.submit(partitions.cut, piece, max(start - first, 0), end - first)
+                block = client.submit(partitions.cut, block, max(start - first, 0), end - first)
             if first < last:
-                pieces.append(piece)
-        return pieces
+                blocks.append(block)
+        return blocks
 
 
 def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict[str, Share]]:
@@ -134,5 +134,5 @@ def _share_out(
         share.held.append(number)
         share.lengths.append(end - start)
         for name, argument in present.items():
-            share.pieces.setdefault(name, []).extend(argument.between(client, start, end))
+            share.blocks.setdefault(name, []).extend(argument.between(client, start, end))
     return shares

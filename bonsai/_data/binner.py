@@ -10,9 +10,9 @@ import numpy as np
 from bonsai._data.checks import Indices
 from bonsai._data.cuts import Bins, Cuts, take_sample
 from bonsai._data.device_table import AnyTable, DeviceTable, host_table
-from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 from bonsai._data.stacked_table import StackedTable
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import DeviceArray, cuda
 
 
@@ -22,7 +22,7 @@ class Binner:
 
     gpu: int | None
     n_threads: int
-    chunk_bytes: int | None = None  # see `Paths`
+    chunk_bytes: int | None = None  # see `Overrides`
 
     def find_cuts(
         self,
@@ -31,13 +31,15 @@ class Binner:
         max_bin: int,
         missing: float,
         levels: Mapping[int, Levels],
-        group: Group = ALONE,
+        communicator: Communicator = ALONE,
     ) -> tuple[Cuts, AnyTable]:
         """Return the cuts, and the same rows: as a copy on the GPU, if cutting uploaded all."""
-        sample, weights = take_sample(table, weights, group)
-        if group.is_shared:
+        sample, weights = take_sample(table, weights, communicator)
+        if communicator.is_shared:
             own = host_table(sample)
-            cuts = Cuts.find_shared(own, weights, max_bin, missing, self.n_threads, levels, group)
+            cuts = Cuts.find_shared(
+                own, weights, max_bin, missing, self.n_threads, levels, communicator
+            )
             return cuts, table
         if self._reads(table) and weights is None and not levels:
             with contextlib.suppress(MemoryError):  # the host can do it instead

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from bonsai._data.group import ALONE, Group
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
 
 Floats = NDArray[np.float64]
@@ -171,7 +171,9 @@ def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Flo
     return array
 
 
-def as_weights(weights: Any, n_rows: int, name: str, group: Group = ALONE) -> Floats | None:
+def as_weights(
+    weights: Any, n_rows: int, name: str, communicator: Communicator = ALONE
+) -> Floats | None:
     """Return weights that are finite, not negative and not all zero."""
     if weights is None:
         return None
@@ -180,7 +182,7 @@ def as_weights(weights: Any, n_rows: int, name: str, group: Group = ALONE) -> Fl
     array = as_row_values(weights, n_rows, name)
     if array.min() < 0:
         raise ValueError(f"{name} must not be negative, but holds {array.min()}.")
-    if not group.any(array.any()):
+    if not communicator.any(array.any()):
         raise ValueError(f"{name} is zero for every row: at least one weight must be above zero.")
     return array
 

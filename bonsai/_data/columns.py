@@ -16,7 +16,7 @@ from bonsai._data.values import TICKS, Level, UnusableError, as_level
 FEW_ROWS = 64  # up to here, Python's own dict codes text sooner than a library starts to
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """Consecutive values of a column. Missing ones are flagged in `absent`, or else in `valid`."""
 
     values: NDArray[Any]
@@ -38,7 +38,7 @@ class Column(NamedTuple):
         It reads as category codes, which the `missing` parameter must not touch.
     """
 
-    pieces: Sequence[Piece]
+    chunks: Sequence[Chunk]
     tick: tuple[int, int] | None = None
     lookup: Floats | None = None
     is_category: bool = False
@@ -53,7 +53,7 @@ class Coded(NamedTuple):
 
     def reading_as(self, numbers: Sequence[float], is_category: bool) -> Column:
         lookup = np.array([*numbers, math.nan], np.float64)
-        return Column([Piece(self.codes)], None, lookup, is_category)
+        return Column([Chunk(self.codes)], None, lookup, is_category)
 
 
 Numbers = Column | NDArray[Any]
@@ -71,19 +71,19 @@ def from_numpy(values: NDArray[Any]) -> AnyColumn:
     if not (dtype.isnative and values.flags.aligned):
         values = values.astype(dtype.newbyteorder("="))
     if dtype.kind in "mM":
-        return Column([Piece(values.view(np.int64))], TICKS[np.datetime_data(dtype)[0]])
+        return Column([Chunk(values.view(np.int64))], TICKS[np.datetime_data(dtype)[0]])
     return values
 
 
 def from_arrow_stream(source: Any, dtype: str, unit: str | None = None) -> Numbers:
     """View a fixed-width polars or pyarrow column, with its chunks and nulls as they are."""
-    pieces = [
-        Piece(values if values.flags.aligned else values.copy(), None, valid, first_bit)
+    chunks = [
+        Chunk(values if values.flags.aligned else values.copy(), None, valid, first_bit)
         for values, valid, first_bit in chunks_of(source, np.dtype(dtype))
     ]
-    if unit is None and len(pieces) == 1 and pieces[0].valid is None:
-        return pieces[0].values
-    return Column(pieces, None if unit is None else TICKS[unit])
+    if unit is None and len(chunks) == 1 and chunks[0].valid is None:
+        return chunks[0].values
+    return Column(chunks, None if unit is None else TICKS[unit])
 
 
 def from_objects(objects: list[Any], is_category: bool = False) -> Coded:
@@ -130,7 +130,7 @@ def as_coded(column: AnyColumn) -> Coded:
         values = as_floats(column)
         absent = np.isnan(values)
         if column.tick is None:  # large integers stay exact
-            values = np.concatenate([piece.values for piece in column.pieces])
+            values = np.concatenate([chunk.values for chunk in column.chunks])
     else:
         values = column
     distinct = np.unique(values if absent is None else values[~absent])

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from bonsai._core import binning, cutting, draws
 from bonsai._core.matrix import Table
 from bonsai._data.checks import Floats, Indices
-from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
+from bonsai._runtime.communicator import ALONE, Communicator
 
 SAMPLE_ROWS = 200_000
 MOST_BINS = 65_536
@@ -90,18 +90,20 @@ class Cuts:
         missing: float,
         n_threads: int,
         levels: Mapping[int, Levels],
-        group: Group,
+        communicator: Communicator,
     ) -> Self:
         """Return what `find` would for a group's sample. Each member cuts some of the features."""
         columns: Any = np.empty(table.shape[::-1], np.float32 if table.is_float32 else np.float64)
         binning.read_columns(table, 0, columns)
-        sample = np.concatenate(group.deal(np.array_split(columns, group.size)), axis=1)
+        sample = np.concatenate(
+            communicator.deal(np.array_split(columns, communicator.size)), axis=1
+        )
         if weights is not None:
-            weights = np.concatenate(group.gather(weights))
+            weights = np.concatenate(communicator.gather(weights))
         own = []
         if len(sample):
             own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, n_threads)
-        cuts = [feature for share in group.gather(own) for feature in share]
+        cuts = [feature for share in communicator.gather(own) for feature in share]
         return cls.from_lists(cuts, max_bin, missing, levels)
 
     @property
@@ -183,13 +185,13 @@ def same_value(a: float, b: float) -> bool:
 
 
 def take_sample(
-    table: Any, weights: Indices | None, group: Group = ALONE
+    table: Any, weights: Indices | None, communicator: Communicator = ALONE
 ) -> tuple[Any, Indices | None]:
     """Return this member's part of the rows that cuts come from, with their weights."""
     n_own = table.shape[0]
-    if group.count(n_own) <= SAMPLE_ROWS:
+    if communicator.count(n_own) <= SAMPLE_ROWS:
         return table, weights
-    rows = group.find(sample_rows(group.count(n_own)), n_own)
+    rows = communicator.find(sample_rows(communicator.count(n_own)), n_own)
     return table.take(rows), None if weights is None else weights[rows]
 
 

@@ -15,11 +15,11 @@ from bonsai._data.checks import Indices, Names
 from bonsai._data.columns import AnyColumn, Coded, Numbers, as_coded, as_numbers, from_numpy
 from bonsai._data.device_table import AnyTable, DeviceTable
 from bonsai._data.frames import as_frame
-from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 from bonsai._data.sparse import as_compressed, dense_column
 from bonsai._data.stacked_table import StackedTable
 from bonsai._data.values import UnusableError
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import as_device_array
 
 
@@ -91,7 +91,7 @@ class Features:
         coded = self._columns[feature] = as_coded(column)
         return coded
 
-    def categorical_by_type(self, group: Group = ALONE) -> list[int]:
+    def categorical_by_type(self, communicator: Communicator = ALONE) -> list[int]:
         """A column of objects that are all missing here is whatever the other members find."""
         if self._labels is None:
             return []
@@ -100,7 +100,7 @@ class Features:
             for feature, column in self._columns.items()
             if isinstance(column, Coded) and column.is_category
         }
-        found = group.gather(own)
+        found = communicator.gather(own)
         return [
             feature
             for feature in sorted(set().union(*found))
@@ -114,11 +114,13 @@ class Features:
         weights: Indices | None,
         max_bin: int,
         missing: float,
-        group: Group = ALONE,
+        communicator: Communicator = ALONE,
     ) -> dict[int, Levels]:
         """Learn the levels of some features from some rows, given those rows' weights."""
         return {
-            feature: Levels.find(self._coded(feature), rows, weights, max_bin, missing, group)
+            feature: Levels.find(
+                self._coded(feature), rows, weights, max_bin, missing, communicator
+            )
             for feature in categorical
         }
 

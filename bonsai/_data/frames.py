@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bonsai._data import columns
-from bonsai._data.columns import FEW_ROWS, AnyColumn, Coded, Column, Piece
+from bonsai._data.columns import FEW_ROWS, AnyColumn, Chunk, Coded, Column
 from bonsai._data.values import UnusableError
 
 
@@ -75,7 +75,7 @@ def _read_nullable(array: Any) -> Column:
     values = getattr(array, "_data", None)  # the public way copies
     if not isinstance(values, np.ndarray):
         values = array.to_numpy(array.dtype.type, na_value=0)
-    return Column([Piece(np.require(values, requirements="A"), np.asarray(array.isna()))])
+    return Column([Chunk(np.require(values, requirements="A"), np.asarray(array.isna()))])
 
 
 _POLARS_NUMBERS = {

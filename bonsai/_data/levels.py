@@ -11,8 +11,8 @@ import numpy as np
 
 from bonsai._data.checks import Indices
 from bonsai._data.columns import Coded, Column
-from bonsai._data.group import Group
 from bonsai._data.values import Level, as_level, missing_numbers
+from bonsai._runtime.communicator import Communicator
 
 POOLED = "(rare)"  # how the shared code is shown
 
@@ -40,14 +40,14 @@ class Levels:
         weights: Indices | None,
         max_bin: int,
         missing: float,
-        group: Group,
+        communicator: Communicator,
     ) -> Self:
         """Learn the levels of some rows, given those rows' positive weights."""
         codes = column.codes if rows is None else column.codes[rows]
         # Sums of these weights are exact, so the order of the rows does not matter.
         sums = np.bincount(np.add(codes, 1, dtype=np.intp), weights)[1:]
         totals: Counter[Any] = Counter()
-        for values, own_sums in group.gather((column.values, sums.tolist())):
+        for values, own_sums in communicator.gather((column.values, sums.tolist())):
             for value, total in zip(values, own_sums, strict=False):
                 if total:
                     totals[value] += total

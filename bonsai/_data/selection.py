@@ -4,16 +4,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._data.checks import Floats, Indices
-from bonsai._data.group import Group
+from bonsai._runtime.communicator import Communicator
 
 _SIGN = np.uint64(1 << 63)
 _TABLE_BITS = 14  # of the counts of one pass, for all segments together
 _LEAST_DIGIT_BITS, _MOST_DIGIT_BITS = 4, 11
 
 
-def totals(segments: NDArray[np.integer], weights: Indices | None, n: int, group: Group) -> Indices:
+def totals(
+    segments: NDArray[np.integer], weights: Indices | None, n: int, communicator: Communicator
+) -> Indices:
     """Return the group's weight in each of n segments. Sums under 2^53 are exact in float64."""
-    return group.reduce(np.bincount(segments, weights, n).astype(np.int64, copy=False))
+    return communicator.reduce(np.bincount(segments, weights, n).astype(np.int64, copy=False))
 
 
 def select(
@@ -21,7 +23,7 @@ def select(
     weights: Indices | None,
     segments: NDArray[np.integer],
     ranks: Indices,
-    group: Group,
+    communicator: Communicator,
 ) -> tuple[Floats, Indices]:
     """Find where each segment's weight, summed from its lowest value up, reaches its rank.
 
@@ -40,7 +42,9 @@ def select(
     for top in range(64, 0, -width):
         shift, radix = np.uint64(max(top - width, 0)), 1 << min(width, top)
         digits = (keys >> shift).view(np.int64) & (radix - 1)
-        counts = totals(segments * radix + digits, weights, n * radix, group).reshape(n, radix)
+        counts = totals(segments * radix + digits, weights, n * radix, communicator).reshape(
+            n, radix
+        )
         ends = below[:, np.newaxis] + counts.cumsum(axis=1)
         chosen = (ends >= ranks[:, np.newaxis]).argmax(axis=1)
         reached = ends[each, chosen]
@@ -52,24 +56,24 @@ def select(
     return np.where(found >= _SIGN, found ^ _SIGN, ~found).view(np.float64), reached
 
 
-def value_at(values: Floats, index: int, group: Group) -> float:
+def value_at(values: Floats, index: int, communicator: Communicator) -> float:
     """Return the value that would stand at `index` if the group's were sorted."""
-    if not group.is_shared:
+    if not communicator.is_shared:
         return float(np.partition(values, index)[index])
     one_segment = np.zeros(len(values), np.intp)
-    return float(select(values, None, one_segment, np.array([index + 1]), group)[0][0])
+    return float(select(values, None, one_segment, np.array([index + 1]), communicator)[0][0])
 
 
 def lowest(
-    values: Floats, segments: NDArray[np.integer], quotas: Indices, group: Group
+    values: Floats, segments: NDArray[np.integer], quotas: Indices, communicator: Communicator
 ) -> NDArray[np.bool_]:
     """Flag each segment's quota of lowest values; among equal ones, the earliest rows."""
-    limits, reached = select(values, None, segments, quotas, group)
+    limits, reached = select(values, None, segments, quotas, communicator)
     flags = values <= limits[segments]
     if (reached > quotas).any():
         tied = np.flatnonzero(values == limits[segments])
-        places = quotas - reached + totals(segments[tied], None, len(quotas), group)
-        positions = group.positions(len(values))[tied].astype(np.float64)
-        last = select(positions, None, segments[tied], places, group)[0]
+        places = quotas - reached + totals(segments[tied], None, len(quotas), communicator)
+        positions = communicator.positions(len(values))[tied].astype(np.float64)
+        last = select(positions, None, segments[tied], places, communicator)[0]
         flags[tied] = positions <= last[segments[tied]]
     return flags

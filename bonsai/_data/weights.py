@@ -9,8 +9,8 @@ import numpy as np
 
 from bonsai._core.exact import exact_sum
 from bonsai._data.checks import Floats, Indices
-from bonsai._data.group import ALONE, Group
 from bonsai._data.selection import totals
+from bonsai._runtime.communicator import ALONE, Communicator
 
 
 @dataclass(frozen=True)
@@ -24,46 +24,46 @@ class Weights:
     Attributes
     ----------
     n_rows : int
-        Those that this process holds. The total and the methods cover all of `group`'s.
+        Those that this process holds. The total and the methods cover all of `communicator`'s.
     integers : array or None
         The weights as multiples of `unit`, for cuts, quantiles and cover. They total under 2^51.
     """
 
     n_rows: int
     total: Fraction
-    group: Group
+    communicator: Communicator
     copies: Indices | None = None
     factors: Floats | None = None
     integers: Indices | None = None
     unit: float = 1.0
 
     @classmethod
-    def of(cls, weights: Floats | None, n_rows: int, group: Group = ALONE) -> Self:
-        n_group_rows = group.count(n_rows)
-        if weights is None or not group.any((weights != 1).any()):
-            return cls(n_rows, Fraction(n_group_rows), group)
+    def of(cls, weights: Floats | None, n_rows: int, communicator: Communicator = ALONE) -> Self:
+        n_all_rows = communicator.count(n_rows)
+        if weights is None or not communicator.any((weights != 1).any()):
+            return cls(n_rows, Fraction(n_all_rows), communicator)
         weights = np.ascontiguousarray(weights)
-        total = group.add_exact(exact_sum(weights))
+        total = communicator.add_exact(exact_sum(weights))
         assert total is not None
-        if total <= 2**16 + 16 * n_group_rows and not group.any(
+        if total <= 2**16 + 16 * n_all_rows and not communicator.any(
             (weights != np.rint(weights)).any()
         ):
             copies = weights.astype(np.int64)
-            return cls(n_rows, total, group, copies=copies, integers=copies)
+            return cls(n_rows, total, communicator, copies=copies, integers=copies)
         shift = min(50 - math.frexp(total)[1], 1074)
         integers = np.maximum(np.rint(np.ldexp(weights, shift)), 1).astype(np.int64)
         unit = math.ldexp(1, -shift)
-        return cls(n_rows, total, group, factors=weights, integers=integers, unit=unit)
+        return cls(n_rows, total, communicator, factors=weights, integers=integers, unit=unit)
 
     @property
-    def n_group_rows(self) -> int:
-        return self.group.count(self.n_rows)
+    def n_all_rows(self) -> int:
+        return self.communicator.count(self.n_rows)
 
     def mean(self, values: Floats, n_threads: int = 1) -> float:
         """Return the weighted mean, whatever the order of rows; NaN if a term is not finite."""
         with np.errstate(over="ignore"):
             terms = np.ascontiguousarray(values if self.factors is None else values * self.factors)
-        return self.divide(self.group.add_exact(exact_sum(terms, self.copies, n_threads)))
+        return self.divide(self.communicator.add_exact(exact_sum(terms, self.copies, n_threads)))
 
     def divide(self, total: Fraction | None) -> float:
         """Return the mean, given an exact weighted sum."""
@@ -72,4 +72,4 @@ class Weights:
     def by_class(self, labels: Floats | Indices, n_classes: int) -> Floats:
         """Return each class's weight in units. Sums of `integers` are exact in float64."""
         classes = labels.astype(np.intp)
-        return totals(classes, self.integers, n_classes, self.group).astype(np.float64)
+        return totals(classes, self.integers, n_classes, self.communicator).astype(np.float64)

@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 from bonsai._data.checks import Floats, as_offsets
 from bonsai._data.dataset import as_values, with_level_names
 from bonsai._data.device_table import AnyTable
-from bonsai._data.group import ALONE, Group
 from bonsai._data.rules import Rule
 from bonsai._estimators import storage
 from bonsai._estimators.parameters import (
@@ -32,11 +31,12 @@ from bonsai._estimators.scoring import scorer_as_measure
 from bonsai._estimators.tasks import Task
 from bonsai._model.container import write_atomically
 from bonsai._model.model import Model
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
 from bonsai._training import automatic
 from bonsai._training.loop import PARTS, History, train
 from bonsai._training.objectives import Objective
-from bonsai._training.settings import Paths
+from bonsai._training.settings import Overrides
 
 
 class BaseBonsai(BaseEstimator):
@@ -45,7 +45,7 @@ class BaseBonsai(BaseEstimator):
     _kind: ClassVar[str]
     _objectives: ClassVar[Rule]
     _UNSAVED = Unsaved()  # pickles name this attribute
-    _paths = Paths()
+    _overrides = Overrides()
     _known_scores: tuple[Any, Floats] | None = None  # rows whose raw scores a scorer need not redo
 
     device: str
@@ -68,7 +68,7 @@ class BaseBonsai(BaseEstimator):
         n_rows: int,
         sample_weight: Floats | None,
         warm: bool,
-        group: Group = ALONE,
+        communicator: Communicator = ALONE,
     ) -> Task:
         raise NotImplementedError
 
@@ -126,11 +126,11 @@ class BaseBonsai(BaseEstimator):
             given,
             params,
             lambda y, n_rows, weights: self._make_task(
-                params, y, n_rows, weights, warm, given.group
+                params, y, n_rows, weights, warm, given.communicator
             ),
             self.model_ if warm else None,
             type(self).__name__,
-            self._paths,
+            self._overrides,
         )
         job = prepared.job
         fitted: dict[str, Any] = {"params_": params}

@@ -10,11 +10,11 @@ from sklearn.metrics import accuracy_score
 
 from bonsai._data import rules
 from bonsai._data.checks import Floats
-from bonsai._data.group import ALONE, Group
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import Classification, factorize
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._training.objectives import Objective, classification_objective
 
 
@@ -131,10 +131,10 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         n_rows: int,
         sample_weight: Floats | None,
         warm: bool,
-        group: Group = ALONE,
+        communicator: Communicator = ALONE,
     ) -> Classification:
         known = self.classes_ if warm else None
-        return Classification(params, y, n_rows, sample_weight, known, group)
+        return Classification(params, y, n_rows, sample_weight, known, communicator)
 
 
 def _squeezed(scores: Floats) -> Floats:

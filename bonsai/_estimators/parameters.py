@@ -17,7 +17,7 @@ from bonsai._data.rules import CALLABLE, NONE, Rule, find_column, instance, inte
 from bonsai._model.forest import MOST_LEVELS
 from bonsai._training.automatic import PILOT
 from bonsai._training.engines import GROWERS
-from bonsai._training.settings import Paths, Settings
+from bonsai._training.settings import Overrides, Settings
 
 Parameters = dict[str, Any]
 
@@ -172,7 +172,7 @@ def _check_combinations(params: Parameters) -> None:
 
 
 def make_settings(
-    params: Parameters, n_features: int, names: Names, n_threads: int, paths: Paths
+    params: Parameters, n_features: int, names: Names, n_threads: int, overrides: Overrides
 ) -> Settings:
     """Until they are chosen, the unsettled parameters have the pilot's values."""
     params = params | {name: PILOT[name] for name in unsettled(params)}
@@ -182,7 +182,7 @@ def make_settings(
         monotone=_monotone(params["monotone_constraints"], n_features, names),
         interaction_groups=_groups(params["interaction_constraints"], n_features, names),
         n_threads=n_threads,
-        paths=paths,
+        overrides=overrides,
     )
 
 

@@ -10,8 +10,8 @@ from sklearn.utils import _safe_indexing
 from bonsai._data import selection
 from bonsai._data.checks import Floats, Indices
 from bonsai._data.device_table import AnyTable
-from bonsai._data.group import ALONE, Group
 from bonsai._data.weights import Weights
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
 from bonsai._training.rows import Rows
 
@@ -28,7 +28,7 @@ class Part:
     weights: Floats | None  # with the class weights
     offsets: Floats | None
     rows: Indices | None = None  # None is all
-    group: Group = ALONE
+    communicator: Communicator = ALONE
 
     def __len__(self) -> int:
         return self.table.shape[0] if self.rows is None else len(self.rows)
@@ -36,10 +36,10 @@ class Part:
     def where(self, mask: Any) -> Self:
         chosen = np.flatnonzero(mask)
         rows = chosen if self.rows is None else self.rows[chosen]
-        return replace(self, rows=rows, group=self.group.where(mask))
+        return replace(self, rows=rows, communicator=self.communicator.where(mask))
 
     def without_weightless_rows(self) -> Self:
-        if self.weights is None or not self.group.any(not self.weights.all()):
+        if self.weights is None or not self.communicator.any(not self.weights.all()):
             return self
         return self.where(self.weights)
 
@@ -47,7 +47,7 @@ class Part:
         return self.targets if self.rows is None else self.targets.take(self.rows, axis=1)
 
     def own_weights(self) -> Weights:
-        return Weights.of(self._own(self.weights), len(self), self.group)
+        return Weights.of(self._own(self.weights), len(self), self.communicator)
 
     def to_rows(self) -> Rows:
         return Rows(
@@ -80,8 +80,10 @@ def hold_out(
     too, and a class of one row is in both parts.
     """
     strata = part.own_targets()[0].astype(np.intp) if stratify else np.zeros(len(part), np.intp)
-    group = part.group
-    sizes = selection.totals(strata, None, 1 + max(group.gather(strata.max(initial=0))), group)
+    communicator = part.communicator
+    sizes = selection.totals(
+        strata, None, 1 + max(communicator.gather(strata.max(initial=0))), communicator
+    )
     quotas = np.maximum(np.floor(fraction * sizes + 0.5), every_class)
     quotas = np.minimum(quotas, np.maximum(sizes - 1, 0)).astype(np.int64)
     if not quotas.any():
@@ -91,5 +93,5 @@ def hold_out(
                 "none for validation_fraction. Pass X_val and y_val, or more rows."
             )
         quotas[sizes.argmax()] = 1
-    held = selection.lowest(group.uniform(key, len(part)), strata, quotas, group)
+    held = selection.lowest(communicator.uniform(key, len(part)), strata, quotas, communicator)
     return part.where(~held), part.where(held | (every_class & (sizes[strata] == 1)))

@@ -13,7 +13,6 @@ from bonsai._data.cuts import Cuts
 from bonsai._data.dataset import Dataset, check_binning, check_categorical, read_features
 from bonsai._data.device_table import AnyTable, DeviceTable
 from bonsai._data.features import Features, choose_categorical, lists_columns
-from bonsai._data.group import ALONE, Group
 from bonsai._data.levels import Levels
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters, make_settings
@@ -21,11 +20,12 @@ from bonsai._estimators.parts import Part, hold_out
 from bonsai._estimators.tasks import PresentClasses, Task, check_classes_were_learnt
 from bonsai._model.forest import Forest
 from bonsai._model.model import Model
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import gpu_index
 from bonsai._runtime.threads import resolve_threads
 from bonsai._training.loop import Callback, Job
 from bonsai._training.rows import TrainingRows
-from bonsai._training.settings import Paths, Purpose, Settings
+from bonsai._training.settings import Overrides, Purpose, Settings
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Arguments:
     sample_weight_val: Any
     offset_val: Any
     callbacks: Any
-    group: Group = ALONE
-    group_val: Group = ALONE
+    communicator: Communicator = ALONE
+    communicator_val: Communicator = ALONE
 
 
 @dataclass(frozen=True)
@@ -58,21 +58,23 @@ def prepare(
     make_task: Callable[[Any, int, Floats | None], Task],
     earlier: Model | None,
     owner: str,
-    paths: Paths,
+    overrides: Overrides,
 ) -> Prepared:
     """`earlier` is the model that a warm start continues, and `owner` the estimator's name."""
     check_presence(given, params, owner)
     callbacks = _as_callbacks(given.callbacks)
-    features = _read_training_features(given.X, params, earlier, owner, given.group)
+    features = _read_training_features(given.X, params, earlier, owner, given.communicator)
     table, names = features.table, features.names
     n_rows, n_features = table.shape
-    limits.check_shape(given.group.count(n_rows), n_features)
+    limits.check_shape(given.communicator.count(n_rows), n_features)
     if not isinstance(given.X, Dataset) and params["device"] == "cpu":
         limits.check_bins_fit(n_rows, n_features)
-    sample_weight = checks.as_weights(given.sample_weight, n_rows, "sample_weight", given.group)
+    sample_weight = checks.as_weights(
+        given.sample_weight, n_rows, "sample_weight", given.communicator
+    )
     task = make_task(given.y, n_rows, sample_weight)
     n_threads = resolve_threads(params["n_jobs"], n_rows * n_features)
-    settings = make_settings(params, n_features, names, n_threads, paths)
+    settings = make_settings(params, n_features, names, n_threads, overrides)
     _check_monotone(features, settings)
     _check_fit(task, settings, earlier)
 
@@ -84,7 +86,7 @@ def prepare(
         task.targets,
         task.weigh(task.targets, sample_weight),
         _read_offsets(given.offset, n_rows, task, "offset"),
-        group=given.group,
+        communicator=given.communicator,
     )
     parts = {"train": part.without_weightless_rows()}
     if given.X_val is None and settings.early_stopping_rounds:
@@ -154,7 +156,7 @@ class _Input:
 
 
 def _read_training_features(
-    X: Any, params: Parameters, earlier: Model | None, owner: str, group: Group
+    X: Any, params: Parameters, earlier: Model | None, owner: str, communicator: Communicator
 ) -> _Input:
     choice = params["categorical_features"]
     if earlier is not None:
@@ -164,7 +166,7 @@ def _read_training_features(
         cuts, names, source, by_type = X._cuts, X._names, "the Dataset", X._categorical_by_type
     else:
         raw = Features(X, "X", lists_columns(choice))
-        by_type = raw.categorical_by_type(group)
+        by_type = raw.categorical_by_type(communicator)
         categorical = choose_categorical(choice, by_type, raw.shape[1], raw.names)
         table = raw.table(dict.fromkeys(categorical, Levels(())), params["missing"])
         return _Input(table, raw.names, categorical, raw=raw)
@@ -182,7 +184,7 @@ def _learn_levels(
     train, missing = parts["train"], float(params["missing"])
     weights = train.own_weights().integers
     levels = features.raw.find_levels(
-        features.categorical, train.rows, weights, params["max_bin"], missing, train.group
+        features.categorical, train.rows, weights, params["max_bin"], missing, train.communicator
     )
     table = features.raw.table(levels, missing)
     return levels, {name: replace(part, table=table) for name, part in parts.items()}
@@ -230,13 +232,13 @@ def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
 def _bin_rows(
     part: Part, cuts: Cuts | None, levels: dict[int, Levels], params: Parameters, settings: Settings
 ) -> TrainingRows:
-    binner = Binner(settings.gpu, settings.n_threads, settings.paths.chunk_bytes)
+    binner = Binner(settings.gpu, settings.n_threads, settings.overrides.chunk_bytes)
     rows = part.to_rows()
     table = rows.table
     if cuts is None:
         max_bin, missing = params["max_bin"], float(params["missing"])
         weights = rows.weights.integers
-        cuts, table = binner.find_cuts(table, weights, max_bin, missing, levels, part.group)
+        cuts, table = binner.find_cuts(table, weights, max_bin, missing, levels, part.communicator)
     if isinstance(part.X, Dataset) and part.X.device == settings.device == "cpu":
         bins: Any = part.X._training_bins(part.rows)
     else:
@@ -249,13 +251,23 @@ def _bin_rows(
 
 def _read_validation(given: Arguments, task: Task, cuts: Cuts, names: Names, owner: str) -> Part:
     table = read_features(given.X_val, cuts, names, owner, "X_val")
-    n_rows, group = table.shape[0], given.group_val
+    n_rows, communicator = table.shape[0], given.communicator_val
     targets = task.encode(given.y_val, n_rows, "y_val")
-    sample_weight = checks.as_weights(given.sample_weight_val, n_rows, "sample_weight_val", group)
+    sample_weight = checks.as_weights(
+        given.sample_weight_val, n_rows, "sample_weight_val", communicator
+    )
     offsets = _read_offsets(given.offset_val, n_rows, task, "offset_val")
     weights = task.weigh(targets, sample_weight)
     part = Part(
-        given.X_val, given.y_val, sample_weight, table, targets, weights, offsets, None, group
+        given.X_val,
+        given.y_val,
+        sample_weight,
+        table,
+        targets,
+        weights,
+        offsets,
+        None,
+        communicator,
     )
     return part.without_weightless_rows()
 
@@ -266,7 +278,7 @@ def _without_absent_classes(job: Job, task: Task) -> Job:
     present = np.zeros(len(task.classes), bool)
     for rows in filter(None, (job.train, job.validation)):
         present[rows.targets[0].astype(np.intp)] = True
-    job.train.weights.group.reduce(present, np.logical_or)
+    job.train.weights.communicator.reduce(present, np.logical_or)
     if present.all() or present.sum() < 2:
         return job
     classes = PresentClasses(present)
@@ -285,7 +297,7 @@ def _without_absent_classes(job: Job, task: Task) -> Job:
 
 
 def _warn_of_small_weights(weights: Weights, settings: Settings) -> None:
-    mean = float(weights.total / weights.n_group_rows)
+    mean = float(weights.total / weights.n_all_rows)
     if mean < 0.1 and weights.total <= 20 * max(settings.lambda_l2, settings.min_child_hess):
         checks.warn(
             f"The weights add up to only {float(weights.total):.3g}, so lambda_l2 and "

@@ -9,11 +9,11 @@ from sklearn.metrics import d2_pinball_score, r2_score
 
 from bonsai._data import rules
 from bonsai._data.checks import Floats
-from bonsai._data.group import ALONE, Group
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import Regression
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._training.objectives import REGRESSION, Objective, regression_objective
 
 
@@ -131,7 +131,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         n_rows: int,
         sample_weight: Floats | None,
         warm: bool,
-        group: Group = ALONE,
+        communicator: Communicator = ALONE,
     ) -> Regression:
         task = Regression(params, y, n_rows)
         if warm and (task.objective.loss == "tweedie") != (self._objective().loss == "tweedie"):

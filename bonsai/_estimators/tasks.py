@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
 from bonsai._data.checks import Floats, as_row_values, check_length, check_unmasked
-from bonsai._data.group import ALONE, Group
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters
 from bonsai._model.forest import Forest
 from bonsai._model.model import Model
+from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
 from bonsai._training.objectives import (
     ABSENT_CLASS_SCORE,
@@ -76,13 +76,13 @@ class Classification(Task):
         n_rows: int,
         sample_weight: Floats | None,
         known: NDArray[Any] | None,
-        group: Group = ALONE,
+        communicator: Communicator = ALONE,
     ) -> None:
-        self._group = group
+        self._communicator = communicator
         distinct, positions = factorize(_read_labels(y, n_rows, "y"), "y")
         self.classes = distinct if known is None else known
-        if known is None and group.is_shared:
-            self.classes = _distinct(np.concatenate(group.gather(distinct)), "y")
+        if known is None and communicator.is_shared:
+            self.classes = _distinct(np.concatenate(communicator.gather(distinct)), "y")
         self.targets = self._indices(distinct, positions, "y")
         self.objective = classification_objective(len(self.classes))
         self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
@@ -95,7 +95,7 @@ class Classification(Task):
             return sample_weight
         weights = self._class_weights[targets[0].astype(np.intp)]
         weights = weights if sample_weight is None else weights * sample_weight
-        if not self._group.any(weights.any()):
+        if not self._communicator.any(weights.any()):
             raise ValueError("class_weight leaves every row with a weight of zero.")
         return weights
 
@@ -116,11 +116,15 @@ class Classification(Task):
         if class_weight is None:
             return None
         if isinstance(class_weight, str):
-            labels, group = self.targets[0], self._group
+            labels, communicator = self.targets[0], self._communicator
             if sample_weight is not None:
                 rows = sample_weight > 0
-                labels, sample_weight, group = labels[rows], sample_weight[rows], group.where(rows)
-            weights = Weights.of(sample_weight, len(labels), group)
+                labels, sample_weight, communicator = (
+                    labels[rows],
+                    sample_weight[rows],
+                    communicator.where(rows),
+                )
+            weights = Weights.of(sample_weight, len(labels), communicator)
             totals = weights.by_class(labels, len(self.classes))
             return totals.sum() / (np.count_nonzero(totals) * np.maximum(totals, 1))
         classes = self.classes.tolist()

@@ -36,7 +36,7 @@ _OBLIVIOUS_PILOT_FLOOR = 20
 def choose(names: Collection[str], job: Job) -> dict[str, Any]:
     """Return values for the named parameters, to suit the data and the job's other settings."""
     settings, weights = job.settings, job.train.weights
-    n_rows = weights.n_group_rows if weights.copies is None else int(weights.total)
+    n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
     share = functools.cache(lambda: _share_left(job))
 
     def total_shrinkage() -> float:

@@ -124,7 +124,7 @@ class Booster:
             engine.compute_gradients()
         else:
             engine.set_gradients(*objective.derive(self._rows.targets, engine.scores()))
-        if settings.paths.host_gradients:
+        if settings.overrides.host_gradients:
             engine.set_gradients(*engine.derivatives())
 
         if settings.sampler == "goss":
@@ -137,7 +137,9 @@ class Booster:
             engine.sample_rows(settings.key(Purpose.ROWS, self.n_rounds), settings.subsample)
             if objective.renews:
                 own = self._rows.weights
-                return sampling.bernoulli_flags(settings, self.n_rounds, own.n_rows, own.group)
+                return sampling.bernoulli_flags(
+                    settings, self.n_rounds, own.n_rows, own.communicator
+                )
         return None
 
     def _grow_tree(self, output: int, selected: NDArray[np.uint8] | None) -> Forest:

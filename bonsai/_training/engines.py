@@ -21,14 +21,14 @@ GROWERS: dict[str, type[Grower]] = {
 def make_engine(rows: TrainingRows, n_outputs: int, settings: Settings) -> Engine:
     engine: Engine
     if settings.device == "cpu":
-        name = settings.paths.instruction_set or instruction_sets()[-1]
-        module = importlib.import_module(f"bonsai._core.cpu_engine_{name}")
-        kind = module.SharedEngine if rows.weights.group.is_shared else module.CpuEngine
-        engine = kind(rows, n_outputs, settings)
+        name = settings.overrides.instruction_set or instruction_sets()[-1]
+        module = importlib.import_module(f"bonsai._core.cpu.engine_{name}")
+        kind = module.SharedEngine if rows.weights.communicator.is_shared else module.CpuEngine
+        engine = kind(rows, rows.weights, n_outputs, settings)
     else:
-        engine = cuda().CudaEngine(rows, n_outputs, settings)
-    engine.n_slots = min(engine.n_slots, settings.paths.n_slots or engine.n_slots)
-    engine.batch = settings.paths.batch or engine.batch
+        engine = cuda().CudaEngine(rows, rows.weights, n_outputs, settings)
+    engine.n_slots = min(engine.n_slots, settings.overrides.n_slots or engine.n_slots)
+    engine.batch = settings.overrides.batch or engine.batch
     return engine
 
 

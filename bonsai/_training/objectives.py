@@ -1,6 +1,6 @@
 """The losses: where scores start, how leaves are renewed and what scores mean.
 
-A new objective is a formula in `_core/losses.h` and a row in `REGRESSION`.
+A new objective is a formula in `_core/include/losses.h` and a row in `REGRESSION`.
 """
 
 import functools
@@ -16,7 +16,7 @@ from bonsai._core import exact
 from bonsai._data.checks import Floats
 from bonsai._data.rules import is_sequence
 from bonsai._data.weights import Weights
-from bonsai._training.renewal import renew
+from bonsai._objectives.leaf_refit import renew
 from bonsai._training.rows import Rows
 
 ABSENT_CLASS_SCORE = -100.0  # far enough down to leave the other probabilities' bits alone
@@ -108,7 +108,7 @@ class Objective:
             return mean
         # Weighted terms round, and a constant target must still give its own value.
         ends = np.array([residuals.min(initial=np.inf), -residuals.max(initial=-np.inf)])
-        weights.group.reduce(ends, np.minimum)
+        weights.communicator.reduce(ends, np.minimum)
         return float(np.clip(mean, ends[0], -ends[1]))
 
     def _class_scores(self, rows: Rows) -> Floats:

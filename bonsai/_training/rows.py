@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bonsai._data.checks import Floats
 from bonsai._data.cuts import Bins, Cuts
@@ -50,5 +49,9 @@ class TrainingRows(Rows):
     cuts: Cuts
 
     @property
-    def n_bins(self) -> NDArray[np.int32]:
-        return self.cuts.n_bins
+    def mapper(self) -> Cuts:
+        return self.cuts
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.table.shape

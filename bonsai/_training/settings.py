@@ -22,7 +22,7 @@ class Purpose(IntEnum):
 
 
 @dataclass(frozen=True)
-class Paths:
+class Overrides:
     """Other ways to the same model, for tests. None leaves the choice to the engine."""
 
     instruction_set: str | None = None
@@ -65,7 +65,7 @@ class Settings:
     monotone: NDArray[np.int8]
     interaction_groups: NDArray[np.uint8]  # (n_groups, n_features); no groups is no constraint
     n_threads: int
-    paths: Paths
+    overrides: Overrides
 
     @property
     def gpu(self) -> int | None:

@@ -37,7 +37,7 @@ class DeviceValidation(Validation):
 
     def __init__(self, start: Model, rows: Rows, objective: Objective, settings: Settings) -> None:
         super().__init__(start, rows, objective, settings)
-        binner = Binner(settings.gpu, settings.n_threads, settings.paths.chunk_bytes)
+        binner = Binner(settings.gpu, settings.n_threads, settings.overrides.chunk_bytes)
         self._cuts = start._cuts
         self._binned = cuda().BinnedRows(binner.assign(rows.table, self._cuts))
         self._arrays = [

@@ -1,0 +1,1 @@
+"""The CPU engine: one translation unit, with a file for each stage."""

@@ -1,0 +1,227 @@
+"""An estimator as a LightGBM text model."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._data.checks import Indices
+from bonsai._data.values import Level, missing_numbers
+from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.unwrapping import unwrap
+from bonsai._interop.intervals import warn_of_intervals
+from bonsai._interop.sentinels import route_as_missing
+from bonsai._model.container import write_atomically
+from bonsai._model.linked import LinkedTree, linked_trees
+from bonsai._model.model import Model
+
+# The bits of a split's decision_type.
+_CATEGORICAL, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+_READ_AS_ZERO = float(np.float32(1e-35))  # LightGBM drops values up to this size
+_ID_LIMIT = 2**17  # a split has a bit for every id up to its largest
+_MOST_LEAVES, _MOST_COPIED_LEAVES = 2**17, 2**22  # in a tree, which is LightGBM's limit; in all
+_OBJECTIVES = {"absolute_error": "regression_l1"} | {
+    name: name for name in ("huber", "quantile", "poisson", "gamma", "tweedie")
+}
+
+
+class _Categories(NamedTuple):
+    """A column's levels in LightGBM's numbering, and bonsai's code for each; -1 if it has none."""
+
+    levels: list[Level]
+    codes: Indices
+
+
+def to_lightgbm(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Write a text model that ``lightgbm.Booster(model_file=path)`` opens. It needs no LightGBM.
+
+    The raw scores are bonsai's, bit for bit, except that LightGBM reads values up to 1e-35 in size
+    as zero, drops the fraction of a category id, and rounds an array of integers to float32. In a
+    frame, give the categorical columns the category dtype. A classifier's file gives
+    probabilities, and holds no labels.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        Any of bonsai's, the CV and drop-in estimators included.
+    path : str or path
+        An existing file is replaced in one step, or not at all.
+
+    Raises
+    ------
+    ValueError
+        If LightGBM cannot express the model. The message names the cause.
+    """
+    fitted = unwrap(estimator)
+    warn_of_intervals(fitted.model_)
+    write_atomically(path, _text(fitted).encode())
+
+
+def _text(estimator: BaseBonsai) -> str:
+    model, objective = estimator.model_, _objective(estimator)
+    categories = {feature: _categories(model, feature) for feature in model._cuts.levels}
+    missing_type = _ZERO_IS_MISSING if model._cuts.missing == 0 else _NAN_IS_MISSING
+    trees = [
+        _lines({"Tree": index} | _tree_fields(tree, categories, missing_type)) + "\n\n"
+        for index, tree in enumerate(_trees(model))
+    ]
+    header = {
+        "version": "v4",
+        "num_class": model.n_outputs,
+        "num_tree_per_iteration": model.n_outputs,
+        "label_index": 0,
+        "max_feature_idx": model.n_features - 1,
+        **({"objective": objective} if objective else {}),
+        "feature_names": _plain_names(model._column_labels()),
+        "feature_infos": [_summary(model, f, categories) for f in range(model.n_features)],
+        "tree_sizes": map(len, trees),
+    }
+    return (
+        f"tree\n{_lines(header)}\n{''.join(trees)}end of trees\n\n"
+        f"parameters:\n[objective: {(objective or 'custom').split()[0]}]\n"
+        f"[num_class: {model.n_outputs}]\n\nend of parameters\n\n"
+        f"pandas_categorical:{json.dumps([own.levels for own in categories.values()])}\n"
+    )
+
+
+def _lines(fields: Mapping[str, Any]) -> str:
+    def written(value: Any) -> str:
+        items = value.tolist() if isinstance(value, np.ndarray) else value
+        return str(items) if isinstance(items, str | int) else " ".join(map(str, items))
+
+    return "".join(f"{name}={written(value)}\n" for name, value in fields.items())
+
+
+def _objective(estimator: BaseBonsai) -> str | None:
+    """Return the objective whose link is the estimator's. Without one, scores stay raw."""
+    objective, name = estimator._objective(), estimator.params_["objective"]
+    if objective.loss == "logistic":
+        return "binary sigmoid:1"
+    if objective.loss == "softmax":
+        return f"multiclass num_class:{objective.n_outputs}"
+    if objective.n_outputs == 1:
+        return _OBJECTIVES.get(name, "regression") if isinstance(name, str) else "regression"
+    if objective.loss == "tweedie":
+        raise ValueError(
+            f"LightGBM cannot apply the log link of objective={name!r} to several targets. Use "
+            "to_onnx, or fit one model a target."
+        )
+    if len(set(objective.parameters)) > 1:
+        raise ValueError(
+            "LightGBM cannot sort several quantiles so that they never cross, as predict does. Use "
+            "to_onnx, or fit one model a quantile."
+        )
+    return None
+
+
+def _categories(model: Model, feature: int) -> _Categories:
+    """Small whole numbers stand for themselves, so that arrays need no recoding."""
+    own = model._cuts.levels[feature]
+    levels = [*own.kept, *own.pooled]
+    codes = np.minimum(np.arange(len(levels)), len(own.kept))
+    others = [level for level in levels if not (isinstance(level, int) and 0 <= level < _ID_LIMIT)]
+    if not others:
+        ids = np.array(levels, np.int64)
+        by_id = np.full(ids.max(initial=-1) + 1, -1)
+        by_id[ids] = codes
+        return _Categories(list(range(len(by_id))), by_id)
+    if model._names is None and not any(isinstance(level, str) for level in others):
+        raise ValueError(
+            f"Column {feature} has the category {others[0]!r}, and LightGBM would misread it in an "
+            f"array: ids must be whole numbers from 0 to {_ID_LIMIT - 1:,}. Renumber them, fit on "
+            "a frame with named columns, or use to_onnx."
+        )
+    return _Categories(levels, codes)
+
+
+def _trees(model: Model) -> Iterator[LinkedTree]:
+    numbers, room = missing_numbers(model._cuts.missing), _MOST_COPIED_LEAVES
+    for tree in linked_trees(model):
+        if any(numbers):  # zero needs no splits: LightGBM has a flag for it
+            fenced = route_as_missing(tree, numbers, min(room, _MOST_LEAVES))
+            if fenced is None:
+                raise ValueError(
+                    f"LightGBM has no missing={numbers[0]!r}, and spelling it out in splits makes "
+                    "these trees too large. Replace it with NaN and fit again, or use to_onnx."
+                )
+            tree, room = fenced, room - len(fenced.value)
+        cuts = tree.threshold
+        is_tiny = (cuts >= -_READ_AS_ZERO) & (cuts < _READ_AS_ZERO) & (cuts != 0)
+        for split in np.flatnonzero(is_tiny)[:1]:
+            raise ValueError(
+                f"Column {model._column_labels()[tree.feature[split]]!r} is split at "
+                f"{cuts[split]:g}, but LightGBM reads values up to 1e-35 in size as zero. Rescale "
+                "the column, or use to_onnx."
+            )
+        yield tree
+
+
+def _tree_fields(
+    tree: LinkedTree, categories: Mapping[int, _Categories], missing_type: int
+) -> dict[str, Any]:
+    thresholds = tree.threshold.tolist()
+    decisions = missing_type + _MISSING_LEFT * tree.missing_left
+    sets: list[NDArray[np.uint32]] = []
+    for split, flags in enumerate(tree.members):
+        if flags is not None:
+            thresholds[split], decisions[split] = len(sets), _CATEGORICAL + _NAN_IS_MISSING
+            sets.append(_words(np.append(flags, False)[categories[tree.feature[split]].codes]))
+    counts = _counts(tree)
+    split_counts = tree.sum_upwards(counts)
+    fields = {
+        "num_leaves": len(tree.value),
+        "num_cat": len(sets),
+        "split_feature": tree.feature,
+        "split_gain": np.minimum(tree.gain, np.finfo(np.float32).max),
+        "threshold": thresholds,
+        "decision_type": decisions,
+        "left_child": tree.children[:, 0],
+        "right_child": tree.children[:, 1],
+        "leaf_value": tree.value,
+        "leaf_weight": tree.cover,
+        "leaf_count": counts,
+        "internal_value": tree.sum_upwards(tree.value * counts) / split_counts,
+        "internal_weight": tree.sum_upwards(tree.cover),
+        "internal_count": split_counts,
+    }
+    if sets:
+        fields["cat_boundaries"] = np.cumsum([0, *map(len, sets)])
+        fields["cat_threshold"] = np.concatenate(sets)
+    return fields | {"is_linear": 0, "shrinkage": 1}
+
+
+def _words(flags: NDArray[np.bool_]) -> NDArray[np.uint32]:
+    n_words = np.flatnonzero(flags).max(initial=0) // 32 + 1
+    padded = np.append(flags, np.zeros(32, bool))[: 32 * n_words]
+    return np.packbits(padded, bitorder="little").view("<u4")
+
+
+def _counts(tree: LinkedTree) -> Indices:
+    """Return the leaves' covers as the positive integers that LightGBM's SHAP values weigh by."""
+    cover, total = tree.cover, tree.cover.sum()
+    if total > 2**30 or (total and (cover.min() == 0 or (cover % 1).any())):
+        cover = cover / total * 2**30
+    return np.maximum(np.rint(cover), 1).astype(np.int64)
+
+
+def _plain_names(names: Iterable[str]) -> list[str]:
+    """Replace the characters that LightGBM's text and JSON cannot hold, keeping names distinct."""
+    plain: dict[str, None] = {}
+    for name in names:
+        name = re.sub(r'[\s\x00-\x1f",:=\[\]{}\\]', "_", name)
+        while not name or name in plain:
+            name += "_"
+        plain[name] = None
+    return list(plain)
+
+
+def _summary(model: Model, feature: int, categories: Mapping[int, _Categories]) -> str:
+    """Return a column's ids, or the range of its cuts, as that of the data is not kept."""
+    if feature in categories:
+        return ":".join(map(str, np.flatnonzero(categories[feature].codes >= 0))) or "none"
+    cuts = np.nan_to_num(model._cuts.of_feature(feature)).tolist() or [0.0]
+    return f"[{cuts[0]}:{cuts[-1]}]"

@@ -1,0 +1,1 @@
+"""Reading delimited, Parquet and libsvm files. It needs the `cli` extra."""

@@ -1,0 +1,275 @@
+"""What a column of text holds: numbers, booleans, times or categories. Doubt is an error."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bonsai._io import dates, numerals
+from bonsai._io.sheet import Column, Sheet, any_true, is_text, tidy, try_cast
+from bonsai._runtime.threads import TINY_WORK, resolve_threads
+
+MISSING = ("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", r"\n")
+# Among words, these may be categories.
+_MISSING_QUANTITY = (
+    *MISSING,
+    *("none", "nil", "missing", "?", ".", "-", "--", "\u2013", "\u2014"),
+    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?$"
+_FEW_LEVELS = 20  # so few values, such as "36 months", do as well as categories
+
+
+def for_each(sheet: Sheet, indices: Sequence[int], read: Callable[[int], Column]) -> list[Column]:
+    """Read columns side by side: Arrow's kernels release the GIL."""
+    work = min(len(sheet.columns[0]), TINY_WORK)
+    with ThreadPoolExecutor(resolve_threads(None, work)) as pool:
+        return list(pool.map(read, indices))
+
+
+def as_detected(sheet: Sheet, index: int) -> Column:
+    """Read a column as whatever it holds."""
+    if sheet.is_typed:
+        return _typed(sheet, index)
+    if (values := _plain_numbers(sheet, index)) is not None:
+        return values
+    text = _cells(sheet, index, _MISSING_QUANTITY)
+    if text.null_count == len(text):
+        words = _cells(sheet, index, MISSING)
+        return words.cast(pa.float64()) if words.null_count == len(words) else _as_words(words)
+    if (values := _quantities(sheet, index, text)) is not None:
+        return values
+    _refuse_near_misses(sheet, index, text)
+    return _as_words(_cells(sheet, index, MISSING))
+
+
+def as_quantities(sheet: Sheet, index: int) -> Column:
+    """Read a column that must hold numbers, booleans or times."""
+    if not is_text(sheet.columns[index]):
+        return _typed(sheet, index)
+    if (values := _plain_numbers(sheet, index)) is not None:
+        return values
+    text = _cells(sheet, index, _MISSING_QUANTITY)
+    if (values := _quantities(sheet, index, text)) is not None:
+        return values
+    kind, fits = _nearest_kind(sheet, text)
+    raise sheet.fault(index, pc.invert(fits), f"is not {kind}. {_remedy(kind)}.")
+
+
+def as_categories(sheet: Sheet, index: int) -> Column:
+    """Read a column as levels: numbers if that loses nothing, as it would of 007 or 1.10."""
+    if sheet.is_typed:
+        column = _typed(sheet, index)
+        return column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    text = _cells(sheet, index, MISSING)
+    if pc.all(pc.match_substring_regex(text.unique(), _PLAIN_NUMBER)).as_py():
+        return _without_stated_numbers(sheet, text.cast(pa.float64())).dictionary_encode()
+    return _as_words(text)
+
+
+def as_labels(sheet: Sheet, index: int, detected: Column) -> Column:
+    """Give numeric classes the type that they are written in: 1 is an integer, and 01 is text."""
+    if pa.types.is_decimal(detected.type):
+        return _as_integers(detected, detected.cast(pa.float64()))
+    if sheet.is_typed:
+        return detected
+    text = _cells(sheet, index, _MISSING_QUANTITY)
+    if any_true(pc.match_substring_regex(text.unique(), r"^0\d")):
+        return text
+    return _as_integers(pc.utf8_ltrim(text, "+"), detected)
+
+
+def _as_integers(column: Column, otherwise: Column) -> Column:
+    for kind in (pa.int64(), pa.uint64()):
+        if (integers := try_cast(column, kind)) is not None:
+            return integers
+    return otherwise
+
+
+def _typed(sheet: Sheet, index: int) -> Column:
+    """Return a column of Parquet in a type that Arrow's kernels take, less what --na names."""
+    column = sheet.columns[index]
+    is_coded = pa.types.is_dictionary(column.type)
+    kind = column.type.value_type if is_coded else column.type
+    if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()):
+        raise ValueError(
+            f"{sheet.title(index)} has the type {kind}, which a model cannot use. Convert it, or "
+            "leave it out of the fit with --ignore."
+        )
+    if pa.types.is_float16(kind):
+        column = column.cast(pa.float32())
+    if not sheet.reading.na:
+        return column
+    if is_text(column):
+        return _without_stated_words(sheet, column.cast(pa.string()))
+    return _without_stated_numbers(sheet, column)
+
+
+def _without_stated_words(sheet: Sheet, text: Column) -> Column:
+    stated = pa.array(map(str.strip, sheet.reading.na), pa.string())
+    return pc.if_else(pc.is_in(text, stated), None, text) if len(stated) else text
+
+
+def _without_stated_numbers(sheet: Sheet, values: Column) -> Column:
+    """Let `--na -999` also stand for -999.0."""
+    kind = values.type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)):
+        return values
+    for word in sheet.reading.na:
+        if (number := numerals.parse(pa.array([word.strip()]), ".")) is not None:
+            common = kind if pa.types.is_floating(kind) else pa.float64()
+            is_stated = pc.equal(values.cast(common, safe=False), number.cast(common)[0])
+            values = pc.if_else(is_stated, None, values)
+    return values
+
+
+def _plain_numbers(sheet: Sheet, index: int) -> Column | None:
+    """Spare a clean column the search for spaces and missing values, which takes the longest."""
+    column, reading = sheet.columns[index], sheet.reading
+    if sheet.is_typed or reading.na or reading.date_format:
+        return None
+    return _numbers(sheet, index, column)
+
+
+def _cells(sheet: Sheet, index: int, missing: Sequence[str]) -> Column:
+    text = pc.utf8_trim_whitespace(sheet.columns[index].cast(pa.string()))
+    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(missing))
+    text = pc.if_else(is_missing, None, text) if any_true(is_missing) else text
+    return _without_stated_words(sheet, text)
+
+
+def _as_words(text: Column) -> Column:
+    distinct = text.unique().drop_null()
+    codes = pc.index_in(text, distinct).combine_chunks()
+    if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        distinct = pa.array(map(tidy, distinct.to_pylist()), pa.string())
+    return pa.DictionaryArray.from_arrays(codes, distinct)
+
+
+def _quantities(sheet: Sheet, index: int, text: Column) -> Column | None:
+    # A stated format, such as %Y%m%d, may describe what would pass for numbers.
+    readers = (_times, _numbers) if sheet.reading.date_format else (_numbers, _times)
+    for read in readers:
+        if (values := read(sheet, index, text)) is not None:
+            return _without_stated_numbers(sheet, values)
+    if any_true(pc.invert(_is_boolean(text))):
+        return None
+    return pc.equal(pc.ascii_lower(text), "true")
+
+
+def _is_boolean(text: Column) -> Column:
+    return pc.match_substring_regex(text, "^(?i:true|false)$")
+
+
+def _numbers(sheet: Sheet, index: int, text: Column) -> Column | None:
+    if sheet.reading.decimal:
+        return numerals.parse(text, sheet.reading.decimal)
+    with_point = numerals.parse(text, ".")
+    if with_point is None:
+        return numerals.parse(text, ",")
+    if not any(numerals.has_mark(text, mark) for mark in numerals.MARKS):
+        return with_point
+    if (with_comma := numerals.parse(text, ",")) is None:
+        return with_point
+    marks = _proven_marks(sheet)
+    if len(marks) == 1:
+        return with_comma if "," in marks else with_point
+    if not (marks or sheet.separator == ";" or numerals.has_mark(text, ",")):
+        return with_point
+    raise sheet.fault(
+        index,
+        pc.not_equal(with_point, with_comma),
+        "may have decimals or thousands. Name the decimal mark: --decimal . or --decimal ,",
+    )
+
+
+def _proven_marks(sheet: Sheet) -> set[str]:
+    """Return the decimal marks of the columns whose first rows can be read in only one way."""
+    if sheet.decimal_marks is None:
+        proven = set()
+        for column in filter(is_text, sheet.columns):
+            text = pc.utf8_trim_whitespace(column[: numerals.PROBE_ROWS].cast(pa.string()))
+            text = text.filter(pc.match_substring_regex(text, r"\d"))
+            marks = [mark for mark in numerals.MARKS if numerals.parse(text, mark) is not None]
+            proven |= set(marks) if len(marks) == 1 else set()
+        sheet.decimal_marks = proven
+    return sheet.decimal_marks
+
+
+def _times(sheet: Sheet, index: int, text: Column) -> Column | None:
+    whole = [
+        (form, times)
+        for form, times in dates.readings(text, sheet.reading.date_format)
+        if times.null_count == text.null_count < len(text)
+    ]
+    if not whole:
+        return None
+    form, times = whole[0]
+    for other_form, other_times in whole[1:]:
+        if any_true(differs := pc.not_equal(times, other_times)):
+            raise sheet.fault(
+                index,
+                differs,
+                f"may have the day or the month first. Give --date-format {shlex.quote(form)} or "
+                f"--date-format {shlex.quote(other_form)}.",
+            )
+    return times
+
+
+def _nearest_kind(sheet: Sheet, text: Column) -> tuple[str, Column]:
+    """Return the kind of quantity that most cells are, and which cells those are."""
+    fits = [("a number", numerals.is_number(text, mark)) for mark in _marks(sheet)]
+    for form, times in dates.readings(text, sheet.reading.date_format):
+        fits.append((f"a date of the form {form}", pc.or_(times.is_valid(), _nulls_only(text))))
+    if any_true(pc.invert(is_dated := dates.is_dated(text))):
+        fits.append(("a date", is_dated))
+    fits.append(("true or false", _is_boolean(text)))
+    return max(fits, key=lambda fit: _count(fit[1]))
+
+
+def _nulls_only(text: Column) -> Column:
+    """Return False for each cell, and null where it is null."""
+    return pc.not_equal(text, text)
+
+
+def _marks(sheet: Sheet) -> str:
+    return sheet.reading.decimal or numerals.MARKS
+
+
+def _count(flags: Column) -> int:
+    return int(pc.sum(flags, min_count=0).as_py())
+
+
+def _remedy(kind: str) -> str:
+    mend = "Correct it or give --date-format" if "date" in kind else "Correct it"
+    return f"{mend}; if it means missing, name it with --na"
+
+
+def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
+    """Raise if a column is mostly quantities, by its cells or by its distinct values."""
+    counted = text.drop_null().value_counts()
+    distinct, counts = counted.field("values"), counted.field("counts")
+    option = f"--categorical {shlex.quote(sheet.names[index])}"
+
+    def is_mostly(flags: Column) -> bool:
+        cells = _count(counts.filter(flags))
+        return 2 * cells >= _count(counts) or 2 * _count(flags) > len(distinct)
+
+    is_number = pc.or_(*(numerals.is_number(distinct, mark) for mark in numerals.MARKS))
+    if is_mostly(is_number) or is_mostly(dates.is_dated(distinct)):
+        kind, fits = _nearest_kind(sheet, text)
+        kind = kind if any_true(fits) or is_mostly(is_number) else "a date in a known form"
+        raise sheet.fault(
+            index,
+            pc.invert(fits),
+            f"is not {kind}. {_remedy(kind)}. If the column holds categories, give {option}.",
+        )
+    if len(distinct) > _FEW_LEVELS and is_mostly(pc.or_(is_number, numerals.has_unit(distinct))):
+        raise sheet.fault(
+            index,
+            numerals.has_unit(text),
+            f"is a number with a unit. Remove the units. If the column holds categories, give "
+            f"{option}.",
+        )

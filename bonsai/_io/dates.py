@@ -1,0 +1,71 @@
+"""Dates and times as people write them."""
+
+import datetime
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bonsai._io.sheet import Column, any_true, try_cast
+
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+_DAYS = (
+    *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
+    *(f"{order}{year}" for year in ("%Y", "%y") for order in ("%d/%m/", "%m/%d/", "%d.%m.")),
+    *("%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y"),
+)
+_FORMATS = (*_DAYS, *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS), *_CLOCKS)
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_SHAPE = (
+    r"^((\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T]\d.*)?"
+    r"|\d\d?:\d\d(:\d\d)?( [AaPp][Mm])?)$"
+)
+_ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
+_SPACED_ZONE = r" (UTC|[-+]\d\d:?\d\d)$"  # as databases export them
+_YEAR_1000 = datetime.datetime(1000, 1, 1)
+
+
+def is_dated(text: Column) -> Column:
+    """Mark what has the shape of a date or a time, whether or not there is such a day."""
+    return pc.match_substring_regex(text, _SHAPE)
+
+
+def readings(text: Column, stated: str | None) -> Iterator[tuple[str, Column]]:
+    """Yield each format that reads some of the first cells, with nulls where it fails."""
+    probe = text.drop_null()[:20]
+    for form in (stated, *(f"{stated} {clock}" for clock in _CLOCKS)) if stated else ():
+        if _read(probe, form).null_count < len(probe):
+            yield form, _read(text, form)
+            return
+    if (times := _read_iso(text)) is not None:
+        yield "ISO 8601", times
+        return
+    probe = probe.filter(is_dated(probe))
+    for form in _FORMATS if len(probe) else ():
+        if _read(probe, form).null_count < len(probe):
+            yield form, _read(text, form)
+
+
+def _read(text: Column, form: str) -> Column:
+    times = pc.strptime(text, form, "s", error_is_null=True).cast(pa.timestamp("s"))
+    if form in _CLOCKS:
+        return times.cast(pa.time32("s"))
+    return pc.if_else(pc.less(times, _YEAR_1000), None, times)  # %Y also takes two digits
+
+
+def _read_iso(text: Column) -> Column | None:
+    """A time without a zone counts as UTC. Nanoseconds reach only from 1678 to 2261."""
+    if not pc.all(is_dated(text[:20]), min_count=0).as_py():
+        return None
+    if any_true(pc.match_substring_regex(text[:20], _SPACED_ZONE)):
+        text = pc.replace_substring(
+            pc.replace_substring_regex(text, _SPACED_ZONE, r"\1"), "UTC", "Z"
+        )
+    is_zoned = pc.match_substring_regex(text, _ZONE)
+    for unit in ("us", "ns"):
+        zoned = try_cast(pc.if_else(is_zoned, text, None), pa.timestamp(unit, "UTC"))
+        plain = try_cast(pc.if_else(is_zoned, None, text), pa.timestamp(unit))
+        if zoned is not None and plain is not None:
+            return pc.coalesce(plain, zoned.cast(plain.type))
+    return None

@@ -1,0 +1,48 @@
+"""The statistics of each leaf's residuals, wherever its rows lie."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core.leaf_refit import add_clipped_means, leaf_statistics
+from bonsai._data import selection
+from bonsai._data.checks import Floats
+from bonsai._data.weights import Weights
+
+
+def renew(
+    residuals: Floats,
+    weights: Weights,
+    leaves: NDArray[np.int32],
+    selected: NDArray[np.uint8] | None,
+    n_leaves: int,
+    quantile: float,
+    delta: float,
+    n_threads: int,
+) -> Floats:
+    """Return the `leaf_statistics` of all rows of the weights' group."""
+    integers, communicator = weights.integers, weights.communicator
+    if not communicator.is_shared:
+        return leaf_statistics(
+            residuals, integers, leaves, selected, n_leaves, quantile, delta, n_threads
+        )
+    if selected is not None:
+        rows = np.flatnonzero(selected)
+        residuals, leaves = residuals[rows], leaves[rows]
+        integers = None if integers is None else integers[rows]
+
+    # Two rows have the quantile of a whole leaf: the value that reaches it, with the weight up to
+    # there, and the next value, with the rest.
+    totals = selection.totals(leaves, integers, n_leaves, communicator)
+    ranks = np.ceil(quantile * totals).astype(np.int64)
+    pivots, reached = selection.select(residuals, integers, leaves, ranks, communicator)
+    following = np.full(n_leaves, np.inf)
+    np.minimum.at(following, leaves, np.where(residuals > pivots[leaves], residuals, np.inf))
+    pairs = np.append(pivots, communicator.reduce(following, np.minimum))
+    shares = np.append(reached, totals - reached)
+    owners = np.tile(np.arange(n_leaves, dtype=np.int32), 2)
+    values = leaf_statistics(
+        pairs, shares, owners, (shares > 0).view(np.uint8), n_leaves, quantile, 0.0, 1
+    )
+    if delta > 0:
+        add_clipped_means(residuals, integers, leaves, values, delta, communicator)
+    return values

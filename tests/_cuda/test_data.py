@@ -1,0 +1,194 @@
+"""Rows on their way to a GPU, and rows that are already there."""
+
+import importlib
+import math
+import pickle
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.model_selection import GridSearchCV
+
+from bonsai import BonsaiClassifier, BonsaiRegressor, BonsaiRegressorCV, Dataset
+from bonsai._core.matrix import Table
+from bonsai._data.binner import Binner
+from bonsai._data.cuts import Cuts
+from bonsai._runtime.devices import cuda
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
+from tests.support.harness import pick, rngs
+
+pytestmark = pytest.mark.gpu
+
+LAYOUTS = {
+    "by row": np.ascontiguousarray,
+    "by column": np.asfortranarray,
+    "every other column": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "reversed rows": lambda X: X[::-1],
+    "reversed, by column": lambda X: np.asfortranarray(X)[::-1],
+}
+AWKWARD = [-np.inf, -1, -0.0, 0.0, 1e-40, 1, np.inf, np.nan, -np.nan, -999.1]
+
+
+def assert_bins_equal_the_hosts(table, max_bin, missing, chunk_bytes):
+    expected, binner = Cuts.find(table, None, max_bin, missing, 1), Binner(0, 3, chunk_bytes)
+    cuts, uploaded = binner.find_cuts(table, None, max_bin, missing, {})
+    assert_identical(cuts.edges, expected.edges)
+    assert_identical(cuts.first_edge, expected.first_edge)
+    for source in (table, uploaded):
+        assert_identical(binner.assign(source, cuts).to_host(3), expected.assign(table, 1))
+
+
+@pytest.mark.parametrize("max_bin", [255, 1000])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("drops_rows", [False, True])
+def test_device_cuts_and_bins_equal_the_hosts(layout, dtype, max_bin, drops_rows):
+    X, _ = make_table(3001, 70, missing=0.05)
+    X[:, 1] = np.random.default_rng(0).choice(AWKWARD, len(X))
+    X[:, 40], X[:, 41] = X[:, 40].round(1), np.nan
+    rows = np.flatnonzero(np.arange(len(X)) % 3) if drops_rows else None
+    table = Table(LAYOUTS[layout](X.astype(dtype)), rows, -999.1)
+    assert_bins_equal_the_hosts(table, max_bin, -999.1, 20_000)
+
+
+@given(rngs, st.sampled_from([1, 2, 20, 33, 2049, 5000]), st.sampled_from([1, 2, 31, 70, 1100]))
+def test_any_shape_and_any_ties_bin_as_on_the_host(rng, n_rows, n_features):
+    X = rng.normal(size=(n_rows, n_features)) ** pick(rng, 1, 3)
+    X = np.where(rng.random(X.shape) < rng.random(n_features), X.round(), X)
+    layout = LAYOUTS[pick(rng, *LAYOUTS)]
+    table = Table(layout(X.astype(pick(rng, np.float32, np.float64))))
+    assert_bins_equal_the_hosts(table, pick(rng, 2, 3, 16, 256, 65_536), math.nan, 5000)
+
+
+def test_many_rows_are_sampled_and_streamed_by_several_threads():
+    X = np.random.default_rng(0).random((250_000, 33), np.float32)
+    assert_bins_equal_the_hosts(Table(X), 255, math.nan, None)
+
+
+@pytest.fixture(params=["cupy", "torch", "jax"])
+def to_gpu(request, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    library = pytest.importorskip(request.param)
+    if request.param == "torch":
+        return lambda values: library.as_tensor(values, device="cuda")
+    return importlib.import_module("jax.numpy").asarray if request.param == "jax" else library.array
+
+
+def test_arrays_on_a_gpu_are_read_in_place_and_give_the_hosts_results(to_gpu):
+    X, y = (array.astype(np.float32) for array in make_table(100_000, 60, missing=0.1))
+    labels, weights = as_classes(y, 3).astype(np.int32), np.abs(y)
+    model = BonsaiClassifier(n_estimators=3, missing=0.5, **FIXED)
+    expected = file_bytes(model.fit(X[:, ::2], labels, weights))
+    probabilities, score = model.predict_proba(X[:, ::2]), model.score(X[:, ::2], labels)
+    given = to_gpu(X)[:, ::2], to_gpu(labels), to_gpu(weights)
+    for device in ("cpu", "cuda"):
+        assert file_bytes(model.set_params(device=device).fit(*given)) == expected
+        assert_identical(model.predict_proba(given[0]), probabilities)
+    assert model.score(*given[:2]) == score
+    moved = traffic_of(lambda: model.fit(*given[:2]))
+    assert moved["bytes_up"] + moved["bytes_down"] < X[:, ::2].nbytes / 4
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"dart_drop_rate": 0.5},
+        {"early_stopping_rounds": 2},
+        {"early_stopping_rounds": 2, "scoring": "r2"},
+        {"categorical_features": [5]},
+        {"objective": "huber"},
+    ],
+    ids=str,
+)
+def test_what_needs_the_host_still_takes_arrays_on_a_gpu(extra):
+    cupy = pytest.importorskip("cupy")
+    X, y = make_table(2000, missing=0.1)
+    X[:, 5] = (9 * X[:, 5]).round()
+    model = BonsaiRegressor(n_estimators=6, **extra)
+    expected = file_bytes(model.fit(X, y)), model.apply(X), list(model.staged_predict(X))
+    rows = cupy.asfortranarray(cupy.array(X))
+    assert file_bytes(model.set_params(device="cuda").fit(rows, cupy.array(y))) == expected[0]
+    assert_identical(model.apply(rows), expected[1])
+    assert_identical(list(model.staged_predict(rows)), expected[2])
+
+
+def test_work_queued_on_another_stream_is_waited_for():
+    cupy = pytest.importorskip("cupy")
+    X, y = make_table(2000)
+    model = BonsaiRegressor(n_estimators=3, device="cuda").fit(X, y)
+    with cupy.cuda.Stream(non_blocking=True):
+        source, rows, busy = cupy.array(X), cupy.zeros(X.shape), cupy.ones(1 << 26)
+        for _ in range(200):
+            busy += 1
+        rows += source
+        assert_identical(model.predict(rows), model.predict(X))
+
+
+def test_other_types_on_a_gpu_are_converted_or_refused_by_name():
+    torch = pytest.importorskip("torch")
+    X, y = make_table(300)
+    whole, model = (100 * X).astype(np.int16), BonsaiRegressor(n_estimators=2, device="cuda")
+    assert file_bytes(model.fit(torch.tensor(whole).cuda(), y)) == file_bytes(model.fit(whole, y))
+    rows = torch.tensor(X).cuda()
+    for bad, message in [
+        (rows.bfloat16(), "X cannot be read.*bfloat16"),
+        (rows[None], "X cannot be read.*has 3"),
+        (rows.clone().requires_grad_(), "X cannot be read.*detach"),
+        (rows[:, 0], "X is not a table"),
+        (rows[:0], "X is not a table"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(bad, y)
+
+
+def test_a_dataset_on_a_gpu_uploads_once_for_many_fits(grower):
+    X, y = make_table(50_000, 100)
+    data = Dataset(X, device="cuda")
+    model = BonsaiRegressor(grower=grower, n_estimators=2, max_depth=3, device="cuda")
+    for rows in (slice(None), slice(None, None, 2), slice(1, None, 2)):
+        assert traffic_of(model.fit, data[rows], y[rows])["bytes_up"] < X.size / 2
+        on_gpu = file_bytes(model)
+        for source in (Dataset(X), data):
+            on_host = model.set_params(device="cpu").fit(source[rows], y[rows])
+            assert file_bytes(on_host) == on_gpu
+        model.set_params(device="cuda")
+
+
+def test_fits_leave_the_categories_of_a_dataset_on_a_gpu_alone():
+    X, y = make_table(3000)
+    frame = pd.DataFrame(X).assign(text=(40 * X[:, 3]).astype(int).astype(str))
+    data, model = Dataset(frame, device="cuda"), BonsaiRegressor(n_estimators=5, **FIXED)
+    expected = file_bytes(model.fit(frame, y))
+    for _ in range(2):
+        assert file_bytes(model.set_params(device="cuda").fit(data, y)) == expected
+    assert_identical(model.predict(data), model.predict(frame))
+
+
+def test_a_dataset_on_a_gpu_serves_threads_and_refuses_processes():
+    X, y = make_table(2000)
+    data = Dataset(X, device="cuda")
+    with pytest.raises(TypeError, match="Use threads"):
+        pickle.dumps(data[:10])
+    search = GridSearchCV(BonsaiRegressor(n_estimators=5), {"max_leaves": [4, 9]}, n_jobs=2)
+    with joblib.parallel_config(backend="threading"):
+        expected = search.fit(Dataset(X), y).cv_results_["mean_test_score"]
+        search.set_params(estimator__device="cuda").fit(data, y)
+    assert_identical(search.cv_results_["mean_test_score"], expected)
+
+
+def test_cross_validation_on_a_gpu_gives_the_hosts_model():
+    X, y = make_table(2000)
+    fits = [
+        BonsaiRegressorCV(BonsaiRegressor(n_estimators=30, device=device)).fit(X, y)
+        for device in ("cpu", "cuda")
+    ]
+    assert file_bytes(fits[0]) == file_bytes(fits[1])
+
+
+def test_memory_that_the_gpu_lacks_is_named():
+    with pytest.raises(MemoryError, match=r'needs 8388608\.0 MiB.*are free.*device="cpu"'):
+        cuda().DeviceArray.empty((1 << 20, 1 << 20), np.float64, 0)
+    assert_identical(cuda().to_device(np.arange(5), 0, 1).to_host(), np.arange(5))

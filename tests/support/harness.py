@@ -1,0 +1,139 @@
+"""Ways to reach one engine, one tree or one hand-built forest."""
+
+import math
+
+import numpy as np
+from hypothesis import strategies as st
+
+from bonsai import BonsaiRegressor, Model
+from bonsai._core.matrix import Table
+from bonsai._data.binner import Binner
+from bonsai._data.cuts import Cuts
+from bonsai._data.weights import Weights
+from bonsai._estimators.parameters import make_settings
+from bonsai._model.forest import Forest
+from bonsai._runtime.devices import gpu_index
+from bonsai._training.engines import make_engine
+from bonsai._training.rows import TrainingRows
+from bonsai._training.settings import Overrides
+from tests.support import assert_identical, through
+
+# Nothing is shrunk, floored or sampled, whatever the defaults become.
+PLAIN = {
+    "n_estimators": 1,
+    "learning_rate": 1.0,
+    "grower": "depthwise",
+    "max_depth": 6,
+    "max_leaves": 31,
+    "min_data_in_leaf": 1,
+    "min_child_hess": 0.0,
+    "lambda_l2": 0.0,
+    "feature_fraction": 1.0,
+    "feature_fraction_bynode": 1.0,
+    "subsample": 1.0,
+}
+
+seeds = st.integers(0, 2**32 - 1)
+rngs = seeds.map(np.random.default_rng)
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def plain(kind=BonsaiRegressor, **params):
+    return kind(**PLAIN | params)
+
+
+def columns(*values):
+    return np.column_stack(values).astype(float)
+
+
+def fit_gradients(X, gradients, hessians=1.0, weights=None, *, paths=None, **params):
+    """Fit one tree to given derivatives."""
+    estimator = plain(objective=lambda y, raw: (gradients, hessians), **params)
+    return through(estimator, **paths or {}).fit(X, np.zeros(len(X)), weights)
+
+
+def grow(*args, **kwargs):
+    """Return the `Forest` of `fit_gradients`."""
+    return fit_gradients(*args, **kwargs).model_._forest
+
+
+def trees_of(estimator):
+    forest = estimator.model_._forest
+    return [forest[index : index + 1] for index in range(len(forest))]
+
+
+def assert_same_forest(actual, expected):
+    for name, array in expected.arrays().items():
+        assert_identical(getattr(actual, name), array)
+
+
+def settings_for(n_features, *, n_threads=1, paths=None, **params):
+    params = plain(**params).get_params()
+    return make_settings(params, n_features, None, n_threads, Overrides(**paths or {}))
+
+
+def rows_for(X, y, device="cpu"):
+    table = Table(X)
+    cuts = Cuts.find(table, None, 255, math.nan, 1)
+    targets, weights = np.array([y], float), Weights.of(None, len(X))
+    bins = Binner(gpu_index(device), 1).assign(table, cuts)
+    return TrainingRows(table, targets, weights, None, bins, cuts)
+
+
+def engine_for(X, y, n_outputs=1, **params):
+    settings = settings_for(X.shape[1], **params)
+    return make_engine(rows_for(X, y, settings.device), n_outputs, settings)
+
+
+def weights_of(kind, rng, n_rows):
+    """Return None, or weights that are "whole", "fractional" or "spread" over 2^24."""
+    if kind is None:
+        return None
+    if kind == "whole":
+        return rng.integers(1, 6, n_rows).astype(float)
+    fractions = 0.5 + rng.random(n_rows)
+    return fractions if kind == "fractional" else np.ldexp(fractions, rng.integers(-12, 13, n_rows))
+
+
+def model_of(trees, n_features, base_scores=(0.0,)):
+    forest = Forest.join(trees)
+    forest.check(n_features)
+    cuts = Cuts.from_lists([np.empty(0)] * n_features, 255, math.nan)
+    return Model(np.array(base_scores, float), forest, cuts, None)
+
+
+# Thresholds and category codes alike, so that rows land exactly on them.
+VALUES = np.array([-math.inf, -1, -0.0, 0, 1, 2, 3, 31, 32, 33, 63, 64, 1e300, math.inf])
+
+
+def random_rows(rng, n_rows, n_features):
+    return rng.choice(np.append(VALUES, [math.nan] * 2), (n_rows, n_features))
+
+
+def random_tree(rng, n_features, most_splits):
+    """Return a valid tree of either type, with some set splits and some leaves of no cover."""
+    oblivious = rng.random() < 0.4
+    n_splits = rng.integers(0, 1 + (most_splits // 2 if oblivious else most_splits))
+    is_split = []
+    while not oblivious and len(is_split) < 2 * n_splits + 1:
+        is_last_open = len(is_split) == 2 * sum(is_split)
+        is_split.append(sum(is_split) < n_splits and (is_last_open or rng.random() < 0.6))
+    n_leaves = 2**n_splits if oblivious else n_splits + 1
+    set_size = rng.choice([0, 0, 0, 1, 2], n_splits) * (rng.random() < 0.6)
+    cover = rng.choice([0, 0.125, 1, 3, 40], n_leaves)
+    cover[rng.integers(n_leaves)] += 1
+    return Forest.single(
+        oblivious=oblivious,
+        is_split=is_split,
+        feature=rng.integers(0, n_features, n_splits),
+        threshold=rng.choice(VALUES, n_splits),
+        missing_left=rng.integers(0, 2, n_splits),
+        set_size=set_size,
+        set_words=rng.integers(0, 2**32, set_size.sum()),
+        gain=rng.random(n_splits),
+        value=rng.normal(size=n_leaves),
+        cover=cover,
+    )
