@@ -11,6 +11,7 @@ folders = [
   '_interop',
   '_io',
   '_objectives',
+  '_metrics',
   '_model',
   '_plot',
   '_runtime',

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._core.machine import instruction_sets
 from bonsai._estimators.parameters import RUN_PARAMETERS
+from bonsai._objectives.regression import BY_NAME
 from bonsai._training.engines import GROWERS
-from bonsai._training.objectives import REGRESSION
 from tests.support import as_classes, file_bytes, make_table, through
 from tests.support.harness import assert_same_forest, pick, rngs, weights_of
 
@@ -56,8 +56,8 @@ SHARED = {
 REGRESSOR = {"quantile": (0.2, 0.9), "huber_delta": 1.5, "tweedie_power": 1.25}
 CLASSIFIER = {"objective": "log_loss", "class_weight": None}
 N_CLASSES = {"binary": 2, "multiclass": 3}
-TASKS = [*REGRESSION, *N_CLASSES]
-TASK_GROUPS = {"squared": ["squared_error"], "classes": list(N_CLASSES), "others": list(REGRESSION)}
+TASKS = [*BY_NAME, *N_CLASSES]
+TASK_GROUPS = {"squared": ["squared_error"], "classes": list(N_CLASSES), "others": list(BY_NAME)}
 
 STORED = {task: (task, None, {}) for task in TASKS} | {
     "whole weights": ("binary", "whole", {}),
@@ -99,7 +99,7 @@ def stored_fit(case, grower, device):
     }.get(weight_kind)
     model = make_estimator(task, grower=grower, device=device, **params)
     model.fit(X, target_of(task, y), weights)
-    forest = model.model_._forest
+    forest = model.model_._ensemble.forest
     trees = b"".join(part.tobytes() for part in (forest.feature, forest.threshold, forest.value))
     parts = {"trees": trees, "file": file_bytes(model)}
     return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in parts.items()}
@@ -108,9 +108,9 @@ def stored_fit(case, grower, device):
 def assert_same_file(estimator, data, device, n_jobs, **paths):
     """Compare a fit with the same one on a single thread of the plainest CPU code."""
     through(estimator, instruction_set="baseline").set_params(device="cpu", n_jobs=1).fit(*data)
-    forest, expected = estimator.model_._forest, file_bytes(estimator)
+    forest, expected = estimator.model_._ensemble.forest, file_bytes(estimator)
     through(estimator, **paths).set_params(device=device, n_jobs=n_jobs).fit(*data)
-    assert_same_forest(estimator.model_._forest, forest)
+    assert_same_forest(estimator.model_._ensemble.forest, forest)
     assert file_bytes(estimator) == expected
 
 
@@ -219,7 +219,7 @@ def test_fits_across_blocks_and_panels_give_the_same_bytes(
 
     # The counts that the histograms gave are those of the raw rows.
     if not params and weight_kind is None:
-        first = model.model_._forest[0:1]
+        first = model.model_._ensemble.forest[0:1]
         counts = np.bincount(model.apply(X)[:, 0], minlength=len(first.cover))
         np.testing.assert_array_equal(first.cover, counts)
 

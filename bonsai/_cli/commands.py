@@ -20,7 +20,7 @@ from bonsai._cli.config import (
     with_typed_keys,
 )
 from bonsai._cli.examples import Examples, Roles
-from bonsai._cli.matching import Schema
+from bonsai._cli.matching import Matcher
 from bonsai._io.files import read_data
 from bonsai._io.libsvm import Libsvm
 from bonsai._io.sheet import Reading
@@ -112,7 +112,7 @@ def predict(
             raise ValueError("--keep names a column, but a libsvm file has no names.")
     else:
         kept = {contents.names[i]: contents.columns[i] for i in contents.find_all(keep, "--keep")}
-    X = examples.for_prediction(contents, roles, Schema.of(estimator.model_))
+    X = examples.for_prediction(contents, roles, Matcher.of(estimator.model_))
     predicted = reports.predictions(estimator, X, proba)
     if clashes := kept.keys() & predicted.keys():
         raise ValueError(f"Cannot --keep {min(clashes)!r}: the output has a column of that name.")
@@ -132,7 +132,7 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     Without --target, the target is the one column that the model does not use.
     """
     estimator = bonsai.load(model)
-    schema, classes = Schema.of(estimator.model_), getattr(estimator, "classes_", None)
+    schema, classes = Matcher.of(estimator.model_), getattr(estimator, "classes_", None)
     rows = examples.for_evaluation(read_data(data, reading), roles, schema, classes)
     scores = reports.evaluation(estimator, rows)
     if rows.inferred_target is not None:  # in a file without the target, it may be an id

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bonsai._data.rules import is_number
-from bonsai._data.values import as_level
+from bonsai._data.values import as_category
+from bonsai._estimators.access import default_parameters, rule_of
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.parameters import RULES, Parameters
 from bonsai._estimators.regressor import BonsaiRegressor
@@ -58,7 +59,7 @@ def _parse(text: str) -> Any:
 
 def _check(name: str, value: Any) -> None:
     if name == "objective":
-        (BonsaiClassifier._objectives | BonsaiRegressor._objectives).check(name, value)
+        (rule_of(BonsaiClassifier, name) | rule_of(BonsaiRegressor, name)).check(name, value)
     elif name not in RULES:
         close = difflib.get_close_matches(name, ["objective", *RULES], 1)
         hint = f"Did you mean {close[0]!r}?" if close else "'bonsai params' lists them."
@@ -76,8 +77,7 @@ def implied_task(params: Parameters, stated: str | None) -> str | None:
         takers = [
             own
             for own, estimator in ESTIMATORS.items()
-            if name in estimator._default_parameters()
-            and (name != "objective" or estimator._objectives.accepts(value))
+            if name in default_parameters(estimator) and rule_of(estimator, name).accepts(value)
         ]
         if task is not None and task not in takers:
             raise ValueError(f"{name}={value!r} is for {takers[0]}, but the task is {task}.")
@@ -102,12 +102,12 @@ def with_typed_keys(params: Parameters, X: Any, y: Any) -> Parameters:
 
 
 def _spelling(key: Any) -> str:
-    return str(as_level(key) if is_number(key) else key).casefold()
+    return str(as_category(key) if is_number(key) else key).casefold()
 
 
 def defaults_as_toml(task: str | None) -> str:
     """Without a task, the parameters of one task are comments, so that the text suits both."""
-    defaults = {own: ESTIMATORS[own]._default_parameters() for own in ESTIMATORS}
+    defaults = {own: default_parameters(ESTIMATORS[own]) for own in ESTIMATORS}
     first, second = defaults.values()
     shared = {n: v for n, v in first.items() if n in second and repr(second[n]) == repr(v)}
     lines = [f'# The defaults, for --config. "{_NONE}" stands for None.']
@@ -130,7 +130,7 @@ def _line(name: str, value: Any, task: str) -> str:
 
 def allowed(name: str, task: str) -> str:
     """Return the words of the rule that `fit` checks a parameter by."""
-    wording = (ESTIMATORS[task]._objectives if name == "objective" else RULES[name]).wording
+    wording = rule_of(ESTIMATORS[task], name).wording
     for words in _PYTHON_ONLY:
         wording = wording.replace(words, "")
     return wording.replace("None", f"'{_NONE}'")

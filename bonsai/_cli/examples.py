@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 
 from bonsai._cli import targets
 from bonsai._cli.config import CLASSIFICATION
-from bonsai._cli.matching import Schema, as_classes
-from bonsai._data.checks import Floats, warn
-from bonsai._data.features import choose_categorical, lists_columns
-from bonsai._data.values import as_level
+from bonsai._cli.matching import Matcher, as_classes
+from bonsai._data.checks import warn
+from bonsai._data.sources.raw import choose_categorical, lists_columns
+from bonsai._data.values import as_category
 from bonsai._estimators.parameters import Parameters
 from bonsai._io import columns
 from bonsai._io.files import Data
 from bonsai._io.libsvm import Libsvm
 from bonsai._io.sheet import Reading, Sheet, any_true, is_text, listed
+from bonsai._runtime.aliases import Floats
 
 
 @dataclass(frozen=True)
@@ -75,16 +76,18 @@ def for_training(
 
 def for_validation(data: Data, roles: Roles, task: str, train: Examples) -> Examples:
     """Return rows whose columns are read as those of the training rows were."""
-    schema = Schema(train.X.shape[1], None, {})
+    schema = Matcher(train.X.shape[1], None, {})
     if isinstance(train.X, pa.Table):
-        levels = {
+        categories = {
             feature: [
-                level for v in column.unique().to_pylist() if (level := as_level(v)) is not None
+                category
+                for v in column.unique().to_pylist()
+                if (category := as_category(v)) is not None
             ]
             for feature, column in enumerate(train.X.columns)
             if is_text(column) or pa.types.is_dictionary(column.type)
         }
-        schema = replace(schema, names=tuple(train.X.column_names), levels=levels)
+        schema = replace(schema, names=tuple(train.X.column_names), categories=categories)
     if isinstance(data, Libsvm) == (schema.names is not None):
         raise ValueError("Either both DATA and --valid are libsvm files, or neither is.")
     if isinstance(data, Sheet) and not all(map(data.has, roles.weight)):
@@ -110,7 +113,7 @@ def _refuse_other_scales(train: Any, valid: Any, source: str) -> None:
 
 
 def for_evaluation(
-    data: Data, roles: Roles, schema: Schema, classes: NDArray[Any] | None
+    data: Data, roles: Roles, schema: Matcher, classes: NDArray[Any] | None
 ) -> Examples:
     if isinstance(data, Libsvm):
         X = for_prediction(data, roles, schema)
@@ -135,7 +138,7 @@ def for_evaluation(
     return Examples(schema.read(data, features), y, targets.read_weights(data, weight), inferred)
 
 
-def for_prediction(data: Data, roles: Roles, schema: Schema) -> Any:
+def for_prediction(data: Data, roles: Roles, schema: Matcher) -> Any:
     if isinstance(data, Sheet):
         return schema.read(data, schema.locate(data, _find_unused(data, roles, schema)))
     _refuse_names(data, roles)
@@ -156,7 +159,7 @@ def _find_targets(sheet: Sheet, roles: Roles) -> tuple[list[int], list[int]]:
     return target, weight
 
 
-def _find_unused(sheet: Sheet, roles: Roles, schema: Schema) -> list[int]:
+def _find_unused(sheet: Sheet, roles: Roles, schema: Matcher) -> list[int]:
     ignored = sheet.find_all(roles.ignore, "--ignore")
     if schema.names is not None and (used := set(ignored) & set(schema.locate(sheet))):
         raise ValueError(
@@ -165,7 +168,7 @@ def _find_unused(sheet: Sheet, roles: Roles, schema: Schema) -> list[int]:
     return ignored
 
 
-def _infer_target(sheet: Sheet, schema: Schema, others: Sequence[int]) -> int:
+def _infer_target(sheet: Sheet, schema: Matcher, others: Sequence[int]) -> int:
     if schema.names is None:
         raise ValueError("The model's features have no names, so name the target with --target.")
     taken = {*schema.locate(sheet), *others}

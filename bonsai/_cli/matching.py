@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
 
@@ -11,36 +11,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bonsai._data.checks import Floats, Names, warn
-from bonsai._data.values import as_level
+from bonsai._data.checks import warn
+from bonsai._data.values import Kind, as_category
 from bonsai._io import columns, numerals
 from bonsai._io.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
-from bonsai._model.model import Model
+from bonsai._model.model import Model, ensemble_of
 
 _MISSING, _UNSEEN = -1, -2
-# A model does not record which features were dates, but their cuts are seconds since 1970.
-_EPOCH_SECONDS = (1e8, 5e9)  # 1973 to 2128
-_DATES_AS_NUMBERS = {
-    (2e4, 8e4): "a spreadsheet's day numbers. Format the cells as dates",
-    (1.9e7, 2.2e7): "the likes of 20240131. Store them as dates, or give --date-format %Y%m%d",
-}
+_KINDS = {Kind.NUMBER: "numbers", Kind.DATETIME: "dates", Kind.DURATION: "times"}
 
 
 @dataclass(frozen=True)
-class Schema:
-    """The features of a model: their names, the levels of some, and the cuts of the others."""
+class Matcher:
+    """The features of a model: their names, the categories of some, and the kinds of all."""
 
     n_features: int
-    names: Names
-    levels: Mapping[int, Sequence[Any]]
-    cuts: Sequence[Floats] = field(default=())
+    names: tuple[str, ...] | None
+    categories: Mapping[int, Sequence[Any]]
+    kinds: Sequence[Kind] = ()
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        cuts = model._cuts
-        levels = {feature: (*own.kept, *own.pooled) for feature, own in cuts.levels.items()}
-        edges = [own[:-2] for own in np.split(cuts.edges, cuts.first_edge[1:-1])]
-        return cls(model.n_features, model._names, levels, edges)
+        schema = ensemble_of(model).schema
+        categories = {c: (*own.kept, *own.pooled) for c, own in schema.categories.items()}
+        kinds = [schema.kind(column) for column in range(schema.n_columns)]
+        return cls(schema.n_columns, schema.names, categories, kinds)
 
     def locate(self, sheet: Sheet, others: Sequence[int] = ()) -> list[int]:
         """Return each feature's column. Without names, they are those not among `others`."""
@@ -68,7 +63,7 @@ class Schema:
             return
         is_number = pc.or_(*(numerals.is_number(pa.array(names), m) for m in numerals.MARKS))
         for feature, name in enumerate(names):
-            if is_number[feature].as_py() or name in self.levels.get(feature, ()):
+            if is_number[feature].as_py() or name in self.categories.get(feature, ()):
                 raise not_a_header(sheet.source, repr(name))
 
     def read(self, sheet: Sheet, indices: Sequence[int]) -> Any:
@@ -77,11 +72,11 @@ class Schema:
 
         def read_one(index: int) -> Column:
             feature = feature_at[index]
-            if feature in self.levels:
-                return _as_levels(sheet, index, self.levels[feature])
+            if feature in self.categories:
+                return _as_categories(sheet, index, self.categories[feature])
             values = columns.as_quantities(sheet, index)
-            if self.cuts:
-                _warn_of_other_scale(sheet.title(index), values, self.cuts[feature])
+            if self.kinds:
+                _check_kind(sheet.title(index), values, self.kinds[feature])
             return values
 
         read = columns.for_each(sheet, indices, read_one)
@@ -99,25 +94,25 @@ def as_classes(sheet: Sheet, index: int, classes: NDArray[Any]) -> NDArray[Any]:
     return classes[codes]
 
 
-def _as_levels(sheet: Sheet, index: int, levels: Sequence[Any]) -> Column:
+def _as_categories(sheet: Sheet, index: int, categories: Sequence[Any]) -> Column:
     column = sheet.columns[index]
     if not (is_text(column) or pa.types.is_integer(column.type)):
         return columns.as_detected(sheet, index)
-    codes = _codes(sheet, index, levels)
+    codes = _codes(sheet, index, categories)
     if (unseen := np.flatnonzero(codes == _UNSEEN)).size:
         warn(
             f"{sheet.title(index)} has {len(unseen):,} value(s) that training did not see, such as "
             f"{listed([column[int(unseen[0])].as_py()])}. They count as missing."
         )
     try:
-        dictionary = pa.array(levels, None if levels else pa.string())
+        dictionary = pa.array(categories, None if categories else pa.string())
     except (pa.ArrowException, OverflowError):  # no Arrow type holds both numbers and text
-        return np.array([*levels, None, None], object)[codes]
+        return np.array([*categories, None, None], object)[codes]
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), dictionary)
 
 
-def _codes(sheet: Sheet, index: int, levels: Sequence[Any]) -> NDArray[np.int32]:
-    """Return the position of each cell's level, matching each distinct value once."""
+def _codes(sheet: Sheet, index: int, categories: Sequence[Any]) -> NDArray[np.int32]:
+    """Return the position of each cell's category, matching each distinct value once."""
     column = sheet.columns[index]
     if is_text(column):
         column = column.cast(pa.string())
@@ -125,12 +120,16 @@ def _codes(sheet: Sheet, index: int, levels: Sequence[Any]) -> NDArray[np.int32]
         column = column.cast(column.type.value_type)
     if pa.types.is_float16(column.type):
         column = column.cast(pa.float32())
-    code_of = {tidy(level): code for code, level in enumerate(levels) if isinstance(level, str)}
-    code_of |= {level: code for code, level in enumerate(levels)}
+    code_of = {
+        tidy(category): code
+        for code, category in enumerate(categories)
+        if isinstance(category, str)
+    }
+    code_of |= {category: code for code, category in enumerate(categories)}
     stated_missing = set(map(tidy, sheet.reading.na))
 
     def code(value: Any) -> int:
-        if (value := as_level(value)) is None:
+        if (value := as_category(value)) is None:
             return _MISSING
         if (text := tidy(str(value))) in stated_missing:
             return _MISSING
@@ -148,7 +147,7 @@ def _codes(sheet: Sheet, index: int, levels: Sequence[Any]) -> NDArray[np.int32]
         return table[np.asarray(pc.index_in(values, distinct))]
 
     codes = codes_of(column)
-    if is_text(column) and (codes == _UNSEEN).any() and not any(type(v) is str for v in levels):
+    if is_text(column) and (codes == _UNSEEN).any() and not any(type(v) is str for v in categories):
         with contextlib.suppress(ValueError):  # they may be dates, or have decimal commas
             codes = np.where(codes == _UNSEEN, codes_of(columns.as_quantities(sheet, index)), codes)
     return codes
@@ -159,32 +158,24 @@ def _as_number(text: str) -> Any:
         return text.lower() == "true"
     try:
         number = Decimal(text)
-        return as_level(number) if abs(number.adjusted()) < 400 else None
+        return as_category(number) if abs(number.adjusted()) < 400 else None
     except (InvalidOperation, ValueError):
         return None
 
 
-def _warn_of_other_scale(title: str, values: Column, cuts: Floats) -> None:
-    """Warn if one of training and this column had dates, and the other numbers."""
-    kind, (early, late) = values.type, _EPOCH_SECONDS
-    if not len(cuts) or values.null_count == len(values):
+def _check_kind(title: str, values: Column, expected: Kind) -> None:
+    """Refuse dates where training had numbers, and the reverse."""
+    if values.null_count == len(values) or expected not in _KINDS:
         return
-    had_dates = early < cuts[0] and cuts[-1] < late
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        if np.abs(cuts).max() < early < _seconds(pc.max(values)):
-            warn(
-                f"{title} holds dates, but seems to have held numbers in training, which makes "
-                "the predictions wrong. Write it in the same way in both files."
-            )
-    elif (pa.types.is_floating(kind) or pa.types.is_integer(kind)) and had_dates:
-        highest = pc.max(values).as_py()
-        for (low, high), form in _DATES_AS_NUMBERS.items():
-            if low < highest < high:
-                warn(
-                    f"{title} seems to have held dates in training, so the predictions are wrong "
-                    f"if it holds {form}."
-                )
+    if (found := kind_of_column(values)) is not expected:
+        remedy = ", or give --date-format" if expected is Kind.DATETIME else ""
+        raise ValueError(
+            f"{title} holds {_KINDS[found]}, but held {_KINDS[expected]} in training. Write it in "
+            f"the same way in both files{remedy}."
+        )
 
 
-def _seconds(time: Any) -> int:
-    return int(time.cast(pa.timestamp("s"), safe=False).value)
+def kind_of_column(values: Column) -> Kind:
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        return Kind.DATETIME
+    return Kind.DURATION if pa.types.is_temporal(values.type) else Kind.NUMBER

@@ -17,7 +17,8 @@ import pyarrow.csv
 
 from bonsai._io.sheet import Column, any_true, is_text
 from bonsai._io.streams import STANDARD_STREAM
-from bonsai._model.container import MAGIC, write_atomically
+from bonsai._model.container import MAGIC
+from bonsai._runtime.files import write_atomically
 
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _SIGNS_OR_NUMBER = r"^\s*([-+]+|[-+][\d.,]*\d([eE][-+]?\d+)?)\s*$"

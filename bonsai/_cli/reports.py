@@ -11,11 +11,14 @@ from sklearn import metrics
 from bonsai._cli import config
 from bonsai._cli.config import Estimator
 from bonsai._cli.examples import Examples
-from bonsai._data.values import as_level
+from bonsai._data.values import as_category
+from bonsai._estimators.access import unwrap
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._io.sheet import listed
 from bonsai._model.container import VERSION
+from bonsai._model.model import ensemble_of
+from bonsai._objectives.regression import Regression
 from bonsai._runtime.devices import cuda_status
 from bonsai._runtime.threads import resolve_threads
 
@@ -24,21 +27,26 @@ _TIMED_PREDICTIONS = 3
 
 def predictions(estimator: Estimator, X: Any, proba: bool) -> dict[str, Any]:
     if isinstance(estimator, BonsaiClassifier) and proba:
-        labels = [as_level(c) if type(c) is float else c for c in estimator.classes_.tolist()]
+        labels = [as_category(c) if type(c) is float else c for c in estimator.classes_.tolist()]
         shares = estimator.predict_proba(X).T
         return {f"probability_{label}": own for label, own in zip(labels, shares, strict=True)}
     predicted = estimator.predict(X)
     if predicted.ndim == 1:
         return {"prediction": predicted.tolist() if predicted.dtype.kind == "T" else predicted}
     names = [f"prediction_{output}" for output in range(predicted.shape[1])]
-    if len(set(levels := _quantiles(estimator))) == len(names):
-        names = [f"quantile_{level}" for level in levels]
+    if len(set(quantiles := _quantiles(estimator))) == len(names):
+        names = [f"quantile_{quantile}" for quantile in quantiles]
     return dict(zip(names, predicted.T, strict=True))
 
 
-def _quantiles(estimator: Estimator) -> list[float]:
-    lists = isinstance(estimator, BonsaiRegressor) and estimator._lists_quantiles()
-    return list(estimator.params_["quantile"]) if lists else []
+def _quantiles(estimator: Estimator) -> tuple[float, ...]:
+    """Return those that name the outputs, if a list of them does."""
+    objective = unwrap(estimator).objective
+    return (
+        objective.parameters
+        if isinstance(objective, Regression) and objective.lists_outputs
+        else ()
+    )
 
 
 def evaluation(estimator: Estimator, rows: Examples) -> Any:
@@ -62,15 +70,18 @@ def _classification_scores(estimator: BonsaiClassifier, rows: Examples) -> dict[
 
 def _regression_scores(estimator: BonsaiRegressor, rows: Examples) -> dict[str, float]:
     y, weighted = rows.y, {"sample_weight": rows.weights}
-    levels, objective = _quantiles(estimator), estimator._objective()
-    n_targets = 1 if levels else objective.n_outputs
+    quantiles, objective = _quantiles(estimator), unwrap(estimator).objective
+    assert isinstance(objective, Regression)
+    n_targets = objective.n_targets
     if y.size != n_targets * len(y):
         raise ValueError(f"The model predicts {n_targets} target(s). Give --target for each.")
     predicted = estimator.predict(rows.X)
-    if levels:
+    if quantiles:
         return {
-            f"pinball_loss_{level}": metrics.mean_pinball_loss(y, own, alpha=level, **weighted)
-            for level, own in zip(levels, predicted.T, strict=True)
+            f"pinball_loss_{quantile}": metrics.mean_pinball_loss(
+                y, own, alpha=quantile, **weighted
+            )
+            for quantile, own in zip(quantiles, predicted.T, strict=True)
         }
     scores = {
         "rmse": metrics.mean_squared_error(y, predicted, **weighted) ** 0.5,
@@ -78,21 +89,21 @@ def _regression_scores(estimator: BonsaiRegressor, rows: Examples) -> dict[str, 
     }
     if len(y) > 1:
         scores["r2"] = metrics.r2_score(y, predicted, **weighted)
-    parameter = objective.parameters[0]
-    if estimator.params_["objective"] == "quantile":
-        loss = metrics.mean_pinball_loss(y, predicted, alpha=parameter, **weighted)
-        scores[f"pinball_loss_{parameter}"] = loss
-    if objective.loss == "tweedie" and n_targets == 1:
+    for quantile in (objective.quantiles or ())[:1]:
+        loss = metrics.mean_pinball_loss(y, predicted, alpha=quantile, **weighted)
+        scores[f"pinball_loss_{quantile}"] = loss
+    if (power := objective.variance_power) and n_targets == 1:
         objective.check_targets(y, "The target")
-        scores["deviance"] = metrics.mean_tweedie_deviance(
-            y, predicted, power=parameter, **weighted
-        )
+        scores["deviance"] = metrics.mean_tweedie_deviance(y, predicted, power=power, **weighted)
     return scores
 
 
 def importances(estimator: Estimator) -> Any:
     model = estimator.model_
-    table = {"feature": model._column_labels(), "importance": estimator.feature_importances_}
+    table = {
+        "feature": ensemble_of(model).schema.titles(),
+        "importance": estimator.feature_importances_,
+    }
     table |= {kind: model.importance(kind) for kind in ("gain", "split", "cover")}
     return pa.table(table).sort_by([("importance", "descending")])
 
@@ -125,12 +136,12 @@ def _figures(figures: Mapping[str, float]) -> Any:
 
 def fit_summary(estimator: Estimator, rows: Examples, path: str) -> str:
     model, losses = estimator.model_, estimator.history_["validation"]
-    names = model._column_labels()
+    names = ensemble_of(model).schema.titles()
     task = config.REGRESSION
     if isinstance(estimator, BonsaiClassifier):
         task = f"{config.CLASSIFICATION} into {listed(estimator.classes_.tolist())}"
     lines = [f"Task: {task}", f"Data: {len(rows.y):,} rows, {model.n_features:,} features"]
-    if categorical := [names[feature] for feature in model._cuts.levels]:
+    if categorical := [names[feature] for feature in ensemble_of(model).schema.categories]:
         lines.append(f"Categories: {listed(categorical)}")
     if isinstance(rows.X, pa.Table) and (
         times := [own.name for own in rows.X.schema if pa.types.is_temporal(own.type)]

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bonsai._cli.config import CLASSIFICATION, REGRESSION
-from bonsai._data.checks import Floats
 from bonsai._io import columns
 from bonsai._io.sheet import Column, Sheet, any_true, is_text
+from bonsai._runtime.aliases import Floats
 
 _MOST_CODED_CLASSES = 20
 

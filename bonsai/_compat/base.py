@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
@@ -13,13 +14,16 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._compat import translation
-from bonsai._compat.stopping import Sample, Watcher
-from bonsai._data.checks import Floats, as_weights, check_length
-from bonsai._data.features import Features
+from bonsai._compat.scores import Watcher
+from bonsai._data.checks import as_weights, check_length
 from bonsai._data.rules import Rule
-from bonsai._estimators.averaging import Estimator
+from bonsai._data.sources.raw import RawTable
+from bonsai._estimators.access import Wrapper, unwrap
+from bonsai._estimators.arguments import VALIDATION, Sample
+from bonsai._estimators.base import Estimator, with_model
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.unwrapping import Wrapper
+from bonsai._runtime.aliases import Floats
+from bonsai._training.stopping import EarlyStopping
 
 AUTO_STOPPING_ROWS = 10_000
 
@@ -46,7 +50,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
 
     def _classes_and_weights(self, sample: Sample) -> tuple[NDArray[Any] | None, Floats | None]:
         """Return the sorted labels, if y has any, and the rows' whole weights."""
-        return None, sample.weights
+        return None, sample.sample_weight
 
     def fit(
         self,
@@ -83,7 +87,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
             X, self._read_y(y, "y", n_rows), as_weights(sample_weight, n_rows, "sample_weight")
         )
         classes, weights = self._classes_and_weights(train)
-        samples = {"train": train._replace(weights=weights)}
+        samples = {"train": replace(train, sample_weight=weights)}
         if X_val is not None or y_val is not None:
             samples["validation"] = self._read_validation(given, X_val, y_val, sample_weight_val)
 
@@ -107,7 +111,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
             if stops:
                 scores |= _fit_watched(inner, given, samples, classes, scores if warm else None)
             else:
-                inner.fit(*samples["train"])
+                inner.fit(**samples["train"].keywords())
         self.__dict__.update(
             estimator_=inner,
             do_early_stopping_=bool(stops),
@@ -153,8 +157,9 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
     @property
     def is_categorical_(self) -> NDArray[np.bool_] | None:
         """A flag for each feature, or None if none is categorical."""
-        flags = self._fitted().model_._cuts.categorical
-        return flags.astype(bool) if flags.any() else None
+        schema = unwrap(self).ensemble.schema
+        flags = np.isin(np.arange(schema.n_columns), list(schema.categories))
+        return flags if flags.any() else None
 
     @property
     def n_features_in_(self) -> int:
@@ -178,7 +183,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
 
 def _shape(X: Any, name: str) -> tuple[int, int]:
     shape: Any = getattr(X, "shape", ())
-    n_rows, n_features = shape if len(shape) == 2 and all(shape) else Features(X, name, True).shape
+    n_rows, n_features = shape if len(shape) == 2 and all(shape) else RawTable(X, name, True).shape
     return n_rows, n_features
 
 
@@ -188,12 +193,13 @@ def _draw_seed(random_state: Any) -> int:
 
 
 def _hold_out(sample: Sample, size: float, seed: int, *, stratify: bool) -> dict[str, Sample]:
-    arrays = sample[:2] if sample.weights is None else sample
-    halves = train_test_split(
-        *arrays, test_size=size, random_state=seed, stratify=sample.y if stratify else None
+    parts = train_test_split(
+        np.arange(len(sample.y)),
+        test_size=size,
+        random_state=seed,
+        stratify=sample.y if stratify else None,
     )
-    halves += [None] * (6 - len(halves))
-    return {"train": Sample(*halves[::2]), "validation": Sample(*halves[1::2])}
+    return {"train": sample.take(parts[0]), "validation": sample.take(parts[1])}
 
 
 def _fit_watched(
@@ -206,13 +212,15 @@ def _fit_watched(
     """Fit with early stopping, and return the scores of each sample."""
     if given["scoring"] != "loss":
         inner.scoring = given["scoring"] or ("r2" if classes is None else "accuracy")
-    fitted = {"params_": inner.get_params()} | ({} if classes is None else {"classes_": classes})
-    snapshot = functools.partial(inner._snapshot, fitted)
-    watcher = Watcher(samples, earlier, snapshot, given["n_iter_no_change"], given["tol"])
+    fitted: dict[str, Any] = {"params_": inner.get_params()} | (
+        {} if classes is None else {"classes_": classes}
+    )
+    stopping = EarlyStopping(given["n_iter_no_change"], given["tol"])
+    watcher = Watcher(samples, earlier, functools.partial(with_model, inner, **fitted), stopping)
     # Losses are recorded only when there is a validation set, so the training rows may stand in.
-    X, y, weights = samples.get("validation", samples["train"])
+    watched = samples.get("validation", samples["train"]).keywords(VALIDATION)
     n_earlier = 0 if earlier is None else inner.n_iter_
-    inner.fit(*samples["train"], X_val=X, y_val=y, sample_weight_val=weights, callbacks=watcher)
+    inner.fit(**samples["train"].keywords(), **watched, callbacks=watcher)
     if "validation" not in samples:  # then NaN says that these rounds had none
         losses = inner.history_["validation"]
         inner.history_["validation"] = np.where(np.arange(len(losses)) < n_earlier, losses, np.nan)

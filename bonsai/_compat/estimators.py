@@ -9,12 +9,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from bonsai._compat import translation
 from bonsai._compat.base import BaseHistGradientBoosting
-from bonsai._compat.stopping import Sample
 from bonsai._data import rules
-from bonsai._data.checks import Floats
+from bonsai._estimators.arguments import Sample
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.regressor import BonsaiRegressor
-from bonsai._estimators.tasks import Classification
+from bonsai._estimators.tasks import ClassificationTask
+from bonsai._runtime.aliases import Floats
 
 _PARAMETERS = """\
 learning_rate : float, default=0.1
@@ -81,7 +81,7 @@ class HistGradientBoostingRegressor(RegressorMixin, BaseHistGradientBoosting[Bon
     loss : str, default="squared_error"
         Also "absolute_error", "gamma", "poisson" or "quantile".
     quantile : float or None, default=None
-        The level for "quantile".
+        The quantile that loss="quantile" estimates.
     {parameters}
 
     Attributes
@@ -201,5 +201,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseHistGradientBoosting[B
 
     def _classes_and_weights(self, sample: Sample) -> tuple[NDArray[Any], Floats | None]:
         class_weight = translation.by_label(self.class_weight, sample.y)
-        task = Classification({"class_weight": class_weight}, sample.y, len(sample.y), None, None)
-        return task.classes, task.weigh(task.targets, sample.weights)
+        task = ClassificationTask(
+            {"class_weight": class_weight}, sample.y, len(sample.y), None, None
+        )
+        return task.classes, task.weigh(task.targets, sample.sample_weight)

@@ -12,6 +12,8 @@ import numpy as np
 from bonsai._data import rules
 from bonsai._data.rules import NONE, Rule, integer, number, one_of
 from bonsai._estimators.parameters import RULES, Parameters
+from bonsai._estimators.scoring import SCORER
+from bonsai._objectives.regression import BY_NAME
 
 _RENAMED = {
     "loss": "objective",
@@ -42,7 +44,7 @@ _RULES = {
     "max_bins": integer(2, 255),
     "interaction_cst": one_of("pairwise", "no_interactions") | RULES["interaction_constraints"],
     "early_stopping": one_of("auto") | RULES["warm_start"],
-    "scoring": one_of("loss") | RULES["scoring"],
+    "scoring": one_of("loss") | SCORER,
     "validation_fraction": number("(0, 1)") | integer(1) | NONE,
     "n_iter_no_change": integer(1),
     "tol": number("[0, inf)"),
@@ -53,14 +55,18 @@ def check(given: Parameters, losses: Rule) -> None:
     for name, value in given.items():
         rule = losses if name == "loss" else _RULES.get(name) or RULES[_RENAMED.get(name, name)]
         rule.check(name, rules.unwrapped(value))
-    if given["loss"] == "quantile":
+    if _takes_quantile(given):
         number("(0, 1)").check("quantile", given["quantile"])
+
+
+def _takes_quantile(given: Parameters) -> bool:
+    return given["loss"] in BY_NAME and BY_NAME[given["loss"]].parameter_name in given
 
 
 def translate(given: Parameters, n_features: int) -> Parameters:
     """Return the parameters that decide how trees grow. None is left automatic."""
     params = {ours: rules.unwrapped(given[theirs]) for theirs, ours in _RENAMED.items()}
-    if given["loss"] == "quantile":
+    if _takes_quantile(given):
         params["quantile"] = given["quantile"]
     return params | {
         "grower": "leafwise",

@@ -3,13 +3,14 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bonsai._training.rows import TrainingRows
-from bonsai._training.settings import Settings
+from bonsai._core.interfaces import BinnedMatrix, Settings, Weights
 
 class Engine:
     n_slots: int
     batch: int
-    def __init__(self, rows: TrainingRows, n_outputs: int, settings: Settings) -> None: ...
+    def __init__(
+        self, matrix: BinnedMatrix, weights: Weights, n_outputs: int, settings: Settings
+    ) -> None: ...
     @property
     def n_rows(self) -> int: ...
     @property

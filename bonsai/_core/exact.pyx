@@ -1,4 +1,4 @@
-"""Sums, losses and links whose bits do not depend on the machine or on the order of rows."""
+"""Sums and links whose bits do not depend on the machine or on the order of rows."""
 
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
@@ -8,13 +8,10 @@ from bonsai._core.formulas cimport (
     CENSUS_SIZE,
     LIMB_BITS,
     N_LOSSES,
-    SOFTMAX,
     Limbs,
-    Loss,
     largest_of,
     limbs_of,
     loss_name,
-    loss_of_row,
     portable_exp,
     portable_log,
     sigmoid,
@@ -52,10 +49,15 @@ def as_fraction(totals):
     """Return what the sums of `Limbs`, two for each exponent, come to; None if it is not finite."""
     if totals[2 * (CENSUS_SIZE - 1)]:
         return None
+    cdef const int64_t[::1] sums = totals
+    cdef Py_ssize_t at, lowest = -1
     numerator = 0
-    for at in np.flatnonzero(totals).tolist():
-        numerator += int(totals[at]) << (max(at // 2, 1) - 1 + at % 2 * LIMB_BITS)
-    return Fraction(numerator, (<object>1) << 1074)
+    for at in range(sums.shape[0]):
+        if sums[at]:
+            lowest = max(at // 2, 1) if lowest < 0 else lowest
+            numerator += <object>sums[at] << (max(at // 2, 1) - lowest + at % 2 * LIMB_BITS)
+    lowest -= 1075  # the exponent of the numerator's unit
+    return Fraction(numerator << max(lowest, 0), (<object>1) << max(-lowest, 0))
 
 
 def log(double x):
@@ -69,6 +71,14 @@ def apply_exp(double[::1] scores):
     with nogil:
         for i in range(scores.shape[0]):
             scores[i] = portable_exp(scores[i])
+
+
+def apply_log(double[::1] values):
+    """Replace each positive value with its logarithm."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(values.shape[0]):
+            values[i] = portable_log(values[i])
 
 
 def binary_probabilities(const double[::1] scores):
@@ -94,32 +104,3 @@ def apply_softmax(double[:, ::1] scores):
                 total += scores[i, k]
             for k in range(n_classes):
                 scores[i, k] /= total
-
-
-def row_losses(
-    Loss loss,
-    const double[::1] parameters,
-    const double[:, ::1] targets,
-    const double[:, ::1] scores,
-    int n_threads,
-):
-    """Return each row's loss, averaged over outputs.
-
-    `targets` has shape (1 or n_outputs, n_rows), and `scores` (n_rows, n_outputs).
-    """
-    cdef Py_ssize_t i, y_stride = targets.shape[1] if targets.shape[0] > 1 else 0
-    expect(
-        parameters.shape[0] == scores.shape[1] > 0
-        and targets.shape[0] in (1, scores.shape[1])
-        and targets.shape[1] == scores.shape[0],
-        "parameters and targets that match the scores",
-    )
-    for i in range(scores.shape[0] if loss == SOFTMAX else 0):
-        expect(0 <= targets[0, i] < scores.shape[1], "labels that have a score")
-    result = np.empty(scores.shape[0])
-    cdef double[::1] losses = result
-    for i in prange(scores.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
-        losses[i] = loss_of_row(
-            loss, &parameters[0], &targets[0, i], y_stride, &scores[i, 0], 1, scores.shape[1]
-        )
-    return result

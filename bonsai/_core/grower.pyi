@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 
 from bonsai._core.categories import CategoryOrder
 from bonsai._core.engine import Engine
-from bonsai._training.settings import Settings
+from bonsai._core.interfaces import Settings
 
 class Grower:
     def __init__(self, engine: Engine, settings: Settings) -> None: ...

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._runtime.communicator import Communicator
+from bonsai._core.interfaces import Communicator
 
 def leaf_statistics(
     residuals: NDArray[np.float64],

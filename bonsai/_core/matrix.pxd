@@ -11,7 +11,7 @@ cdef enum Storage:
 
 
 cdef struct Chunk:
-    # This and Column mirror the classes of those names in _data/columns.py.
+    # This and Column mirror the classes of those names in _data/sources/columns.py.
     const char* data
     Py_ssize_t stride, first_row, end_row
     const uint8_t* absent

@@ -3,8 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.columns import Column
-from bonsai._data.cuts import Cuts
+from bonsai._core.interfaces import BinMapper
 
 class Table:
     def __new__(
@@ -12,15 +11,13 @@ class Table:
         values: Any,
         rows: NDArray[np.int64] | None = None,
         missing: float = ...,
-        cuts: Cuts | None = None,
-        columns: dict[int, Column | NDArray[Any]] | None = None,
+        mapper: BinMapper | None = None,
+        columns: dict[int, Any] | None = None,
     ) -> Table: ...
     @property
     def shape(self) -> tuple[int, int]: ...
     @property
     def is_float32(self) -> bool: ...
-    @property
-    def holds_bins(self) -> bool: ...
     @property
     def is_strided(self) -> bool: ...
     def take(self, rows: NDArray[np.int64]) -> Table: ...

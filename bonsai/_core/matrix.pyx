@@ -244,17 +244,17 @@ cdef class Table:
         The rows to show, each within `values`.
     missing : float
         A raw value that means missing.
-    cuts : Cuts, optional
+    mapper : BinMapper, optional
         What the bins stand for. Bins need it.
     columns : dict, optional
         By feature, a `Column` or an aligned array of numbers to read in place of that of `values`.
         Without `values` it lists every feature.
     """
 
-    def __cinit__(self, values, rows=None, double missing=NAN, cuts=None, dict columns=None):
-        self.owners = (values, rows, cuts, columns)
+    def __cinit__(self, values, rows=None, double missing=NAN, mapper=None, dict columns=None):
+        self.owners = (values, rows, mapper, columns)
         if isinstance(values, ARRAY):
-            self.describe_array(values, cuts is not None)
+            self.describe_array(values, mapper is not None)
         elif values is not None:
             self.describe_sparse(values)
         else:
@@ -264,11 +264,11 @@ cdef class Table:
         if rows is not None:
             self.show_rows(rows)
         self.matrix.missing, self.matrix.rounded_missing = missing, round_missing(missing)
-        if cuts is not None:
+        if mapper is not None:
             self.matrix.missing = NAN
-            self.matrix.edges = <const double*>address_of(cuts.edges)
+            self.matrix.edges = <const double*>address_of(mapper.edges)
             self.matrix.first_edge = <const int64_t*>checked_address(
-                cuts.first_edge, "int64", (self.matrix.n_features + 1,)
+                mapper.first_edge, "int64", (self.matrix.n_features + 1,)
             )
 
     def __dealloc__(self):
@@ -287,7 +287,7 @@ cdef class Table:
     cdef int describe_array(self, values, bint holds_bins) except -1:
         PyObject_GetBuffer(values, &self.view, PyBUF_RECORDS_RO)
         if self.view.ndim != 2 or values.dtype.char not in ("BH" if holds_bins else "fd"):
-            raise TypeError("Expected a matrix of floats, or of bins with their cuts.")
+            raise TypeError("Expected a matrix of floats, or of bins with their mapper.")
         self.matrix.data, self.matrix.storage = <const char*>self.view.buf, STORAGE[values.dtype]
         self.matrix.n_rows, self.matrix.n_features = self.view.shape[0], self.view.shape[1]
         self.matrix.row_stride = self.view.strides[0]
@@ -367,16 +367,12 @@ cdef class Table:
         return self.matrix.storage == FLOAT32 and self.matrix.columns == NULL
 
     @property
-    def holds_bins(self):
-        return self.matrix.edges != NULL
-
-    @property
     def is_strided(self):
         """Whether one address and two strides locate every value."""
         return self.matrix.read == NULL
 
     def take(self, rows):
         """Return a view of some of these rows, given as an int64 array."""
-        values, own_rows, cuts, columns = self.owners
+        values, own_rows, mapper, columns = self.owners
         stored_rows = rows if own_rows is None else own_rows[rows]
-        return Table(values, stored_rows, self.matrix.missing, cuts, columns)
+        return Table(values, stored_rows, self.matrix.missing, mapper, columns)

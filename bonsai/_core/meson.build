@@ -2,6 +2,7 @@ core_modules = [
   'arrow',
   'binning',
   'categories',
+  'curves',
   'cutting',
   'dense_grower',
   'draws',
@@ -28,6 +29,7 @@ foreach name : core_modules
   )
   python.install_sources(name + '.pyi', subdir: 'bonsai/_core')
 endforeach
+python.install_sources('interfaces.pyi', subdir: 'bonsai/_core')
 
 # machine.pyx tests the processor for the same features.
 instruction_sets = {'baseline': []}
@@ -41,7 +43,7 @@ endif
 # The kernels are specialised by inlining them with constant arguments. This needs Cython 3.3:
 # before it, some of Cython's own inline helpers are recursive.
 always_inline = ['-DCYTHON_INLINE=inline __attribute__((always_inline))']
-foreach module : ['byte_predict']
+foreach module : ['byte_predict', 'evaluation']
   foreach instruction_set, flags : instruction_sets
     name = module + '_' + instruction_set
     python.extension_module(

@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core.interfaces import Forest
 from bonsai._core.matrix import Table
-from bonsai._model.forest import Forest
 
 class Predictor:
     def __init__(self, forest: Forest, n_outputs: int) -> None: ...

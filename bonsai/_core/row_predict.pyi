@@ -3,11 +3,15 @@ from numpy.typing import NDArray
 
 from bonsai._core.matrix import Table
 from bonsai._core.predict import Predictor
-from bonsai._data.cuts import Cuts
 
 class RowScorer:
     def __init__(
-        self, predictor: Predictor, base_scores: NDArray[np.float64], cuts: Cuts, takes_arrays: bool
+        self,
+        predictor: Predictor,
+        base_scores: NDArray[np.float64],
+        n_features: int,
+        missing: float,
+        takes_arrays: bool,
     ) -> None: ...
     def score_array(self, X: object) -> NDArray[np.float64] | None: ...
     def score_table(self, table: Table) -> NDArray[np.float64] | None: ...

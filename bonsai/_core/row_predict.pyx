@@ -69,11 +69,13 @@ cdef class RowScorer:
     cdef Table template
     cdef bint takes_arrays
 
-    def __init__(self, Predictor predictor not None, base_scores, cuts, bint takes_arrays):
+    def __init__(
+        self, Predictor predictor not None, base_scores, n_features, missing, bint takes_arrays
+    ):
         self.predictor, self.base_scores, self.takes_arrays = predictor, base_scores, takes_arrays
         expect(self.base_scores.shape[0] == predictor.n_outputs, "a score for each output")
-        self.n_features = cuts.n_features
-        self.template = Table(empty((1, cuts.n_features)), None, cuts.missing)
+        self.n_features = n_features
+        self.template = Table(empty((1, n_features)), None, missing)
 
     def score_array(self, X):
         """Return `score_table` of X, or None if X is anything but a few rows of plain floats."""

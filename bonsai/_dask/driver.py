@@ -9,12 +9,12 @@ from distributed import Client, Future, get_client, get_worker, worker_client
 
 from bonsai._dask.channel import Mailbox, Traffic, lost_worker
 from bonsai._dask.member import Order, fit_share
-from bonsai._dask.placement import TRAINING, VALIDATION, place
+from bonsai._dask.placement import place
 from bonsai._dask.watch import watch
 from bonsai._data.checks import warn
+from bonsai._estimators.arguments import VALIDATION, Arguments
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.preparation import Arguments
 
 
 def fit_on_cluster(
@@ -28,11 +28,9 @@ def fit_on_cluster(
 def _fit(
     client: Client, estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
 ) -> tuple[dict[str, Any], list[Traffic]]:
-    values = {name: getattr(given, name) for name in TRAINING + VALIDATION}
+    values = given.train.keywords() | given.validation.keywords(VALIDATION)
     scalars = {n: v for n, v in values.items() if n.startswith("sample_weight") and np.isscalar(v)}
-    training, validation = place(
-        client, {n: v for n, v in values.items() if v is not None and n not in scalars}
-    )
+    training, validation = place(client, {n: v for n, v in values.items() if n not in scalars})
     name = uuid.uuid4().hex
     keys = {address: f"bonsai-mailbox-{name}-{rank}" for rank, address in enumerate(training)}
     order = Order(estimator, params, warm, scalars, list(keys.items()))

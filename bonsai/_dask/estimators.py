@@ -6,19 +6,22 @@ from typing import Any, ClassVar
 import dask
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._dask.channel import Traffic
 from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
 from bonsai._dask.partitions import as_delayed, in_step, is_collection, join
-from bonsai._data.checks import Floats
-from bonsai._data.device_table import AnyTable
+from bonsai._data.sources import Source
+from bonsai._estimators.arguments import Arguments
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.preparation import Arguments, check_presence
+from bonsai._estimators.preparation import check_presence
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._estimators.scoring import is_compiled, listed
+from bonsai._runtime.aliases import Floats
 
 
 class _OnCluster(BaseBonsai):
@@ -29,7 +32,7 @@ class _OnCluster(BaseBonsai):
 
     def _train(self, given: Arguments, params: Parameters, warm: bool) -> dict[str, Any]:
         owner = type(self).__name__
-        _refuse_inexact(given, params, owner)
+        _refuse_inexact(given, params, owner, is_classifier(self))
         check_presence(given, params, owner)
         fitted, traffic = fit_on_cluster(self.to_local(), given, params, warm)
         return fitted | {"_traffic": traffic}
@@ -80,7 +83,7 @@ class _OnCluster(BaseBonsai):
         given |= {name: join(own) for name, own in blocks.items()}
         return np.asarray(given["y"]), predicted, given["sample_weight"]
 
-    def _read(self, X: Any, offset: Any) -> tuple[AnyTable, Floats | None]:
+    def _read(self, X: Any, offset: Any) -> tuple[Source, Floats | None]:
         if is_collection(X):
             raise TypeError(
                 "explain and the staged methods do not take Dask collections, whose rows they "
@@ -89,11 +92,13 @@ class _OnCluster(BaseBonsai):
         return super()._read(X, offset)
 
 
-def _refuse_inexact(given: Arguments, params: Parameters, owner: str) -> None:
+def _refuse_inexact(given: Arguments, params: Parameters, owner: str, classifies: bool) -> None:
     if callable(params["objective"]):
         refused = "a callable objective, which would see only one worker's rows. Name a built-in"
-    elif params["scoring"] is not None:
-        refused = "scoring: a scorer needs all rows in one place. With None, it watches the loss"
+    elif called := [own for own in listed(params["scoring"]) if not is_compiled(own, classifies)]:
+        refused = (
+            f"scoring={called[0]!r}, which needs all rows in one place. Name a compiled metric"
+        )
     elif given.callbacks is not None:
         refused = "callbacks, which would run on every worker. history_ has the losses by round"
     elif params["device"] != "cpu":
@@ -108,8 +113,8 @@ class DaskBonsaiRegressor(_OnCluster, BonsaiRegressor):
 
     It has the same parameters, and gives the same model as a local fit on the same rows in the same
     order. The arguments of `fit` are Dask arrays, DataFrames or Series. `n_jobs` is the threads of
-    each worker, by default as many as it has. A callable objective, `scoring`, callbacks and GPUs
-    are refused.
+    each worker, by default as many as it has. A callable objective, a scorer that is not among
+    the compiled metrics, callbacks and GPUs are refused.
     """
 
     __module__ = "bonsai.dask"

@@ -1,6 +1,7 @@
 """Predicting from a Dask collection, a partition at a time and only when asked."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -10,19 +11,21 @@ from numpy.typing import NDArray
 
 from bonsai._dask import partitions
 from bonsai._data import checks
-from bonsai._estimators.base import BaseBonsai
-from bonsai._model.model import Model
+from bonsai._data.labels import Labels, check_labels
+from bonsai._estimators.base import BaseBonsai, with_model
+from bonsai._model.model import ensemble_of
 
 
 def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> dask.array.Array:
     """Return a Dask array of what an ordinary estimator's method gives for each partition."""
     given = partitions.in_step({"X": X} if offset is None else {"X": X, "offset": offset})
     X, offset = given["X"], given.get("offset")
-    model, owner = estimator.model_, type(estimator).__name__
+    schema, owner = ensemble_of(estimator.model_).schema, type(estimator).__name__
     is_frame = partitions.is_frame(X)
-    checks.check_names(checks.as_names(list(X.columns) if is_frame else None), model._names, owner)
+    labels = Labels.of(list(X.columns) if is_frame else None)
+    check_labels(labels, schema.labels, owner, is_complete=schema.is_complete)
     if not math.isnan(width := len(X.columns) if is_frame else X.shape[1]):
-        checks.check_width(width, model.n_features, owner)
+        checks.check_width(width, schema.n_columns, owner)
 
     blocks, lengths = partitions.as_delayed(X), partitions.known_lengths(X)
     offsets = [None] * len(blocks) if offset is None else _offsets(offset, lengths, len(blocks))
@@ -54,10 +57,10 @@ def _offsets(offset: Any, lengths: list[int] | None, n_partitions: int) -> list[
 
 def _without_rows(estimator: BaseBonsai, method: str) -> NDArray[Any]:
     """Return the method's result for no rows, which shows its type and its other dimensions."""
-    model = estimator.model_
-    unnamed = Model(model.base_scores, model._forest, model._cuts, None)
-    probe = estimator._snapshot({}, unnamed)
-    return getattr(probe, method)(np.full((1, model.n_features), np.nan))[:0]
+    ensemble = ensemble_of(estimator.model_)
+    unnamed = replace(ensemble, schema=replace(ensemble.schema, labels=Labels()), has_offsets=False)
+    row = np.full((1, ensemble.schema.n_columns), np.nan)
+    return getattr(with_model(estimator, unnamed), method)(row)[:0]
 
 
 def _predict(

@@ -10,12 +10,13 @@ from distributed import get_worker, secede
 from bonsai._dask import partitions
 from bonsai._dask.channel import CancelledFitError, Channel, Traffic
 from bonsai._dask.communicator import WorkerCommunicator
-from bonsai._dask.placement import TRAINING, VALIDATION
+from bonsai._dask.placement import TRAINING_NAMES, VALIDATION_NAMES
 from bonsai._data.checks import HELD_WARNINGS
-from bonsai._data.stacked_table import StackedTable
+from bonsai._data.sources.batches import BatchSource
+from bonsai._estimators.access import train_here
+from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.preparation import Arguments
 from bonsai._runtime.communicator import Communicator
 
 Layout = tuple[list[int], list[int], int]  # see `WorkerCommunicator`
@@ -56,7 +57,7 @@ def fit_share(
         }
         with closing(Channel(worker, rank, order.mailboxes)) as channel:
             given = _arguments(channel, layout, blocks, order.scalars, validates)
-            fitted = BaseBonsai._train(order.estimator, given, order.params | run, order.warm)
+            fitted = train_here(order.estimator, given, order.params | run, order.warm)
             channel.flush()
     except CancelledFitError:
         return None
@@ -75,21 +76,20 @@ def _arguments(
 ) -> Arguments:
     communicator = WorkerCommunicator(channel, *layout)
     _check_columns(blocks, communicator)
-    values: dict[str, Any] = dict.fromkeys(TRAINING + VALIDATION) | scalars
+    values: dict[str, Any] = dict.fromkeys(TRAINING_NAMES + VALIDATION_NAMES) | scalars
     for name, own in blocks.items():
-        can_stack = name == "X" and StackedTable.can_hold(own)
+        can_stack = name == "X" and BatchSource.can_hold(own)
         is_stacked = can_stack and (len(own) > 1 or not own[0].flags.aligned)
-        values[name] = StackedTable(own) if is_stacked else partitions.join(own)
+        values[name] = BatchSource(own) if is_stacked else partitions.join(own)
+    train = Sample.of(values, communicator=communicator)
     if not validates:
-        return Arguments(**values, callbacks=None, communicator=communicator)
+        return Arguments(train, Sample(None, None))
     if communicator.any(values["X_val"] is None):
         _stand_in_for_validation(values, blocks)
     # Nothing is drawn for validation rows, so their order does not matter.
     n_own = partitions.length(values["X_val"])
-    communicator_val = WorkerCommunicator(channel, [channel.rank], [n_own], channel.size)
-    return Arguments(
-        **values, callbacks=None, communicator=communicator, communicator_val=communicator_val
-    )
+    watching = WorkerCommunicator(channel, [channel.rank], [n_own], channel.size)
+    return Arguments(train, Sample.of(values, VALIDATION, communicator=watching))
 
 
 def _check_columns(blocks: dict[str, list[Any]], communicator: Communicator) -> None:
@@ -106,7 +106,7 @@ def _check_columns(blocks: dict[str, list[Any]], communicator: Communicator) -> 
 def _stand_in_for_validation(values: dict[str, Any], blocks: dict[str, list[Any]]) -> None:
     """Give a worker without validation rows one of weight zero, and all the others weights."""
     if values["X_val"] is None:
-        for name, source in zip(VALIDATION, TRAINING, strict=True):
+        for name, source in zip(VALIDATION_NAMES, TRAINING_NAMES, strict=True):
             if source != "sample_weight" and values[source] is not None:
                 values[name] = partitions.cut(blocks[source][0], 0, 1)
         values["sample_weight_val"] = np.zeros(1)

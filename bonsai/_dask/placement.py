@@ -10,9 +10,10 @@ from distributed import Client, Future, futures_of, wait
 
 from bonsai._dask import partitions
 from bonsai._dask.watch import watch
+from bonsai._estimators.arguments import ROW_ARGUMENTS, VALIDATION
 
-TRAINING = ("X", "y", "sample_weight", "offset")
-VALIDATION = ("X_val", "y_val", "sample_weight_val", "offset_val")
+TRAINING_NAMES = ROW_ARGUMENTS
+VALIDATION_NAMES = tuple(name + VALIDATION for name in ROW_ARGUMENTS)
 _LOST = "A Dask worker was lost with some of the rows. Call fit again."
 
 
@@ -67,10 +68,10 @@ def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict
         if alike:
             collections.update(zip(alike, client.persist(list(alike.values())), strict=True))
     arguments = {name: _measure(client, values) for name, values in collections.items()}
-    training = _share_out(client, arguments, TRAINING, None)
+    training = _share_out(client, arguments, TRAINING_NAMES, None)
     if "X_val" not in arguments:
         return training, {}
-    return training, _share_out(client, arguments, VALIDATION, list(training))
+    return training, _share_out(client, arguments, VALIDATION_NAMES, list(training))
 
 
 def _measure(client: Client, values: Any) -> _Argument:

@@ -3,7 +3,6 @@
 import inspect
 import sys
 import warnings
-from collections import Counter
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,12 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
-Names = tuple[str, ...] | None
 
 # A product of two such numbers, summed over all rows and squared, need not be finite, but
 # everything that training computes from them is.
@@ -72,45 +68,6 @@ def _converted(X: Any, name: str) -> NDArray[np.floating]:
         raise ValueError(f"{name} is not a table of numbers: {error}{remedy}") from error
     except TypeError as error:
         raise TypeError(f"{name} is not a table of numbers: {error}") from error
-
-
-def as_names(labels: Any) -> Names:
-    """Return a frame's column labels as strings, unless none of them is one."""
-    if labels is None or not any(isinstance(label, str) for label in labels):
-        return None
-    names = tuple(map(str, labels))
-    if len(set(names)) < len(names):
-        repeated = [name for name, count in Counter(names).items() if count > 1]
-        raise ValueError("Feature names must be unique, but these repeat:\n" + _bullets(repeated))
-    return names
-
-
-def _bullets(names: list[str]) -> str:
-    return "".join(f"- {name}\n" for name in names[:5]) + ("- ...\n" if len(names) > 5 else "")
-
-
-def check_names(names: Names, expected: Names, owner: str, name: str = "X") -> None:
-    """Raise if columns were renamed or reordered; the wording is what scikit-learn users know."""
-    if names == expected:
-        return
-    if names is None or expected is None:
-        has, had = ("has", "without") if expected is None else ("does not have valid", "with")
-        warn(f"{name} {has} feature names, but {owner} was fitted {had} feature names")
-        return
-    message = "The feature names should match those that were passed during fit.\n"
-    if unseen := sorted(set(names) - set(expected)):
-        message += "Feature names unseen at fit time:\n" + _bullets(unseen)
-    if absent := sorted(set(expected) - set(names)):
-        message += "Feature names seen at fit time, yet now missing:\n" + _bullets(absent)
-    if not unseen and not absent:
-        moved = [
-            f"{found} stands where {wanted} was"
-            for found, wanted in zip(names, expected, strict=False)
-            if found != wanted
-        ]
-        message += "Feature names must be in the same order as they were in fit.\n"
-        message += _bullets(moved)
-    raise ValueError(message)
 
 
 def check_matrix_shape(shape: tuple[int, ...], name: str) -> None:

@@ -3,15 +3,14 @@
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from bonsai._data.checks import Names
-from bonsai._data.cuts import MOST_BINS
+from bonsai._data.bin_mapper import MOST_BINS
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def instance(kind: Any, wording: str) -> Rule:
     return Rule(lambda value: isinstance(value, kind), wording)
 
 
-def find_column(key: Any, n_features: int, names: Names, parameter: str) -> int:
+def find_column(key: Any, n_features: int, names: Sequence[str] | None, parameter: str) -> int:
     if is_integer(key) and 0 <= key < n_features:
         return int(key)
     if isinstance(key, str) and names and key in names:

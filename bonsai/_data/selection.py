@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.checks import Floats, Indices
+from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import Communicator
 
 _SIGN = np.uint64(1 << 63)

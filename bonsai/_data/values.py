@@ -3,17 +3,29 @@
 import datetime
 import sys
 from decimal import Decimal
+from enum import StrEnum
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-Level = str | int | float
+Category = str | int | float
 
 # The length of each unit of time, as (seconds, ticks).
 TICKS = {"D": (86_400, 1), "s": (1, 1), "ms": (1, 10**3), "us": (1, 10**6), "ns": (1, 10**9)}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _FLOAT32 = np.finfo(np.float32)
+
+
+class Kind(StrEnum):
+    """What a column holds. Booleans are numbers, and a time of day is a duration."""
+
+    NUMBER = "number"
+    TEXT = "text"
+    DATETIME = "datetime"
+    DURATION = "duration"
+    INTERVAL = "interval"
+    UNKNOWN = "unknown"  # several of those, or nothing but missing values
 
 
 class UnusableError(TypeError):
@@ -36,7 +48,7 @@ def missing_numbers(missing: float) -> list[float]:
     return list(dict.fromkeys([missing, float(np.float32(missing)) if is_rounded else missing]))
 
 
-def as_level(value: Any) -> Level | None:
+def as_category(value: Any) -> Category | None:
     """Return None if missing, whole numbers as int, times as seconds and intervals as text."""
     if type(value) is str or type(value) is int or value is None:
         return value
@@ -51,20 +63,36 @@ def as_level(value: Any) -> Level | None:
     if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
         return int(value)
     if isinstance(value, Real | Decimal):
-        return as_level(float(value))
+        return as_category(float(value))
     if pandas := sys.modules.get("pandas"):
         if value is pandas.NA or value is pandas.NaT:
             return None
         if isinstance(value, pandas.Timestamp | pandas.Timedelta):
             return _numpy_seconds(value.asm8)
         if isinstance(value, pandas.Period):
-            return as_level(value.start_time)
+            return as_category(value.start_time)
         if isinstance(value, pandas.Interval):
-            ends = f"{as_level(value.left)}, {as_level(value.right)}"
+            ends = f"{as_category(value.left)}, {as_category(value.right)}"
             return "(["[value.closed_left] + ends + ")]"[value.closed_right]
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         return _seconds(_as_duration(value) // datetime.timedelta(microseconds=1), "us")
     raise UnusableError(f"holds a value of type {type(value).__name__}")
+
+
+def kind_of(value_type: type) -> Kind:
+    """Return the kind of the values of a type that `as_category` takes."""
+    if issubclass(value_type, str):
+        return Kind.TEXT
+    pandas = sys.modules.get("pandas")
+    if pandas and issubclass(value_type, pandas.Interval):
+        return Kind.INTERVAL
+    if issubclass(value_type, datetime.date | np.datetime64) or (
+        pandas and issubclass(value_type, pandas.Period)
+    ):
+        return Kind.DATETIME
+    if issubclass(value_type, datetime.time | datetime.timedelta | np.timedelta64):
+        return Kind.DURATION
+    return Kind.NUMBER
 
 
 def _as_duration(value: datetime.date | datetime.time | datetime.timedelta) -> datetime.timedelta:
@@ -77,7 +105,7 @@ def _as_duration(value: datetime.date | datetime.time | datetime.timedelta) -> d
     return (value.replace(tzinfo=datetime.UTC) if value.utcoffset() is None else value) - _EPOCH
 
 
-def _numpy_seconds(value: Any) -> Level | None:
+def _numpy_seconds(value: Any) -> Category | None:
     if np.isnat(value):
         return None
     unit, step = np.datetime_data(value.dtype)
@@ -87,9 +115,9 @@ def _numpy_seconds(value: Any) -> Level | None:
     return _seconds(int(value.astype(np.int64)), unit)
 
 
-def _seconds(ticks: int, unit: str) -> Level | None:
+def _seconds(ticks: int, unit: str) -> Category | None:
     """Round as a `Table` does when it reads a column of times."""
     seconds, per = TICKS[unit]
     whole, rest = divmod(abs(ticks), per)
     size = float(whole) * seconds + rest / per
-    return as_level(-size if ticks < 0 else size)
+    return as_category(-size if ticks < 0 else size)

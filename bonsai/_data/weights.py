@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from bonsai._core.exact import exact_sum
-from bonsai._data.checks import Floats, Indices
 from bonsai._data.selection import totals
+from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import ALONE, Communicator
 
 

@@ -6,18 +6,19 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bonsai._data.checks import Floats, as_offsets
-from bonsai._data.dataset import as_values, with_level_names
-from bonsai._data.device_table import AnyTable
+from bonsai._data.checks import as_offsets
 from bonsai._data.rules import Rule
+from bonsai._data.sources import Source
 from bonsai._estimators import storage
+from bonsai._estimators.arguments import Arguments, Sample
+from bonsai._estimators.explanation import as_explanation
 from bonsai._estimators.parameters import (
     RULES,
     Parameters,
@@ -26,17 +27,21 @@ from bonsai._estimators.parameters import (
     resolve,
     unsettled,
 )
-from bonsai._estimators.preparation import Arguments, prepare
-from bonsai._estimators.scoring import scorer_as_measure
+from bonsai._estimators.preparation import prepare
 from bonsai._estimators.tasks import Task
-from bonsai._model.container import write_atomically
-from bonsai._model.model import Model
+from bonsai._model.ensemble import Ensemble
+from bonsai._model.model import Model, ensemble_of, inference_of
+from bonsai._objectives.base import Objective
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
+from bonsai._runtime.files import write_atomically
 from bonsai._training import automatic
-from bonsai._training.loop import PARTS, History, train
-from bonsai._training.objectives import Objective
+from bonsai._training.evaluation import History, continued, empty_history
+from bonsai._training.loop import train
 from bonsai._training.settings import Overrides
+
+Estimator = TypeVar("Estimator", bound="BaseBonsai")
 
 
 class BaseBonsai(BaseEstimator):
@@ -46,7 +51,6 @@ class BaseBonsai(BaseEstimator):
     _objectives: ClassVar[Rule]
     _UNSAVED = Unsaved()  # pickles name this attribute
     _overrides = Overrides()
-    _known_scores: tuple[Any, Floats] | None = None  # rows whose raw scores a scorer need not redo
 
     device: str
     n_jobs: int | None
@@ -115,82 +119,75 @@ class BaseBonsai(BaseEstimator):
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
         params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
         given = Arguments(
-            X, y, sample_weight, offset, X_val, y_val, sample_weight_val, offset_val, callbacks
+            Sample(X, y, sample_weight, offset),
+            Sample(X_val, y_val, sample_weight_val, offset_val),
+            callbacks,
         )
         self._adopt(self._train(given, params, warm))
         return self
 
     def _train(self, given: Arguments, params: Parameters, warm: bool) -> dict[str, Any]:
         """Return the fitted attributes, and leave this estimator as it is."""
-        prepared = prepare(
+
+        def attributes(task: Task) -> dict[str, Any]:
+            return {"params_": params} | (
+                {} if task.classes is None else {"classes_": task.classes}
+            )
+
+        earlier, communicator = ensemble_of(self.model_) if warm else None, given.train.communicator
+        training, task = prepare(
             given,
             params,
-            lambda y, n_rows, weights: self._make_task(
-                params, y, n_rows, weights, warm, given.communicator
+            lambda y, n_rows, weight: self._make_task(
+                params, y, n_rows, weight, warm, communicator
             ),
-            self.model_ if warm else None,
+            lambda task, ensemble: with_model(self, ensemble, **attributes(task)),
+            earlier,
             type(self).__name__,
             self._overrides,
         )
-        job = prepared.job
-        fitted: dict[str, Any] = {"params_": params}
-        if prepared.task.classes is not None:
-            fitted["classes_"] = prepared.task.classes
-        if warm:
-            check_constraints_held(
-                job.settings, self.params_, self.n_features_in_, self.model_._names
-            )
-        if params["scoring"] is not None and job.validation is not None:
-            snapshot = functools.partial(self._snapshot, fitted)
-            job = replace(job, measure=scorer_as_measure(params["scoring"], prepared, snapshot))
-        chosen = automatic.choose(unsettled(params), job)
+        if earlier is not None:
+            check_constraints_held(training.settings, self.params_, earlier.schema)
+        chosen = automatic.choose(unsettled(params), training)
         params.update(chosen)
-        model, history = train(replace(job, settings=replace(job.settings, **chosen)))
-        if warm:
-            history = _continued(self.history_, self.model_.n_rounds, history)
-        return fitted | {"model_": model, "history_": history}
+        ensemble, history = train(replace(training, settings=replace(training.settings, **chosen)))
+        if earlier is not None:
+            history = continued(self.history_, earlier.n_rounds, history)
+        return attributes(task) | {"model_": Model(ensemble), "history_": history}
 
     def _adopt(self, fitted: dict[str, Any]) -> None:
         """Become fitted in one step, so that an interrupt cannot leave a mixture."""
         model = fitted["model_"]
         state = {name: value for name, value in vars(self).items() if name != "feature_names_in_"}
         state |= fitted | {"n_features_in_": model.n_features, "n_iter_": model.n_rounds}
-        if model._names is not None:
-            state["feature_names_in_"] = np.array(model._names, object)
+        if (names := ensemble_of(model).schema.names) is not None:
+            state["feature_names_in_"] = np.array(names, object)
         self.__dict__ = state
 
-    def _snapshot(self, fitted: dict[str, Any], model: Model) -> Self:
-        """Return a fitted copy for a scorer, while this estimator stays as it is."""
-        snapshot = copy.copy(self)
-        snapshot._adopt(fitted | {"model_": model, "history_": {p: np.empty(0) for p in PARTS}})
-        return snapshot
-
-    def _read(self, X: Any, offset: Any) -> tuple[AnyTable, Floats | None]:
+    def _read(self, X: Any, offset: Any) -> tuple[Source, Floats | None]:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         RULES["n_jobs"].check("n_jobs", self.n_jobs)
         RULES["device"].check("device", self.device)
-        table = self.model_._read(X, type(self).__name__)
-        return table, as_offsets(offset, table.shape[0], self.model_.n_outputs, "offset")
+        source = inference_of(self.model_).read(X, type(self).__name__)
+        return source, as_offsets(offset, source.shape[0], self.model_.n_outputs, "offset")
 
     def _raw(self, X: Any, offset: Any) -> Floats:
         """Return fresh raw scores of shape (n_rows, n_outputs)."""
-        if self._known_scores is not None and X is self._known_scores[0]:
-            return self._known_scores[1].copy()
         model, n_jobs = self.__dict__.get("model_"), self.n_jobs
-        if model and offset is None and (n_jobs is None or (type(n_jobs) is int and n_jobs)):
-            scores: Floats | None = model._row_scorer.score_array(X)
+        if model and (n_jobs is None or (type(n_jobs) is int and n_jobs)):
+            scores = inference_of(model).ready_scores(X, offset)
             if scores is not None:
                 return scores
-        table, offsets = self._read(X, offset)
-        return self.model_._scores(table, offsets, self.n_jobs, device=self.device)
+        source, offsets = self._read(X, offset)
+        return inference_of(self.model_).scores(source, offsets, n_jobs, device=self.device)
 
     def _staged(
         self, X: Any, offset: Any, finish: Callable[[Self, Floats], Any]
     ) -> Iterator[NDArray[Any]]:
         """Check X now, then yield each round's finished scores, even if this is refitted."""
-        table, offsets = self._read(X, offset)
-        stages = self.model_._stages(table, offsets, self.n_jobs)
+        source, offsets = self._read(X, offset)
+        stages = inference_of(self.model_).stages(source, offsets, self.n_jobs)
         return map(functools.partial(finish, copy.copy(self)), stages)
 
     def _to_score(
@@ -208,8 +205,9 @@ class BaseBonsai(BaseEstimator):
         -------
         array of shape (n_rows, n_trees)
         """
-        table, _ = self._read(X, None)
-        return self.model_._leaves(table, self.n_jobs, 0, len(self.model_._forest))
+        source, _ = self._read(X, None)
+        n_trees = len(ensemble_of(self.model_).forest)
+        return inference_of(self.model_).leaves(source, self.n_jobs, 0, n_trees)
 
     def predict_contributions(self, X: Any, *, offset: Any = None) -> Floats:
         """Return exact SHAP values on the raw scale, with the base value last.
@@ -221,8 +219,8 @@ class BaseBonsai(BaseEstimator):
         array of shape (n_rows, n_features + 1)
             With several outputs, (n_rows, n_outputs, n_features + 1).
         """
-        table, offsets = self._read(X, offset)
-        values = self.model_._contributions(table, offsets, self.n_jobs, self.device)
+        source, offsets = self._read(X, offset)
+        values = inference_of(self.model_).contributions(source, offsets, self.n_jobs, self.device)
         return values[:, 0] if self.model_.n_outputs == 1 else values
 
     def explain(self, X: Any, *, offset: Any = None) -> Any:
@@ -230,22 +228,14 @@ class BaseBonsai(BaseEstimator):
 
         With several outputs its values have shape (n_rows, n_features, n_outputs), as shap
         expects. The values that it shows of a Dataset are the upper edges of their bins.
-        Categories are codes in `data`, and levels in `display_data`.
+        Categories are codes in `data`, and themselves in `display_data`.
         """
-        try:
-            import shap
-        except ImportError as error:
-            raise ImportError("explain needs shap: pip install 'bonsai-boost[shap]'") from error
-        values = self.predict_contributions(X, offset=offset)
-        labels = getattr(self, "classes_", None) if values.ndim == 3 else None
-        data, cuts = as_values(self._read(X, None)[0]), self.model_._cuts
-        return shap.Explanation(
-            np.moveaxis(values[..., :-1], -1, 1),
-            base_values=values[..., -1],
-            data=data,
-            display_data=with_level_names(data, cuts) if cuts.levels else None,
-            feature_names=self.model_._column_labels(),
-            output_names=None if labels is None else [str(label) for label in labels],
+        values, labels = (
+            self.predict_contributions(X, offset=offset),
+            getattr(self, "classes_", None),
+        )
+        return as_explanation(
+            values, self._read(X, None)[0], ensemble_of(self.model_).schema, labels
         )
 
     @property
@@ -290,9 +280,8 @@ class BaseBonsai(BaseEstimator):
         return tags
 
 
-def _continued(earlier: History, n_rounds: int, added: History) -> History:
-    """Join two histories so that entry i is round i + 1; a round that was not watched is NaN."""
-    if not len(added["train"]):
-        return {part: earlier[part][:n_rounds] for part in PARTS}
-    padded = {part: np.append(earlier[part], np.full(n_rounds, np.nan)) for part in PARTS}
-    return {part: np.append(padded[part][:n_rounds], added[part]) for part in PARTS}
+def with_model(estimator: Estimator, ensemble: Ensemble, **fitted: Any) -> Estimator:
+    """Return a copy of an estimator with another model, and any other fitted attributes."""
+    other, history = copy.copy(estimator), None if fitted else estimator.history_
+    other._adopt({"model_": Model(ensemble), "history_": history or empty_history()} | fitted)
+    return other

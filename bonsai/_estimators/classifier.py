@@ -9,13 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from bonsai._data import rules
-from bonsai._data.checks import Floats
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.tasks import Classification, factorize
+from bonsai._estimators.tasks import ClassificationTask, factorize
+from bonsai._objectives.classification import LogLoss, log_loss
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
-from bonsai._training.objectives import Objective, classification_objective
 
 
 @with_shared_docs
@@ -39,7 +39,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
 
     __module__ = "bonsai"
     _kind = "classifier"
-    _objectives = rules.one_of("log_loss")
+    _objectives = rules.one_of(LogLoss.name)
     classes_: NDArray[Any]
 
     def __init__(
@@ -114,15 +114,15 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def _probabilities(self, scores: Floats) -> Floats:
-        return self._objective().link(scores)
+        return self._objective().link.inverse(scores)
 
     def _labels(self, scores: Floats) -> NDArray[Any]:
         if len(self.classes_) == 2:
             return self.classes_[(scores[:, 0] > 0).astype(np.intp)]
         return self.classes_[scores.argmax(axis=1)]
 
-    def _objective(self) -> Objective:
-        return classification_objective(len(self.classes_))
+    def _objective(self) -> LogLoss:
+        return log_loss(len(self.classes_))
 
     def _make_task(
         self,
@@ -132,9 +132,9 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         sample_weight: Floats | None,
         warm: bool,
         communicator: Communicator = ALONE,
-    ) -> Classification:
+    ) -> ClassificationTask:
         known = self.classes_ if warm else None
-        return Classification(params, y, n_rows, sample_weight, known, communicator)
+        return ClassificationTask(params, y, n_rows, sample_weight, known, communicator)
 
 
 def _squeezed(scores: Floats) -> Floats:

@@ -11,16 +11,18 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data import rules
-from bonsai._data.checks import Floats, as_offsets, as_weights, check_has_target
+from bonsai._data.checks import as_offsets, as_weights, check_has_target
 from bonsai._data.dataset import Dataset
-from bonsai._data.features import Features, lists_columns
-from bonsai._estimators.averaging import Estimator, average
-from bonsai._estimators.base import BaseBonsai
+from bonsai._data.sources.raw import RawTable, lists_columns
+from bonsai._estimators.arguments import VALIDATION, Sample
+from bonsai._estimators.averaging import average
+from bonsai._estimators.base import BaseBonsai, Estimator
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.folds import CV, make_folds
 from bonsai._estimators.parameters import Parameters, resolve
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.tasks import Task
+from bonsai._runtime.aliases import Floats
 
 PATIENCE = 40
 _BINNING_PARAMETERS = ("max_bin", "missing", "categorical_features", "device", "n_jobs")
@@ -95,16 +97,10 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         scored = params["scoring"] is not None
         folds = make_folds(self.cv, X, y, groups, task, weighs, seed, scored=scored)
 
+        whole = Sample(data, y, weights, offsets)
         members = [
             _fold_estimator(template, seed, index).fit(
-                data[train],
-                y[train],
-                _take(weights, train),
-                offset=_take(offsets, train),
-                X_val=data[validation],
-                y_val=y[validation],
-                sample_weight_val=_take(weights, validation),
-                offset_val=_take(offsets, validation),
+                **whole.take(train).keywords(), **whole.take(validation).keywords(VALIDATION)
             )
             for index, (train, validation) in enumerate(folds)
         ]
@@ -241,7 +237,7 @@ def _count_rows(X: Any, params: Parameters) -> int:
     """Read X only if it cannot say, or is no matrix, which reading it reports."""
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if not isinstance(X, Dataset) and (len(shape) != 2 or 0 in shape):
-        shape = Features(X, "X", lists_columns(params["categorical_features"])).shape
+        shape = RawTable(X, "X", lists_columns(params["categorical_features"])).shape
     return int(shape[0])
 
 
@@ -250,7 +246,3 @@ def _plain_targets(task: Task) -> NDArray[Any]:
     if task.classes is not None:
         return task.classes[task.targets[0].astype(np.intp)]
     return task.targets[0] if len(task.targets) == 1 else task.targets.T
-
-
-def _take(values: Floats | None, rows: NDArray[np.integer]) -> Floats | None:
-    return None if values is None else values[rows]

@@ -42,14 +42,15 @@ max_bin : int, default=255
 missing : float, default=nan
     A further value that means missing, in `fit` and in the predict methods.
 categorical_features : "from_dtype", list or None, default="from_dtype"
-    The columns to split by sets of levels: the text and category columns of a frame; or those
+    The columns to split by sets of categories: the text and category columns of a frame; or those
     given by names, indices or a mask; or none.
 early_stopping_rounds : int or None, default=None
     Stop after this many rounds without a better validation loss, and keep the best round.
 validation_fraction : float, default=0.1
     The share of rows that early stopping holds out when `fit` gets no `X_val`.
-scoring : str, callable or None, default=None
-    A scikit-learn scorer to watch in place of the objective's loss.
+scoring : str, callable, list or None, default=None
+    A scikit-learn scorer to watch in place of the objective's loss. Of a list, all are recorded
+    and the first decides early stopping.
 warm_start : bool, default=False
     Add rounds to the fitted model, until it has `n_estimators`. Constraints cannot be tightened.
 device : str, default="cpu"
@@ -70,7 +71,7 @@ params_ : dict
     The parameters as resolved.
 history_ : dict
     The "train" and "validation" loss of each round that ran; empty arrays without a validation
-    set. With `scoring`, the negated score.
+    set. With `scoring`, the negated score; a list adds keys such as "validation_roc_auc".
 feature_importances_ : array of shape (n_features,)
     Each feature's share of the total gain.
 n_features_in_ : int

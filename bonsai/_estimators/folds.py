@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.model_selection import check_cv
 
 from bonsai._core import draws
 from bonsai._data import rules
-from bonsai._data.checks import Indices, check_length
+from bonsai._data.checks import check_length
 from bonsai._estimators.tasks import Task
+from bonsai._objectives.links import LOG
+from bonsai._runtime.aliases import Indices, Mask
 
 CV = (
     rules.integer(2)
@@ -20,8 +21,6 @@ CV = (
         "an iterable of (train, test) indices",
     )
 )
-
-Mask = NDArray[np.bool_]
 
 
 class Fold(NamedTuple):
@@ -116,7 +115,7 @@ def _needed_kinds(task: Task, weighs: Mask) -> list[Mask]:
     if task.classes is not None:
         kinds = [task.targets[0] == label for label in range(len(task.classes))]
     else:
-        kinds = list(task.targets > 0) if task.objective.loss == "tweedie" else []
+        kinds = list(task.targets > 0) if task.objective.link is LOG else []
     return [kind & weighs for kind in kinds]
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import get_scorer_names
 from sklearn.utils import check_random_state
 
 from bonsai._data import rules
-from bonsai._data.checks import Names
-from bonsai._data.rules import CALLABLE, NONE, Rule, find_column, instance, integer, number, one_of
+from bonsai._data.rules import NONE, Rule, find_column, instance, integer, number, one_of
+from bonsai._data.schema import Schema
+from bonsai._estimators.scoring import SCORER
 from bonsai._model.forest import MOST_LEVELS
 from bonsai._training.automatic import PILOT
 from bonsai._training.engines import GROWERS
@@ -35,7 +35,7 @@ class Unsaved:
         return pkgutil.resolve_name, ("bonsai:BonsaiRegressor._UNSAVED",)
 
 
-_SHARE, _PENALTY, _LEVEL = number("(0, 1]"), number("[0, inf)"), number("(0, 1)")
+_SHARE, _PENALTY, _FRACTION = number("(0, 1]"), number("[0, inf)"), number("(0, 1)")
 _AUTO = one_of("auto")
 _FLAG = instance(bool | np.bool_, "True or False")
 _SEQUENCE = Rule(rules.is_sequence, "a sequence")
@@ -45,10 +45,20 @@ def _is_group(value: Any) -> bool:
     return rules.is_sequence(rules.unwrapped(value)) or isinstance(value, set | frozenset)
 
 
+def _lists_scorers(value: Any) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    names = [scorer for scorer in value if scorer is None or isinstance(scorer, str)]
+    others = [scorer for scorer in value if not isinstance(scorer, Unsaved)]
+    return all(map(SCORER.accepts, others)) and len(set(names)) == len(names)
+
+
 RULES: dict[str, Rule] = {
-    "quantile": _LEVEL
+    "quantile": _FRACTION
     | Rule(
-        lambda value: rules.is_sequence(value) and len(value) and all(map(_LEVEL.accepts, value)),
+        lambda value: (
+            rules.is_sequence(value) and len(value) and all(map(_FRACTION.accepts, value))
+        ),
         "a list of such numbers",
     ),
     "huber_delta": number("(0, inf)"),
@@ -67,8 +77,8 @@ RULES: dict[str, Rule] = {
     "feature_fraction_bynode": _SHARE | _AUTO,
     "sampler": one_of("bernoulli", "goss"),
     "subsample": _SHARE | _AUTO,
-    "goss_top_rate": _LEVEL,
-    "goss_other_rate": _LEVEL,
+    "goss_top_rate": _FRACTION,
+    "goss_other_rate": _FRACTION,
     "dart_drop_rate": number("[0, 1]"),
     "monotone_constraints": _SEQUENCE | instance(Mapping, "a dict") | NONE,
     "interaction_constraints": Rule(
@@ -80,13 +90,8 @@ RULES: dict[str, Rule] = {
     "missing": rules.MISSING,
     "categorical_features": rules.CATEGORICAL_FEATURES,
     "early_stopping_rounds": integer(1) | NONE,
-    "validation_fraction": _LEVEL,
-    "scoring": NONE
-    | CALLABLE
-    | Rule(
-        lambda value: isinstance(value, str) and value in get_scorer_names(),
-        "a name from sklearn.metrics.get_scorer_names()",
-    ),
+    "validation_fraction": _FRACTION,
+    "scoring": SCORER | Rule(_lists_scorers, "a list of those, in which no name repeats"),
     "class_weight": NONE
     | one_of("balanced")
     | Rule(
@@ -109,7 +114,9 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
     `earlier` holds the resolved parameters of the fit that a warm start continues.
     """
     for name, value in given.items():
-        if isinstance(value, Unsaved):
+        if any(
+            isinstance(own, Unsaved) for own in (value if type(value) in (list, tuple) else [value])
+        ):
             raise ValueError(
                 f"The {name!r} parameter was a Python object, which a model file cannot hold. "
                 f"Give it again with set_params({name}=...) before fitting."
@@ -143,6 +150,8 @@ def _plain(value: Any) -> Any:
         return float(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, list | tuple) and any(map(callable, value)):
+        return list(value)
     return copy.deepcopy(value) if rules.is_sequence(value) else rules.unwrapped(value)
 
 
@@ -172,28 +181,26 @@ def _check_combinations(params: Parameters) -> None:
 
 
 def make_settings(
-    params: Parameters, n_features: int, names: Names, n_threads: int, overrides: Overrides
+    params: Parameters, schema: Schema, n_threads: int, overrides: Overrides
 ) -> Settings:
     """Until they are chosen, the unsettled parameters have the pilot's values."""
     params = params | {name: PILOT[name] for name in unsettled(params)}
     shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
     return Settings(
         **{name: params[name] for name in shared},
-        monotone=_monotone(params["monotone_constraints"], n_features, names),
-        interaction_groups=_groups(params["interaction_constraints"], n_features, names),
+        monotone=_monotone(params["monotone_constraints"], schema),
+        interaction_groups=_groups(params["interaction_constraints"], schema),
         n_threads=n_threads,
         overrides=overrides,
     )
 
 
-def check_constraints_held(
-    settings: Settings, earlier: Parameters, n_features: int, names: Names
-) -> None:
+def check_constraints_held(settings: Settings, earlier: Parameters, schema: Schema) -> None:
     """Refuse a warm start under constraints that the trees it keeps were free to break."""
-    monotone = _monotone(earlier["monotone_constraints"], n_features, names)
-    groups = _groups(earlier["interaction_constraints"], n_features, names)
+    monotone = _monotone(earlier["monotone_constraints"], schema)
+    groups = _groups(earlier["interaction_constraints"], schema)
     if not len(groups):
-        groups = np.ones((1, n_features), np.uint8)
+        groups = np.ones((1, groups.shape[1]), np.uint8)
     allowed = settings.interaction_groups
     held = {
         "monotone_constraints": ((settings.monotone == 0) | (settings.monotone == monotone)).all(),
@@ -208,15 +215,16 @@ def check_constraints_held(
             )
 
 
-def _monotone(constraints: Any, n_features: int, names: Names) -> NDArray[np.int8]:
-    monotone = np.zeros(n_features, np.int8)
+def _monotone(constraints: Any, schema: Schema) -> NDArray[np.int8]:
+    """Return each feature's direction."""
+    monotone = np.zeros(schema.n_columns, np.int8)
     if constraints is None:
-        return monotone
+        return schema.per_feature(monotone)
     if not isinstance(constraints, Mapping):
-        if len(constraints) != n_features:
+        if len(constraints) != schema.n_columns:
             raise ValueError(
                 f"The 'monotone_constraints' parameter must have an entry for each of the "
-                f"{n_features} features; got {len(constraints)}."
+                f"{schema.n_columns} features; got {len(constraints)}."
             )
         constraints = dict(enumerate(constraints))
     seen: dict[int, int] = {}
@@ -226,18 +234,23 @@ def _monotone(constraints: Any, n_features: int, names: Names) -> NDArray[np.int
                 f"An entry of the 'monotone_constraints' parameter must be -1, 0 or 1; "
                 f"got {direction!r} for column {key!r}."
             )
-        column = find_column(key, n_features, names, "monotone_constraints")
+        column = find_column(key, schema.n_columns, schema.names, "monotone_constraints")
         if seen.setdefault(column, direction) != direction:
             raise ValueError(f"'monotone_constraints' gives column {key!r} two directions.")
         monotone[column] = direction
-    return monotone
+    return schema.per_feature(monotone)
 
 
-def _groups(constraints: Any, n_features: int, names: Names) -> NDArray[np.uint8]:
+def _groups(constraints: Any, schema: Schema) -> NDArray[np.uint8]:
     if constraints is None or not len(constraints):
-        return np.zeros((0, n_features), np.uint8)
-    groups = np.zeros((len(constraints) + 1, n_features), np.uint8)
+        return schema.per_feature(np.zeros((0, schema.n_columns), np.uint8))
+    groups = np.zeros((len(constraints) + 1, schema.n_columns), np.uint8)
     for flags, group in zip(groups, constraints, strict=False):
-        flags[[find_column(k, n_features, names, "interaction_constraints") for k in group]] = 1
+        flags[
+            [
+                find_column(k, schema.n_columns, schema.names, "interaction_constraints")
+                for k in group
+            ]
+        ] = 1
     groups[-1] = ~groups.any(axis=0)
-    return groups
+    return schema.per_feature(groups)

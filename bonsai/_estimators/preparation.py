@@ -1,138 +1,139 @@
-"""From the arguments of `fit` to a training job. Everything is checked before any tree grows."""
+"""From the arguments of `fit` to a `Training`. Everything is checked before any tree grows."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bonsai._data import checks, limits
-from bonsai._data.binner import Binner
-from bonsai._data.checks import Floats, Names
-from bonsai._data.cuts import Cuts
-from bonsai._data.dataset import Dataset, check_binning, check_categorical, read_features
-from bonsai._data.device_table import AnyTable, DeviceTable
-from bonsai._data.features import Features, choose_categorical, lists_columns
-from bonsai._data.levels import Levels
+from bonsai._data.binned import bin_source
+from bonsai._data.binning import Binning, learn_binning
+from bonsai._data.categories import Categories
+from bonsai._data.dataset import Dataset, binning_of, check_binning, contents_of, read_features
+from bonsai._data.rows import Rows
+from bonsai._data.schema import Schema
+from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.raw import RawTable, choose_categorical, lists_columns
 from bonsai._data.weights import Weights
+from bonsai._estimators.absent_classes import check_classes_were_learnt, without_absent_classes
+from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
+from bonsai._estimators.hold_out import hold_out
 from bonsai._estimators.parameters import Parameters, make_settings
-from bonsai._estimators.parts import Part, hold_out
-from bonsai._estimators.tasks import PresentClasses, Task, check_classes_were_learnt
+from bonsai._estimators.scoring import listed, make_metrics
+from bonsai._estimators.tasks import Task
+from bonsai._metrics.base import Metric
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
-from bonsai._model.model import Model
-from bonsai._runtime.communicator import ALONE, Communicator
-from bonsai._runtime.devices import gpu_index
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.threads import resolve_threads
-from bonsai._training.loop import Callback, Job
-from bonsai._training.rows import TrainingRows
+from bonsai._training.loop import Callback, Training
 from bonsai._training.settings import Overrides, Purpose, Settings
-
-
-@dataclass(frozen=True)
-class Arguments:
-    """Those of `fit`. A worker has its own rows of them, and the groups that hold the rest."""
-
-    X: Any
-    y: Any
-    sample_weight: Any
-    offset: Any
-    X_val: Any
-    y_val: Any
-    sample_weight_val: Any
-    offset_val: Any
-    callbacks: Any
-    communicator: Communicator = ALONE
-    communicator_val: Communicator = ALONE
-
-
-@dataclass(frozen=True)
-class Prepared:
-    job: Job
-    task: Task
-    parts: dict[str, Part]
+from bonsai._training.tracking import scores_of
 
 
 def prepare(
     given: Arguments,
     params: Parameters,
     make_task: Callable[[Any, int, Floats | None], Task],
-    earlier: Model | None,
+    make_estimator: Callable[[Task, Ensemble], Any],
+    earlier: Ensemble | None,
     owner: str,
     overrides: Overrides,
-) -> Prepared:
+) -> tuple[Training, Task]:
     """`earlier` is the model that a warm start continues, and `owner` the estimator's name."""
     check_presence(given, params, owner)
-    callbacks = _as_callbacks(given.callbacks)
-    features = _read_training_features(given.X, params, earlier, owner, given.communicator)
-    table, names = features.table, features.names
-    n_rows, n_features = table.shape
-    limits.check_shape(given.communicator.count(n_rows), n_features)
-    if not isinstance(given.X, Dataset) and params["device"] == "cpu":
-        limits.check_bins_fit(n_rows, n_features)
-    sample_weight = checks.as_weights(
-        given.sample_weight, n_rows, "sample_weight", given.communicator
-    )
-    task = make_task(given.y, n_rows, sample_weight)
-    n_threads = resolve_threads(params["n_jobs"], n_rows * n_features)
-    settings = make_settings(params, n_features, names, n_threads, overrides)
-    _check_monotone(features, settings)
+    callbacks, sample = _as_callbacks(given.callbacks), given.train
+    features = _open_features(sample, params, earlier, owner)
+    n_rows, n_columns = features.n_rows, features.outline.n_columns
+    limits.check_shape(sample.communicator.count(n_rows), n_columns)
+    if not isinstance(sample.X, Dataset) and params["device"] == "cpu":
+        limits.check_bins_fit(n_rows, n_columns)
+    weight = checks.as_weights(sample.sample_weight, n_rows, "sample_weight", sample.communicator)
+    task = make_task(sample.y, n_rows, weight)
+    n_threads = resolve_threads(params["n_jobs"], n_rows * n_columns)
+    settings = make_settings(params, features.outline, n_threads, overrides)
+    _check_monotone(features.outline, settings)
     _check_fit(task, settings, earlier)
 
-    part = Part(
-        given.X,
-        given.y,
-        sample_weight,
-        table,
-        task.targets,
-        task.weigh(task.targets, sample_weight),
-        _read_offsets(given.offset, n_rows, task, "offset"),
-        communicator=given.communicator,
-    )
-    parts = {"train": part.without_weightless_rows()}
-    if given.X_val is None and settings.early_stopping_rounds:
-        parts["train"], parts["validation"] = hold_out(
-            parts["train"],
+    rows = read_rows(replace(sample, sample_weight=weight), task, task.targets, "")
+    rows, validation = rows.of_positive_weight(), None
+    if given.validation.X is None and settings.early_stopping_rounds:
+        rows, validation = hold_out(
+            rows,
             params["validation_fraction"],
             settings.key(Purpose.HOLD_OUT),
             stratify=task.classes is not None,
             every_class=task.classes is not None and params["scoring"] is not None,
         )
-    levels, parts = _learn_levels(features, parts, params)
-    train = _bin_rows(parts["train"], features.cuts, levels, params, settings)
-    _warn_of_small_weights(train.weights, settings)
+    _warn_of_small_weights(rows.weights, settings)
     if earlier is not None and task.classes is not None:
-        check_classes_were_learnt(task.classes, earlier, train)
-    if given.X_val is not None:
-        parts["validation"] = _read_validation(given, task, train.cuts, names, owner)
-    validation = parts["validation"].to_rows() if "validation" in parts else None
+        check_classes_were_learnt(task.classes, earlier, rows)
+    binning, source = features.learn(rows, settings.placement)
+    if validation is not None:
+        validation = validation.with_features(source)
+    elif given.validation.X is not None:
+        validation = _read_validation(given.validation, task, binning, owner)
+    own = source if rows.origin is None else source.take(rows.origin)
+    matrix = bin_source(own, binning.mapper, settings.placement)
 
-    blank = Model(np.zeros(1), Forest.join([]), train.cuts, names)
-    job = Job(earlier or blank, task.objective, settings, train, validation, callbacks)
-    job = _without_absent_classes(job, task)
+    start = earlier or Ensemble(np.zeros(1), Forest.join([]), *binning)
+    if earlier is None or earlier.has_offsets is not None:
+        start = replace(start, has_offsets=start.has_offsets or rows.offsets is not None)
+    rows = replace(rows, features=matrix)
+    training = Training(start, task.objective, settings, rows, matrix, validation, {}, callbacks)
+    classes = task.classes
+    if classes is not None:
+        training, classes = without_absent_classes(training, classes)
     if earlier is None:
-        base_scores = job.objective.base_scores(job.train, n_threads)
+        base_scores = training.objective.start_scores(training.rows, n_threads)
         if not np.isfinite(base_scores).all():
             raise ValueError("offset is too large for this objective: it is on the raw scale.")
-        job = replace(job, start=Model(base_scores, blank._forest, train.cuts, names))
-    return Prepared(job, task, parts)
+        training = replace(training, start=replace(start, base_scores=base_scores))
+    if training.validation is not None:
+        watched = sample if given.validation.X is None else given.validation
+        parts = {"train": (sample, training.rows), "validation": (watched, training.validation)}
+        metrics = make_metrics(
+            params["scoring"], training.objective, classes, parts, partial(make_estimator, task)
+        )
+        training = replace(training, metrics=metrics)
+        _try_named_scorers(training, params["scoring"])
+    return training, task
 
 
 def check_presence(given: Arguments, params: Parameters, owner: str) -> None:
-    checks.check_has_target(given.y, owner)
-    if given.X_val is None:
-        for name in ("y_val", "sample_weight_val", "offset_val"):
-            if getattr(given, name) is not None:
-                raise ValueError(f"{name} was given without X_val.")
-    elif given.y_val is None:
+    train, validation = given.train, given.validation
+    checks.check_has_target(train.y, owner)
+    if validation.X is None:
+        for name in validation.keywords(VALIDATION):
+            raise ValueError(f"{name} was given without X_val.")
+    elif validation.y is None:
         raise ValueError("X_val was given without y_val.")
-    elif (given.offset is None) != (given.offset_val is None):
+    elif (train.offset is None) != (validation.offset is None):
         raise ValueError("With X_val, give both offset and offset_val, or neither.")
-    watches = given.X_val is not None or params["early_stopping_rounds"]
-    if watches and callable(params["objective"]) and params["scoring"] is None:
+    watches = validation.X is not None or params["early_stopping_rounds"]
+    if watches and callable(params["objective"]) and None in listed(params["scoring"]):
         raise ValueError(
             "A callable objective has no loss to watch on validation rows: set scoring, such as "
             "scoring='neg_mean_squared_error'."
         )
+
+
+def read_rows(sample: Sample, task: Task, targets: Floats, suffix: str) -> Rows:
+    """Check the rest of a sample whose y has been read. `suffix` ends the arguments' names."""
+    n_rows, objective, communicator = targets.shape[1], task.objective, sample.communicator
+    weight = checks.as_weights(sample.sample_weight, n_rows, f"sample_weight{suffix}", communicator)
+    offsets = checks.as_offsets(sample.offset, n_rows, objective.n_outputs, f"offset{suffix}")
+    if offsets is not None:
+        objective.check_offsets(offsets, f"offset{suffix}")
+    return Rows(
+        targets=targets,
+        sample_weight=weight,
+        weight=task.weigh(targets, weight),
+        offsets=None if offsets is None else offsets.T,
+        communicator=communicator,
+    )
 
 
 def _as_callbacks(callbacks: Any) -> list[Callback]:
@@ -144,71 +145,56 @@ def _as_callbacks(callbacks: Any) -> list[Callback]:
     return listed
 
 
-@dataclass(frozen=True)
-class _Input:
-    """The training features. If their cuts are not settled yet, nor are the codes in `table`."""
+class _Features(NamedTuple):
+    """The training features, before it is known which rows are trained on.
 
-    table: AnyTable
-    names: Names
-    categorical: list[int]
-    cuts: Cuts | None = None
-    raw: Features | None = None
+    `outline` has their labels and says which columns are categorical. Given the training rows,
+    `learn` returns the binning and the features of all rows.
+    """
+
+    n_rows: int
+    outline: Schema
+    learn: Callable[[Rows, Placement], tuple[Binning, Source]]
 
 
-def _read_training_features(
-    X: Any, params: Parameters, earlier: Model | None, owner: str, communicator: Communicator
-) -> _Input:
-    choice = params["categorical_features"]
+def _open_features(
+    sample: Sample, params: Parameters, earlier: Ensemble | None, owner: str
+) -> _Features:
+    X, choice = sample.X, params["categorical_features"]
     if earlier is not None:
-        cuts, names, source = earlier._cuts, earlier._names, "the warm-start model"
-        by_type = list(cuts.levels)
+        binning, holder = earlier.binning, "the warm-start model"
+        by_type = list(earlier.schema.categories)
     elif isinstance(X, Dataset):
-        cuts, names, source, by_type = X._cuts, X._names, "the Dataset", X._categorical_by_type
+        binning, holder, by_type = binning_of(X), "the Dataset", contents_of(X).categorical_by_type
     else:
-        raw = Features(X, "X", lists_columns(choice))
-        by_type = raw.categorical_by_type(communicator)
-        categorical = choose_categorical(choice, by_type, raw.shape[1], raw.names)
-        table = raw.table(dict.fromkeys(categorical, Levels(())), params["missing"])
-        return _Input(table, raw.names, categorical, raw=raw)
-    check_binning(cuts, params["max_bin"], params["missing"], source)
-    check_categorical(cuts, choice, by_type, names, source)
-    return _Input(read_features(X, cuts, names, owner), names, list(cuts.levels), cuts)
+        table = RawTable(X, "X", lists_columns(choice))
+        (n_rows, n_columns), by_type = table.shape, table.categorical_by_type(sample.communicator)
+        categorical = choose_categorical(choice, by_type, n_columns, table.labels.names)
+        max_bin, missing = params["max_bin"], float(params["missing"])
+        return _Features(
+            n_rows,
+            Schema(n_columns, table.labels, categories=dict.fromkeys(categorical, Categories(()))),
+            lambda rows, placement: learn_binning(
+                table, categorical, rows.origin, rows.weights, max_bin, missing, placement
+            ),
+        )
+    check_binning(binning, params, by_type, holder)
+    source = read_features(X, binning, owner)
+    return _Features(source.shape[0], binning.schema, lambda rows, placement: (binning, source))
 
 
-def _learn_levels(
-    features: _Input, parts: dict[str, Part], params: Parameters
-) -> tuple[dict[int, Levels], dict[str, Part]]:
-    """Return the levels of the training part, and the parts with their rows coded by them."""
-    if features.raw is None or not features.categorical:
-        return {}, parts
-    train, missing = parts["train"], float(params["missing"])
-    weights = train.own_weights().integers
-    levels = features.raw.find_levels(
-        features.categorical, train.rows, weights, params["max_bin"], missing, train.communicator
-    )
-    table = features.raw.table(levels, missing)
-    return levels, {name: replace(part, table=table) for name, part in parts.items()}
-
-
-def _check_monotone(features: _Input, settings: Settings) -> None:
-    for feature in features.categorical:
-        if settings.monotone[feature]:
+def _check_monotone(schema: Schema, settings: Settings) -> None:
+    for column in schema.categories:
+        if settings.monotone[column]:
             raise ValueError(
                 "monotone_constraints cannot be used on the categorical column "
-                f"{features.names[feature] if features.names else feature!r}: its levels have no "
+                f"{schema.names[column] if schema.names else column!r}: its categories have no "
                 "order. Pass it as numbers, or drop the constraint."
             )
 
 
-def _read_offsets(offset: Any, n_rows: int, task: Task, name: str) -> Floats | None:
-    offsets = checks.as_offsets(offset, n_rows, task.objective.n_outputs, name)
-    if offsets is not None:
-        task.objective.check_offsets(offsets, name)
-    return offsets
-
-
-def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
-    if gpu_index(settings.device) is None:
+def _check_fit(task: Task, settings: Settings, earlier: Ensemble | None) -> None:
+    if settings.gpu is None:
         limits.check_scores_fit(task.targets.shape[1], task.objective.n_outputs)
     if task.classes is not None and len(task.classes) > 2 and settings.monotone.any():
         raise ValueError(
@@ -229,71 +215,25 @@ def _check_fit(task: Task, settings: Settings, earlier: Model | None) -> None:
         )
 
 
-def _bin_rows(
-    part: Part, cuts: Cuts | None, levels: dict[int, Levels], params: Parameters, settings: Settings
-) -> TrainingRows:
-    binner = Binner(settings.gpu, settings.n_threads, settings.overrides.chunk_bytes)
-    rows = part.to_rows()
-    table = rows.table
-    if cuts is None:
-        max_bin, missing = params["max_bin"], float(params["missing"])
-        weights = rows.weights.integers
-        cuts, table = binner.find_cuts(table, weights, max_bin, missing, levels, part.communicator)
-    if isinstance(part.X, Dataset) and part.X.device == settings.device == "cpu":
-        bins: Any = part.X._training_bins(part.rows)
-    else:
-        bins = binner.assign(table, cuts)
-    table = rows.table
-    if isinstance(table, DeviceTable) and binner.gpu is not None:
-        table = DeviceTable(bins.T, cuts=cuts)  # less to download, should the host need the rows
-    return TrainingRows(table, rows.targets, rows.weights, rows.offsets, bins, cuts)
+def _read_validation(sample: Sample, task: Task, binning: Binning, owner: str) -> Rows:
+    source = read_features(sample.X, binning, owner, "X_val")
+    targets = task.encode(sample.y, source.shape[0], "y_val")
+    return read_rows(sample, task, targets, VALIDATION).of_positive_weight().with_features(source)
 
 
-def _read_validation(given: Arguments, task: Task, cuts: Cuts, names: Names, owner: str) -> Part:
-    table = read_features(given.X_val, cuts, names, owner, "X_val")
-    n_rows, communicator = table.shape[0], given.communicator_val
-    targets = task.encode(given.y_val, n_rows, "y_val")
-    sample_weight = checks.as_weights(
-        given.sample_weight_val, n_rows, "sample_weight_val", communicator
-    )
-    offsets = _read_offsets(given.offset_val, n_rows, task, "offset_val")
-    weights = task.weigh(targets, sample_weight)
-    part = Part(
-        given.X_val,
-        given.y_val,
-        sample_weight,
-        table,
-        targets,
-        weights,
-        offsets,
-        None,
-        communicator,
-    )
-    return part.without_weightless_rows()
-
-
-def _without_absent_classes(job: Job, task: Task) -> Job:
-    if task.classes is None or len(task.classes) < 3 or job.train.offsets is not None:
-        return job
-    present = np.zeros(len(task.classes), bool)
-    for rows in filter(None, (job.train, job.validation)):
-        present[rows.targets[0].astype(np.intp)] = True
-    job.train.weights.communicator.reduce(present, np.logical_or)
-    if present.all() or present.sum() < 2:
-        return job
-    classes = PresentClasses(present)
-    start = classes.withdraw(job.start) if job.start.n_rounds else job.start
-    if start is None:
-        return job
-    train, validation = job.train, job.validation
-    return replace(
-        job,
-        start=start,
-        objective=classes.objective,
-        train=replace(train, targets=classes.encode(train.targets)),
-        validation=validation and replace(validation, targets=classes.encode(validation.targets)),
-        publish=classes.publish,
-    )
+def _try_named_scorers(training: Training, scoring: Any) -> None:
+    """Refuse now one that cannot serve. A callable objective may start where none is defined."""
+    start, rows = training.start, training.validation
+    pairs = zip(dict.fromkeys(training.metrics.values()), listed(scoring), strict=True)
+    named = [metric for metric, scorer in pairs if isinstance(scorer, str)]
+    if not named or rows is None or not training.objective.has_loss:
+        return
+    scores = np.array(scores_of(start, rows, training.settings.n_threads), order="C")
+    for metric in named:
+        if isinstance(metric, Metric):
+            metric(scores, rows, training.settings.n_threads)
+        else:
+            metric("validation", scores, training.snapshot(start.forest))
 
 
 def _warn_of_small_weights(weights: Weights, settings: Settings) -> None:

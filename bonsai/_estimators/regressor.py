@@ -8,13 +8,15 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
 from bonsai._data import rules
-from bonsai._data.checks import Floats
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.tasks import Regression
+from bonsai._estimators.tasks import RegressionTask
+from bonsai._objectives.custom import regression_class
+from bonsai._objectives.links import IDENTITY, LOG
+from bonsai._objectives.regression import BY_NAME, Regression
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
-from bonsai._training.objectives import REGRESSION, Objective, regression_objective
 
 
 @with_shared_docs
@@ -41,7 +43,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
     __module__ = "bonsai"
     _kind = "regressor"
-    _objectives = rules.one_of(*REGRESSION) | rules.CALLABLE
+    _objectives = rules.one_of(*BY_NAME) | rules.CALLABLE
 
     objective: Any
 
@@ -101,28 +103,25 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
         y, predicted, sample_weight = self._to_score(X, y, sample_weight, offset)
-        if not self._lists_quantiles():
+        objective = self._objective()
+        if not objective.lists_outputs:
             return float(r2_score(y, predicted, sample_weight=sample_weight))
         scores = [
             d2_pinball_score(y, column, sample_weight=sample_weight, alpha=quantile)
-            for column, quantile in zip(predicted.T, self.params_["quantile"], strict=False)
+            for column, quantile in zip(predicted.T, objective.parameters, strict=True)
         ]
         return float(np.mean(scores))
 
-    def _lists_quantiles(self) -> bool:
-        params = self.params_
-        return params["objective"] == "quantile" and rules.is_sequence(params["quantile"])
-
     def _predictions(self, scores: Floats) -> Floats:
-        if self.params_["objective"] == "squared_error":  # spares one row a few microseconds
+        if regression_class(self.params_["objective"]).link is IDENTITY:  # spares microseconds
             return scores if scores.shape[1] > 1 else scores[:, 0]
-        predictions = self._objective().link(scores)
-        return predictions if scores.shape[1] > 1 or self._lists_quantiles() else predictions[:, 0]
+        objective = self._objective()
+        predictions = objective.link.inverse(scores)
+        return predictions if scores.shape[1] > 1 or objective.lists_outputs else predictions[:, 0]
 
-    def _objective(self) -> Objective:
-        return regression_objective(
-            self.params_, 1 if self._lists_quantiles() else self.model_.n_outputs
-        )
+    def _objective(self) -> Regression:
+        kind = regression_class(self.params_["objective"])
+        return kind.of_model(self.params_, self.model_.n_outputs)
 
     def _make_task(
         self,
@@ -132,9 +131,9 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         sample_weight: Floats | None,
         warm: bool,
         communicator: Communicator = ALONE,
-    ) -> Regression:
-        task = Regression(params, y, n_rows)
-        if warm and (task.objective.loss == "tweedie") != (self._objective().loss == "tweedie"):
+    ) -> RegressionTask:
+        task = RegressionTask(params, y, n_rows)
+        if warm and (task.objective.link is LOG) != (self._objective().link is LOG):
             raise ValueError(
                 f"warm_start cannot go from objective={self.params_['objective']!r} to "
                 f"{params['objective']!r}: only one of them has scores on the log scale."
@@ -144,5 +143,6 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.objective in ("poisson", "gamma", "tweedie")
+        is_named = isinstance(self.objective, str) and self.objective in BY_NAME
+        tags.target_tags.positive_only = is_named and BY_NAME[self.objective].link is LOG
         return tags

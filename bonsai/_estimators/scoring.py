@@ -1,56 +1,128 @@
-"""Watching a scikit-learn scorer in place of the objective's loss."""
+"""From the `scoring` parameter to what a fit watches.
 
-from collections.abc import Callable
+A name that `_metrics` knows is computed from the raw scores. Any other scorer is called as
+scikit-learn calls it, with a fitted estimator of the rounds so far.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 from sklearn import metrics
 
-from bonsai._data.checks import Floats
-from bonsai._estimators.preparation import Prepared
-from bonsai._model.model import Model
-from bonsai._training.loop import Measure
+from bonsai._data import rules
+from bonsai._data.rows import Rows
+from bonsai._estimators.arguments import Sample
+from bonsai._metrics import classification, regression
+from bonsai._metrics.base import Loss, Metric
+from bonsai._model.ensemble import Ensemble
+from bonsai._model.model import inference_of
+from bonsai._objectives.base import Objective
+from bonsai._objectives.classification import LogLoss
+from bonsai._objectives.regression import Regression
+from bonsai._runtime.aliases import Floats
+from bonsai._training.evaluation import Scorer, Snapshot
 
-Snapshot = Callable[[Model], Any]  # makes a fitted estimator of a model
-
-# Scorers of probabilities that must be told the classes, as the rows they meet may lack one.
-_TAKE_LABELS = {
-    "neg_log_loss": (metrics.log_loss, False),
-    "top_k_accuracy": (metrics.top_k_accuracy_score, True),
-}
-
-
-def scorer_as_measure(scoring: Any, prepared: Prepared, snapshot: Snapshot) -> Measure:
-    """Return the negated score. A named scorer that cannot serve this fit is refused here."""
-    scorer = _scorer(scoring, prepared.task.classes)
-    calls = {name: part.for_scorer() for name, part in prepared.parts.items()}
-
-    def measure(part: str, scores: Floats, make_model: Callable[[], Model]) -> float:
-        (X, y, keywords), model = calls[part], make_model()
-        estimator = snapshot(model)
-        if scores.shape[1] == model.n_outputs:
-            estimator._known_scores = (X, scores)
-        try:
-            return -float(scorer(estimator, X, y, **keywords))
-        except (ValueError, AttributeError, TypeError) as error:
-            if not isinstance(scoring, str):
-                raise
-            raise ValueError(f"scoring={scoring!r} cannot score this fit: {error}") from error
-        finally:
-            estimator._known_scores = None  # the next round overwrites them
-
-    job = prepared.job
-    # A callable objective's scores start at 0, where some metrics are not yet defined.
-    if isinstance(scoring, str) and job.objective.function is None and job.validation is not None:
-        start = job.validation.scores_of(job.start, 1)
-        measure("validation", start, lambda: job.publish(job.start))
-    return measure
-
-
-def _scorer(scoring: Any, classes: NDArray[Any] | None) -> Callable[..., Any]:
-    if classes is None or not isinstance(scoring, str) or scoring not in _TAKE_LABELS:
-        return metrics.get_scorer(scoring)
-    metric, rises = _TAKE_LABELS[scoring]
-    return metrics.make_scorer(
-        metric, response_method="predict_proba", greater_is_better=rises, labels=classes
+SCORER = (
+    rules.NONE
+    | rules.CALLABLE
+    | rules.Rule(
+        lambda value: (
+            isinstance(value, str)
+            and (value in regression.METRICS or value in metrics.get_scorer_names())
+        ),
+        "a name from sklearn.metrics.get_scorer_names()",
     )
+)
+
+
+def listed(scoring: Any) -> list[Any]:
+    return list(scoring) if rules.is_sequence(scoring) else [scoring]
+
+
+def is_compiled(scorer: Any, is_classifier: bool) -> bool:
+    known = classification.METRICS if is_classifier else regression.METRICS
+    return scorer is None or (isinstance(scorer, str) and scorer in known)
+
+
+def make_metrics(
+    scoring: Any,
+    objective: Objective,
+    classes: NDArray[Any] | None,
+    parts: Mapping[str, tuple[Sample, Rows]],
+    make_estimator: Callable[[Ensemble], Any],
+) -> dict[str, Metric | Scorer]:
+    """Return the metrics of an `Evaluation`.
+
+    `classes` are the objective's. `parts` has the rows of each part, and the arguments that they
+    were taken from.
+    """
+    made: dict[str, Metric | Scorer] = {}
+    for position, scorer in enumerate(listed(scoring)):
+        with naming(scorer):
+            metric = _compiled(scorer, objective, classes) or _called(scorer, parts, make_estimator)
+        made.setdefault("", metric)
+        if rules.is_sequence(scoring):
+            name = "loss" if scorer is None else scorer if isinstance(scorer, str) else position
+            made[f"_{name}"] = metric
+    return made
+
+
+@contextmanager
+def naming(scorer: Any) -> Iterator[None]:
+    """Say which named scorer a complaint is about. A callable's errors are its own."""
+    try:
+        yield
+    except (ValueError, AttributeError, TypeError) as error:
+        if not isinstance(scorer, str):
+            raise
+        raise ValueError(f"scoring={scorer!r} cannot score this fit: {error}") from error
+
+
+class _Named(Metric):
+    def __init__(self, metric: Metric, name: str) -> None:
+        self._metric, self._name, self.is_costly = metric, name, metric.is_costly
+
+    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+        with naming(self._name):
+            return self._metric(raw, rows, n_threads)
+
+
+def _compiled(scorer: Any, objective: Objective, classes: NDArray[Any] | None) -> Metric | None:
+    if scorer is None:
+        return Loss(objective)
+    if not is_compiled(scorer, classes is not None):
+        return None
+    if isinstance(objective, Regression):
+        return _Named(regression.METRICS[scorer](objective), scorer)
+    assert isinstance(objective, LogLoss)
+    assert classes is not None
+    return _Named(classification.METRICS[scorer](objective, classes.tolist()), scorer)
+
+
+def _called(
+    scorer: Any,
+    parts: Mapping[str, tuple[Sample, Rows]],
+    make_estimator: Callable[[Ensemble], Any],
+) -> Scorer:
+    samples = {part: given.for_scorer(rows.origin) for part, (given, rows) in parts.items()}
+    function = metrics.get_scorer(scorer)
+
+    def call(part: str, scores: Floats, snapshot: Snapshot) -> float:
+        estimator, sample = make_estimator(snapshot()), samples[part]
+        weights = parts[part][1].sample_weight
+        keywords = {} if weights is None else {"sample_weight": weights}
+        own = function
+        if isinstance(scorer, str) and scorer == "top_k_accuracy":  # the rows may lack a class
+            own = metrics.make_scorer(
+                metrics.top_k_accuracy_score,
+                response_method="predict_proba",
+                labels=estimator.classes_,
+            )
+        # Without its absent classes, a fit has scores of other outputs than its model's.
+        X = sample.X if len(scores) == estimator.model_.n_outputs else None
+        with naming(scorer), inference_of(estimator.model_).given(X, scores.T):
+            return -float(own(estimator, sample.X, sample.y, **keywords))
+
+    return call

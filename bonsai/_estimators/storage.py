@@ -9,16 +9,17 @@ from numpy.typing import NDArray
 
 from bonsai._data import rules
 from bonsai._estimators.parameters import RUN_PARAMETERS, Parameters, Unsaved
-from bonsai._model import container
-from bonsai._model.model import Model
-from bonsai._training.loop import PARTS
+from bonsai._model import container, file
+from bonsai._model.model import Model, ensemble_of
+from bonsai._training.evaluation import PARTS
 
+_HISTORY = "history_"  # starts the names of its arrays
 _LONGEST_PADDING = 1 << 10  # of a fixed-width string type beyond its longest label
 _MOST_CHARACTERS = 1 << 24  # of all labels at a fixed width; beyond it they load as objects
 
 
 def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
-    header, arrays = fitted["model_"]._to_parts()
+    header, arrays = file.to_parts(ensemble_of(fitted["model_"]))
     header |= {
         "estimator": kind,
         "parameters": _encode_parameters(params),
@@ -26,17 +27,18 @@ def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
     }
     if "classes_" in fitted:
         header["classes"] = _encode_classes(fitted["classes_"])
-    history = {f"history_{part}": fitted["history_"][part] for part in PARTS}
+    history = {_HISTORY + key: losses for key, losses in fitted["history_"].items()}
     return container.pack(header, arrays | history)
 
 
 def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
     """Return what `to_bytes` was given. Call it inside `container.reading`."""
-    header, arrays = container.unpack(data)
+    header, arrays = file.unpack(data)
+    keys = [*PARTS, *(name.removeprefix(_HISTORY) for name in arrays if name.startswith(_HISTORY))]
     fitted: dict[str, Any] = {
-        "model_": Model._from_parts(header, arrays),
+        "model_": Model(file.from_parts(header, arrays)),
         "params_": {name: _decode(value) for name, value in header["resolved"].items()},
-        "history_": {part: container.typed(arrays, f"history_{part}", "f8") for part in PARTS},
+        "history_": {key: container.typed(arrays, _HISTORY + key, "f8") for key in keys},
     }
     if len({len(losses) for losses in fitted["history_"].values()}) > 1:
         raise ValueError("its histories differ in length")

@@ -8,20 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
-from bonsai._data.checks import Floats, as_row_values, check_length, check_unmasked
+from bonsai._data.checks import as_row_values, check_length, check_unmasked
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import Parameters
-from bonsai._model.forest import Forest
-from bonsai._model.model import Model
+from bonsai._objectives.base import Objective
+from bonsai._objectives.classification import log_loss
+from bonsai._objectives.custom import regression_class
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
-from bonsai._training.objectives import (
-    ABSENT_CLASS_SCORE,
-    Objective,
-    classification_objective,
-    regression_objective,
-)
-from bonsai._training.rows import Rows
 
 
 class Task:
@@ -47,10 +42,10 @@ class Task:
         return sample_weight
 
 
-class Regression(Task):
+class RegressionTask(Task):
     def __init__(self, params: Parameters, y: Any, n_rows: int) -> None:
         self.targets = self._read(y, n_rows, "y")
-        self.objective = regression_objective(params, len(self.targets))
+        self.objective = regression_class(params["objective"])(params, len(self.targets))
         self.objective.check_targets(self.targets, "y")
 
     def encode(self, y: Any, n_rows: int, name: str) -> Floats:
@@ -66,7 +61,7 @@ class Regression(Task):
         return np.require(columns.T, requirements=["C", "A"])
 
 
-class Classification(Task):
+class ClassificationTask(Task):
     classes: NDArray[Any]
 
     def __init__(
@@ -84,7 +79,7 @@ class Classification(Task):
         if known is None and communicator.is_shared:
             self.classes = _distinct(np.concatenate(communicator.gather(distinct)), "y")
         self.targets = self._indices(distinct, positions, "y")
-        self.objective = classification_objective(len(self.classes))
+        self.objective = log_loss(len(self.classes))
         self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
 
     def encode(self, y: Any, n_rows: int, name: str) -> Floats:
@@ -217,50 +212,3 @@ def _distinct(labels: NDArray[Any], name: str) -> NDArray[Any]:
                 "A classifier needs discrete classes; BonsaiRegressor predicts numbers."
             )
     return distinct
-
-
-def check_classes_were_learnt(classes: NDArray[Any], earlier: Model, rows: Rows) -> None:
-    """Refuse to continue on a class that had no weight: from so low a score, training diverges."""
-    starts = earlier.base_scores
-    absent = (np.append(-starts, starts) if len(classes) == 2 else starts) == ABSENT_CLASS_SCORE
-    if not absent.any():
-        return
-    new = classes[absent & (rows.weights.by_class(rows.targets[0], len(classes)) > 0)].tolist()
-    if new:
-        raise ValueError(
-            f"warm_start cannot learn new classes, {new[:5]}: they had no weight in the first fit. "
-            "Fit again with warm_start=False."
-        )
-
-
-class PresentClasses:
-    """Lets a fit leave out the classes that have no weight, as if their rows had not been given.
-
-    The published model has every class; the absent ones have trees that add nothing.
-    """
-
-    def __init__(self, present: NDArray[np.bool_]) -> None:
-        self.present = present
-        self.objective = classification_objective(int(present.sum()))
-        self._trained = np.flatnonzero(present)[-self.objective.n_outputs :]
-
-    def encode(self, targets: Floats) -> Floats:
-        return (np.cumsum(self.present, dtype=np.float64) - 1)[targets.astype(np.intp)]
-
-    def publish(self, model: Model) -> Model:
-        base_scores = np.where(self.present, 0, ABSENT_CLASS_SCORE)
-        base_scores[self._trained] = model.base_scores
-        trees = np.full((model.n_rounds, len(self.present)), -1)
-        trees[:, self._trained] = np.arange(len(model._forest)).reshape(-1, model.n_outputs)
-        return _rearranged(model, base_scores, trees)
-
-    def withdraw(self, model: Model) -> Model | None:
-        """Undo `publish`, or return None if it did not make this model."""
-        trees = np.arange(len(model._forest)).reshape(-1, model.n_outputs)
-        inner = _rearranged(model, model.base_scores[self._trained], trees[:, self._trained])
-        return inner if self.publish(inner).__getstate__() == model.__getstate__() else None
-
-
-def _rearranged(model: Model, base_scores: Floats, trees: NDArray[np.integer]) -> Model:
-    parts = [model._forest[tree : tree + 1] if tree >= 0 else Forest.stump() for tree in trees.flat]
-    return Model(base_scores, Forest.join(parts), model._cuts, model._names)

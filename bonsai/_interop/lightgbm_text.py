@@ -9,30 +9,38 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.checks import Indices
-from bonsai._data.values import Level, missing_numbers
-from bonsai._estimators.base import BaseBonsai
-from bonsai._estimators.unwrapping import unwrap
+from bonsai._data.values import Category, missing_numbers
+from bonsai._estimators.access import Fitted, unwrap
 from bonsai._interop.intervals import warn_of_intervals
 from bonsai._interop.sentinels import route_as_missing
-from bonsai._model.container import write_atomically
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
-from bonsai._model.model import Model
+from bonsai._objectives import regression
+from bonsai._objectives.base import Objective
+from bonsai._objectives.links import IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT, Sorted
+from bonsai._runtime.aliases import Indices
+from bonsai._runtime.files import write_atomically
 
 # The bits of a split's decision_type.
 _CATEGORICAL, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _READ_AS_ZERO = float(np.float32(1e-35))  # LightGBM drops values up to this size
 _ID_LIMIT = 2**17  # a split has a bit for every id up to its largest
 _MOST_LEAVES, _MOST_COPIED_LEAVES = 2**17, 2**22  # in a tree, which is LightGBM's limit; in all
-_OBJECTIVES = {"absolute_error": "regression_l1"} | {
-    name: name for name in ("huber", "quantile", "poisson", "gamma", "tweedie")
+# LightGBM's names. For prediction, any objective with the right link will do.
+_BY_LINK = {IDENTITY: "regression", LOG: "poisson"}
+_BY_CLASS: dict[type[Objective], str] = {
+    regression.AbsoluteError: "regression_l1",
+    regression.Huber: "huber",
+    regression.Quantile: "quantile",
+    regression.Gamma: "gamma",
+    regression.Tweedie: "tweedie",
 }
 
 
-class _Categories(NamedTuple):
-    """A column's levels in LightGBM's numbering, and bonsai's code for each; -1 if it has none."""
+class _Numbering(NamedTuple):
+    """A column's categories as LightGBM numbers them, and bonsai's code for each, or -1."""
 
-    levels: list[Level]
+    values: list[Category]
     codes: Indices
 
 
@@ -57,14 +65,15 @@ def to_lightgbm(estimator: Any, path: str | os.PathLike[str]) -> None:
         If LightGBM cannot express the model. The message names the cause.
     """
     fitted = unwrap(estimator)
-    warn_of_intervals(fitted.model_)
+    warn_of_intervals(fitted.ensemble.schema)
     write_atomically(path, _text(fitted).encode())
 
 
-def _text(estimator: BaseBonsai) -> str:
-    model, objective = estimator.model_, _objective(estimator)
-    categories = {feature: _categories(model, feature) for feature in model._cuts.levels}
-    missing_type = _ZERO_IS_MISSING if model._cuts.missing == 0 else _NAN_IS_MISSING
+def _text(fitted: Fitted) -> str:
+    model = fitted.ensemble
+    objective = _objective(fitted.objective, fitted.estimator.params_["objective"])
+    categories = {feature: _categories(model, feature) for feature in model.schema.categories}
+    missing_type = _ZERO_IS_MISSING if model.schema.missing == 0 else _NAN_IS_MISSING
     trees = [
         _lines({"Tree": index} | _tree_fields(tree, categories, missing_type)) + "\n\n"
         for index, tree in enumerate(_trees(model))
@@ -74,17 +83,17 @@ def _text(estimator: BaseBonsai) -> str:
         "num_class": model.n_outputs,
         "num_tree_per_iteration": model.n_outputs,
         "label_index": 0,
-        "max_feature_idx": model.n_features - 1,
+        "max_feature_idx": model.schema.n_columns - 1,
         **({"objective": objective} if objective else {}),
-        "feature_names": _plain_names(model._column_labels()),
-        "feature_infos": [_summary(model, f, categories) for f in range(model.n_features)],
+        "feature_names": _plain_names(model.schema.titles()),
+        "feature_infos": [_summary(model, f, categories) for f in range(model.schema.n_columns)],
         "tree_sizes": map(len, trees),
     }
     return (
         f"tree\n{_lines(header)}\n{''.join(trees)}end of trees\n\n"
         f"parameters:\n[objective: {(objective or 'custom').split()[0]}]\n"
         f"[num_class: {model.n_outputs}]\n\nend of parameters\n\n"
-        f"pandas_categorical:{json.dumps([own.levels for own in categories.values()])}\n"
+        f"pandas_categorical:{json.dumps([own.values for own in categories.values()])}\n"
     )
 
 
@@ -96,50 +105,51 @@ def _lines(fields: Mapping[str, Any]) -> str:
     return "".join(f"{name}={written(value)}\n" for name, value in fields.items())
 
 
-def _objective(estimator: BaseBonsai) -> str | None:
-    """Return the objective whose link is the estimator's. Without one, scores stay raw."""
-    objective, name = estimator._objective(), estimator.params_["objective"]
-    if objective.loss == "logistic":
+def _objective(objective: Objective, name: Any) -> str | None:
+    """Return an objective of LightGBM's that has the same link. Without one, scores stay raw."""
+    link, n_outputs = objective.link, objective.n_outputs
+    if link is LOGIT:
         return "binary sigmoid:1"
-    if objective.loss == "softmax":
-        return f"multiclass num_class:{objective.n_outputs}"
-    if objective.n_outputs == 1:
-        return _OBJECTIVES.get(name, "regression") if isinstance(name, str) else "regression"
-    if objective.loss == "tweedie":
-        raise ValueError(
-            f"LightGBM cannot apply the log link of objective={name!r} to several targets. Use "
-            "to_onnx, or fit one model a target."
-        )
-    if len(set(objective.parameters)) > 1:
+    if link is MULTINOMIAL_LOGIT:
+        return f"multiclass num_class:{n_outputs}"
+    if link in _BY_LINK and n_outputs == 1:
+        return _BY_CLASS.get(type(objective), _BY_LINK[link])
+    if link is IDENTITY:
+        return None
+    if isinstance(link, Sorted):
         raise ValueError(
             "LightGBM cannot sort several quantiles so that they never cross, as predict does. Use "
             "to_onnx, or fit one model a quantile."
         )
-    return None
+    several = " to several targets" if link in _BY_LINK else ""
+    raise ValueError(
+        f"LightGBM cannot apply the {type(link).__name__.lower()} link of objective={name!r}"
+        f"{several}. Use to_onnx, or fit one model a target."
+    )
 
 
-def _categories(model: Model, feature: int) -> _Categories:
+def _categories(model: Ensemble, feature: int) -> _Numbering:
     """Small whole numbers stand for themselves, so that arrays need no recoding."""
-    own = model._cuts.levels[feature]
-    levels = [*own.kept, *own.pooled]
-    codes = np.minimum(np.arange(len(levels)), len(own.kept))
-    others = [level for level in levels if not (isinstance(level, int) and 0 <= level < _ID_LIMIT)]
+    own = model.schema.categories[feature]
+    values = [*own.kept, *own.pooled]
+    codes = np.minimum(np.arange(len(values)), len(own.kept))
+    others = [value for value in values if not (isinstance(value, int) and 0 <= value < _ID_LIMIT)]
     if not others:
-        ids = np.array(levels, np.int64)
+        ids = np.array(values, np.int64)
         by_id = np.full(ids.max(initial=-1) + 1, -1)
         by_id[ids] = codes
-        return _Categories(list(range(len(by_id))), by_id)
-    if model._names is None and not any(isinstance(level, str) for level in others):
+        return _Numbering(list(range(len(by_id))), by_id)
+    if model.schema.names is None and not any(isinstance(value, str) for value in others):
         raise ValueError(
             f"Column {feature} has the category {others[0]!r}, and LightGBM would misread it in an "
             f"array: ids must be whole numbers from 0 to {_ID_LIMIT - 1:,}. Renumber them, fit on "
             "a frame with named columns, or use to_onnx."
         )
-    return _Categories(levels, codes)
+    return _Numbering(values, codes)
 
 
-def _trees(model: Model) -> Iterator[LinkedTree]:
-    numbers, room = missing_numbers(model._cuts.missing), _MOST_COPIED_LEAVES
+def _trees(model: Ensemble) -> Iterator[LinkedTree]:
+    numbers, room = missing_numbers(model.schema.missing), _MOST_COPIED_LEAVES
     for tree in linked_trees(model):
         if any(numbers):  # zero needs no splits: LightGBM has a flag for it
             fenced = route_as_missing(tree, numbers, min(room, _MOST_LEAVES))
@@ -153,7 +163,7 @@ def _trees(model: Model) -> Iterator[LinkedTree]:
         is_tiny = (cuts >= -_READ_AS_ZERO) & (cuts < _READ_AS_ZERO) & (cuts != 0)
         for split in np.flatnonzero(is_tiny)[:1]:
             raise ValueError(
-                f"Column {model._column_labels()[tree.feature[split]]!r} is split at "
+                f"Column {model.schema.titles()[tree.feature[split]]!r} is split at "
                 f"{cuts[split]:g}, but LightGBM reads values up to 1e-35 in size as zero. Rescale "
                 "the column, or use to_onnx."
             )
@@ -161,7 +171,7 @@ def _trees(model: Model) -> Iterator[LinkedTree]:
 
 
 def _tree_fields(
-    tree: LinkedTree, categories: Mapping[int, _Categories], missing_type: int
+    tree: LinkedTree, categories: Mapping[int, _Numbering], missing_type: int
 ) -> dict[str, Any]:
     thresholds = tree.threshold.tolist()
     decisions = missing_type + _MISSING_LEFT * tree.missing_left
@@ -219,9 +229,9 @@ def _plain_names(names: Iterable[str]) -> list[str]:
     return list(plain)
 
 
-def _summary(model: Model, feature: int, categories: Mapping[int, _Categories]) -> str:
+def _summary(model: Ensemble, feature: int, categories: Mapping[int, _Numbering]) -> str:
     """Return a column's ids, or the range of its cuts, as that of the data is not kept."""
     if feature in categories:
         return ":".join(map(str, np.flatnonzero(categories[feature].codes >= 0))) or "none"
-    cuts = np.nan_to_num(model._cuts.of_feature(feature)).tolist() or [0.0]
+    cuts = np.nan_to_num(model.mapper.cuts(feature)).tolist() or [0.0]
     return f"[{cuts[0]}:{cuts[-1]}]"

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from bonsai._estimators.unwrapping import unwrap
+from bonsai._estimators.access import unwrap
 from bonsai._interop.intervals import warn_of_intervals
-from bonsai._model.container import write_atomically
+from bonsai._runtime.files import write_atomically
 
 
 def to_onnx(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -35,5 +35,5 @@ def to_onnx(estimator: Any, path: str | os.PathLike[str]) -> None:
     from bonsai._interop.onnx_graph import build
 
     fitted = unwrap(estimator)
-    warn_of_intervals(fitted.model_)
+    warn_of_intervals(fitted.ensemble.schema)
     write_atomically(path, build(fitted).SerializeToString())

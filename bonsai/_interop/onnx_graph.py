@@ -9,11 +9,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from bonsai._data.levels import Levels
+from bonsai._data.categories import Categories
 from bonsai._data.values import missing_numbers
-from bonsai._estimators.base import BaseBonsai
+from bonsai._estimators.access import Fitted
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
-from bonsai._model.model import Model
+from bonsai._objectives.links import IDENTITY, LOG, Link, Sorted
 
 _ML = "ai.onnx.ml"
 _OPSETS, _IR_VERSION = {"": 21, _ML: 5}, 10  # the oldest that have TreeEnsemble
@@ -61,15 +62,18 @@ class _Graph:
         return name
 
 
-def build(estimator: BaseBonsai) -> onnx.ModelProto:
-    model, graph = estimator.model_, _Graph()
-    _check_size(len(model._forest.value) * _BYTES_A_LEAF)
+def build(fitted: Fitted) -> onnx.ModelProto:
+    model, graph = fitted.ensemble, _Graph()
+    _check_size(len(model.forest.value) * _BYTES_A_LEAF)
     scores = _walk_trees(graph, model, _read_columns(graph, model))
-    if hasattr(estimator, "classes_"):
-        _classify(graph, scores, estimator.classes_)
+    if fitted.classes is not None:
+        _classify(graph, scores, fitted.classes)
     else:
         graph.output(
-            "prediction", _link(graph, scores, estimator), TensorProto.DOUBLE, model.n_outputs
+            "prediction",
+            _link(graph, scores, fitted.objective.link),
+            TensorProto.DOUBLE,
+            model.n_outputs,
         )
     graph.output("raw_score", scores, TensorProto.DOUBLE, model.n_outputs)
     result = helper.make_model(
@@ -78,7 +82,7 @@ def build(estimator: BaseBonsai) -> onnx.ModelProto:
         ir_version=_IR_VERSION,
         producer_name="bonsai",
     )
-    helper.set_model_props(result, {"feature_names": json.dumps(model._column_labels())})
+    helper.set_model_props(result, {"feature_names": json.dumps(model.schema.titles())})
     _check_size(result.ByteSize())
     return result
 
@@ -91,16 +95,18 @@ def _check_size(n_bytes: int) -> None:
         )
 
 
-def _read_columns(graph: _Graph, model: Model) -> str:
+def _read_columns(graph: _Graph, model: Ensemble) -> str:
     """Return a matrix in which categories are codes and every missing value is NaN."""
-    names, levels = model._column_labels(), model._cuts.levels
-    keys = {feature: _keys(own, names[feature]) for feature, own in levels.items()}
+    names, categories = model.schema.titles(), model.schema.categories
+    keys = {feature: _keys(own, names[feature]) for feature, own in categories.items()}
     if all(own.dtype == np.float64 for own in keys.values()):
-        matrix = graph.input("X", TensorProto.DOUBLE, model.n_features)
+        matrix = graph.input("X", TensorProto.DOUBLE, model.schema.n_columns)
         matrix = _blank_missing(graph, model, matrix)
-        if not levels:
+        if not categories:
             return matrix
-        columns = [graph.apply("Gather", matrix, [f], axis=1) for f in range(model.n_features)]
+        columns = [
+            graph.apply("Gather", matrix, [f], axis=1) for f in range(model.schema.n_columns)
+        ]
     else:
         types = [keys[f].dtype if f in keys else np.dtype(float) for f in range(len(names))]
         inputs = [
@@ -111,7 +117,7 @@ def _read_columns(graph: _Graph, model: Model) -> str:
             graph.apply("Unsqueeze", own if f in keys else _blank_missing(graph, model, own), [1])
             for f, own in enumerate(inputs)
         ]
-    for feature, own in levels.items():
+    for feature, own in categories.items():
         if len(keys[feature]):
             codes = np.minimum(np.arange(float(len(keys[feature]))), len(own.kept))
             columns[feature] = graph.apply(
@@ -125,9 +131,9 @@ def _read_columns(graph: _Graph, model: Model) -> str:
     return graph.apply("Concat", *columns, axis=1)
 
 
-def _keys(levels: Levels, column: str) -> NDArray[Any]:
-    """Return a column's levels, kept ones first, in the one type that holds them all exactly."""
-    values = [*levels.kept, *levels.pooled]
+def _keys(categories: Categories, column: str) -> NDArray[Any]:
+    """Return a column's categories, kept ones first, in one type that holds all exactly."""
+    values = [*categories.kept, *categories.pooled]
     kinds = set(map(type, values))
     if kinds == {str}:
         return np.array(values, object)
@@ -142,18 +148,18 @@ def _keys(levels: Levels, column: str) -> NDArray[Any]:
         "both text and numbers" if str in kinds else "numbers that fit neither float64 nor int64"
     )
     raise ValueError(
-        f"The levels of column {column!r} are {fault}, and an ONNX input has one type. Convert the "
-        "column to text and fit again."
+        f"The categories of column {column!r} are {fault}, and an ONNX input has one type. "
+        "Convert the column to text and fit again."
     )
 
 
-def _blank_missing(graph: _Graph, model: Model, values: str) -> str:
-    for number in missing_numbers(model._cuts.missing):
+def _blank_missing(graph: _Graph, model: Ensemble, values: str) -> str:
+    for number in missing_numbers(model.schema.missing):
         values = graph.apply("Where", graph.apply("Equal", values, number), np.nan, values)
     return values
 
 
-def _walk_trees(graph: _Graph, model: Model, matrix: str) -> str:
+def _walk_trees(graph: _Graph, model: Ensemble, matrix: str) -> str:
     trees = [tree if len(tree.feature) else _with_a_split(tree) for tree in linked_trees(model)]
     n_splits = np.array([len(tree.feature) for tree in trees])
     first_split = np.cumsum(n_splits) - n_splits
@@ -212,16 +218,16 @@ def _sets(members: Sequence[NDArray[np.bool_]]) -> TensorProto | None:
     return numpy_helper.from_array(np.concatenate(sets))
 
 
-def _link(graph: _Graph, scores: str, estimator: BaseBonsai) -> str:
-    objective = estimator._objective()
-    if objective.loss == "tweedie":
+def _link(graph: _Graph, scores: str, link: Link) -> str:
+    if link is LOG:
         return graph.apply(
             "Exp", graph.apply("Clip", scores, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
         )
-    if objective.loss == "pinball" and len(set(objective.parameters)) > 1:
-        rising = graph.apply("TopK", scores, [objective.n_outputs], n_results=2, largest=0)
-        ranks = np.argsort(np.argsort(objective.parameters, kind="stable"))
-        return graph.apply("Gather", rising, ranks, axis=1)
+    if isinstance(link, Sorted):
+        rising = graph.apply("TopK", scores, [len(link.quantiles)], n_results=2, largest=0)
+        return graph.apply("Gather", rising, link.ranks, axis=1)
+    if link is not IDENTITY:
+        raise ValueError(f"to_onnx cannot write the {type(link).__name__.lower()} link.")
     return scores
 
 

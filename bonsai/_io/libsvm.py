@@ -7,7 +7,8 @@ from typing import Any
 
 from sklearn.datasets import load_svmlight_file
 
-from bonsai._data.checks import Floats, warn
+from bonsai._data.checks import warn
+from bonsai._runtime.aliases import Floats
 
 _LINE = re.compile(rb"[+-]?[\d.]+([eE][+-]?\d+)?(\s+(qid|\d+):[^\s:,;]+)*")
 

@@ -1,22 +1,17 @@
 """The bytes of a model file: a JSON header, named arrays and a checksum. See doc/file-format.md."""
 
-import errno
 import hashlib
 import json
-import os
-import secrets
-import stat
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAGIC = b"\x89bonsai\n"
-VERSION = 1
+VERSION = 2
 _PREFIX = struct.Struct("<8sII")  # magic, version, header size
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _TYPES = ("u1", "i4", "u4", "i8", "f8")
@@ -65,7 +60,7 @@ def unpack(data: bytes) -> tuple[Header, Arrays]:
     body = memoryview(data)[:-_CHECKSUM_SIZE]
     if hashlib.sha256(body).digest() != data[-_CHECKSUM_SIZE:]:
         raise ValueError("it is damaged or cut short, as its checksum does not match")
-    if version != VERSION:
+    if version < 1:
         raise ValueError(f"there is no format version {version}")
     position = _PREFIX.size + header_size
     header = json.loads(bytes(body[_PREFIX.size : position]))
@@ -80,32 +75,12 @@ def unpack(data: bytes) -> tuple[Header, Arrays]:
     return header, arrays
 
 
+def version_of(data: bytes) -> int:
+    """Return the format version of bytes that `unpack` takes."""
+    return int(_PREFIX.unpack_from(data)[1])
+
+
 def typed(arrays: Arrays, name: str, kind: str) -> NDArray[Any]:
     if name not in arrays or arrays[name].dtype != kind:
         raise ValueError(f"its array {name!r} is absent or has the wrong type")
     return arrays[name]
-
-
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """Replace a file in one step, so that a failure leaves the old one as it was."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
-        return
-    if os.path.exists(path) and not os.access(path, os.W_OK):  # replacing it would succeed
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".bonsai-{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.checks import Floats, Indices
-from bonsai._data.cuts import Cuts
+from bonsai._data.bin_mapper import BinMapper
+from bonsai._runtime.aliases import Floats, Indices
 
 MOST_LEVELS = 16  # of an oblivious tree
 
@@ -27,7 +27,7 @@ LAYOUT: dict[str, tuple[str, str]] = {
     "value": ("f8", "leaf"),
     "cover": ("f8", "leaf"),
 }
-STAMPS = ("gain", "cover")  # both may be empty
+STATISTICS = ("gain", "cover")  # of the nodes in training; both may be empty
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +69,17 @@ class Forest:
         words = self.set_words[self.set_size[:split].sum() :][:size].astype("<u4")
         return np.unpackbits(words.view(np.uint8), count=n_codes, bitorder="little") == 1
 
-    @classmethod
-    def stump(cls) -> Self:
-        """Return a tree that adds nothing."""
-        return cls.single(oblivious=True, feature=(), value=[0], cover=[0])
+    def with_stumps(self, before: Indices) -> Self:
+        """Return a forest with a tree that adds nothing inserted before each of some trees."""
+        entries = {"oblivious": 1, "n_splits": 0, "value": 0, "cover": 0}
+        return replace(
+            self,
+            **{
+                name: np.insert(getattr(self, name), self.starts[LAYOUT[name][1]][before], entry)
+                for name, entry in entries.items()
+                if self.has_statistics or name not in STATISTICS
+            },
+        )
 
     @classmethod
     def join(cls, forests: Sequence["Forest"]) -> Self:
@@ -80,8 +87,8 @@ class Forest:
             name: np.concatenate([np.empty(0, kind), *(getattr(part, name) for part in forests)])
             for name, (kind, _) in LAYOUT.items()
         }
-        if not all(part.is_stamped for part in forests):
-            arrays |= dict.fromkeys(STAMPS, np.empty(0))
+        if not all(part.has_statistics for part in forests):
+            arrays |= dict.fromkeys(STATISTICS, np.empty(0))
         return cls(**arrays)
 
     def __len__(self) -> int:
@@ -104,8 +111,15 @@ class Forest:
         return replace(self, value=self.value * factor)
 
     @property
-    def is_stamped(self) -> bool:
+    def has_statistics(self) -> bool:
         return len(self.cover) == len(self.value) and len(self.gain) == len(self.feature)
+
+    def require_statistics(self, what: str) -> None:
+        if not self.has_statistics:
+            raise ValueError(
+                f"This model has no {what}: it was stored without the gain and cover that are "
+                "recorded as trees grow. Fit it again."
+            )
 
     @functools.cached_property
     def starts(self) -> dict[str, Indices]:
@@ -135,7 +149,7 @@ class Forest:
         is_bare = not len(self.gain) and not len(self.cover)
         for name, (_, unit) in LAYOUT.items():
             if len(getattr(self, name)) != self.starts[unit][-1] and not (
-                is_bare and name in STAMPS
+                is_bare and name in STATISTICS
             ):
                 raise ValueError(f"its {name!r} array has the wrong length")
         if not (
@@ -156,12 +170,12 @@ class Forest:
         if (balance[:-1] < -trees_before).any() or (balance[ends] != ~np.arange(len(ends))).any():
             raise ValueError("its nodes do not form trees")
 
-    def check_splits(self, cuts: Cuts) -> None:
+    def check_splits(self, mapper: BinMapper) -> None:
         """Raise ValueError unless these checked trees send a row's bins where its values go."""
         is_set = self.set_size > 0
-        if not cuts.categorical[self.feature[is_set]].all():
+        if not mapper.categorical[self.feature[is_set]].all():
             raise ValueError("it splits a numeric feature by a set of categories")
-        if not cuts.are_edges(self.feature[~is_set], self.threshold[~is_set]):
+        if not mapper.are_edges(self.feature[~is_set], self.threshold[~is_set]):
             raise ValueError("its thresholds are not all among its edges")
 
 

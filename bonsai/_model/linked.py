@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.checks import Floats, Indices
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
-from bonsai._model.model import Model
+from bonsai._runtime.aliases import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -44,22 +44,22 @@ class LinkedTree:
         return np.array(sums[: len(self.feature)], by_leaf.dtype)
 
 
-def linked_trees(model: Model) -> Iterator[LinkedTree]:
+def linked_trees(ensemble: Ensemble) -> Iterator[LinkedTree]:
     """Yield the model's trees. The first round's leaves include the starting scores.
 
     A reader that adds the trees in order to zero therefore rounds exactly as bonsai does.
     """
-    for index in range(len(model._forest)):
-        tree = link(model, index)
-        is_first = index < model.n_outputs
-        yield replace(tree, value=tree.value + model.base_scores[index]) if is_first else tree
+    for index in range(len(ensemble.forest)):
+        tree = link(ensemble, index)
+        is_first = index < ensemble.n_outputs
+        yield replace(tree, value=tree.value + ensemble.base_scores[index]) if is_first else tree
 
 
-def link(model: Model, index: int) -> LinkedTree:
+def link(ensemble: Ensemble, index: int) -> LinkedTree:
     """Return one tree. The nodes of an oblivious level share its gain equally."""
-    tree = model._forest[index : index + 1]
+    tree = ensemble.forest[index : index + 1]
     n_splits = len(tree.feature)
-    gain = tree.gain if tree.is_stamped else np.zeros(n_splits)
+    gain = tree.gain if tree.has_statistics else np.zeros(n_splits)
     if tree.oblivious[0]:
         widths = 1 << np.arange(n_splits)
         source, gain = np.repeat(np.arange(n_splits), widths), gain / widths
@@ -69,7 +69,7 @@ def link(model: Model, index: int) -> LinkedTree:
     pointers = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
     children = pointers[1:].reshape(-1, 2)
 
-    members = [_members(model, tree, split) for split in range(n_splits)]
+    members = [_members(ensemble, tree, split) for split in range(n_splits)]
     mirrored = np.array([flags is not None for flags in members], bool) & (tree.missing_left == 1)
     members = [
         ~flags if flags is not None and is_mirrored else flags
@@ -83,10 +83,10 @@ def link(model: Model, index: int) -> LinkedTree:
         children=np.where(mirrored[source, np.newaxis], children[:, ::-1], children),
         members=[members[split] for split in source.tolist()],
         value=tree.value,
-        cover=tree.cover if tree.is_stamped else np.zeros(len(tree.value)),
+        cover=tree.cover if tree.has_statistics else np.zeros(len(tree.value)),
     )
 
 
-def _members(model: Model, tree: Forest, split: int) -> NDArray[np.bool_] | None:
-    levels = model._cuts.levels.get(int(tree.feature[split]))
-    return None if levels is None else tree.left_codes(split, levels.n_codes)
+def _members(ensemble: Ensemble, tree: Forest, split: int) -> NDArray[np.bool_] | None:
+    categories = ensemble.schema.categories.get(int(tree.feature[split]))
+    return None if categories is None else tree.left_codes(split, categories.n_codes)

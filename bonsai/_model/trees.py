@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bonsai._data.checks import Floats
-
-if TYPE_CHECKING:
-    from bonsai._model.model import Model
+from bonsai._model.ensemble import Ensemble
+from bonsai._model.inference import Inference
+from bonsai._runtime.aliases import Floats
 
 
 class Tree(ABC):
@@ -24,17 +23,17 @@ class Tree(ABC):
         The learning rate is included. `apply` gives indices into it.
     """
 
-    def __init__(self, model: "Model", index: int) -> None:
-        self._model, self._index = model, index
-        self._arrays = model._forest[index : index + 1]
+    def __init__(self, ensemble: Ensemble, inference: Inference, index: int) -> None:
+        self._ensemble, self._inference, self._index = ensemble, inference, index
+        self._arrays = ensemble.forest[index : index + 1]
 
     @property
     def output(self) -> int:
-        return self._index % self._model.n_outputs
+        return self._index % self._ensemble.n_outputs
 
     @property
     def depth(self) -> int:
-        return int(self._model._predictor.depths[self._index])
+        return int(self._inference.predictor.depths[self._index])
 
     @property
     def n_leaves(self) -> int:
@@ -46,7 +45,7 @@ class Tree(ABC):
 
     def predict(self, X: Any) -> Floats:
         """Return what this tree adds to the raw score of each row."""
-        leaves = self._model._leaves(self._model._read(X), None, self._index, self._index + 1)
+        leaves = self._inference.leaves(self._inference.read(X), None, self._index, self._index + 1)
         return self.leaf_values[leaves[:, 0]]
 
     def __repr__(self) -> str:
@@ -63,16 +62,16 @@ class Tree(ABC):
     def _split_text(self, split: int, names: Sequence[str]) -> str:
         arrays = self._arrays
         test = f"<= {float(arrays.threshold[split])!r}"
-        levels = self._model._cuts.levels.get(int(arrays.feature[split]))
-        if levels is not None:
-            codes = np.flatnonzero(arrays.left_codes(split, levels.n_codes)).tolist()
-            test = f"in {levels.named(codes)}"
+        categories = self._ensemble.schema.categories.get(int(arrays.feature[split]))
+        if categories is not None:
+            codes = np.flatnonzero(arrays.left_codes(split, categories.n_codes)).tolist()
+            test = f"in {categories.named(codes)}"
         missing = " or missing" if arrays.missing_left[split] else ""
-        gain = f"  (gain {arrays.gain[split]:.6g})" if arrays.is_stamped else ""
+        gain = f"  (gain {arrays.gain[split]:.6g})" if arrays.has_statistics else ""
         return f"{names[arrays.feature[split]]} {test}{missing}{gain}"
 
     def _leaf_text(self, leaf: int) -> str:
-        cover = f"  (cover {self._arrays.cover[leaf]:.6g})" if self._arrays.is_stamped else ""
+        cover = f"  (cover {self._arrays.cover[leaf]:.6g})" if self._arrays.has_statistics else ""
         return f"leaf {leaf}: {self._arrays.value[leaf]:.6g}{cover}"
 
 

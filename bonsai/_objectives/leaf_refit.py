@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from bonsai._core.leaf_refit import add_clipped_means, leaf_statistics
 from bonsai._data import selection
-from bonsai._data.checks import Floats
 from bonsai._data.weights import Weights
+from bonsai._runtime.aliases import Floats
 
 
-def renew(
+def refit_leaves(
     residuals: Floats,
     weights: Weights,
     leaves: NDArray[np.int32],
@@ -19,7 +19,7 @@ def renew(
     delta: float,
     n_threads: int,
 ) -> Floats:
-    """Return the `leaf_statistics` of all rows of the weights' group."""
+    """Return the `leaf_statistics` of all rows that the communicator's members hold."""
     integers, communicator = weights.integers, weights.communicator
     if not communicator.is_shared:
         return leaf_statistics(

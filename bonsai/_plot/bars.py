@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bonsai._data import rules
-from bonsai._estimators.unwrapping import unwrap
+from bonsai._estimators.access import unwrap
+from bonsai._model.model import ensemble_of
 from bonsai._plot.canvas import new_axes, require_matplotlib, shortened
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ def importance(
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     (rules.integer(1) | rules.NONE).check("max_features", max_features)
-    model = unwrap(estimator).model_
-    amounts, names = model.importance(kind), model._column_labels()
+    model = unwrap(estimator).estimator.model_
+    amounts, names = model.importance(kind), ensemble_of(model).schema.titles()
     shares = amounts / (amounts.sum() or 1)
     shown = np.argsort(-shares, kind="stable")[:max_features]
 

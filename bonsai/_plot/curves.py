@@ -4,24 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bonsai._estimators.access import Fitted, unwrap
 from bonsai._estimators.cross_validation import BaseBonsaiCV
-from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.unwrapping import unwrap
+from bonsai._estimators.scoring import listed
 from bonsai._plot.canvas import new_axes, require_matplotlib
+from bonsai._training.evaluation import PARTS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_LOSSES = {
-    "squared_error": "Mean squared error",
-    "absolute_error": "Mean absolute error",
-    "huber": "Huber loss",
-    "quantile": "Pinball loss",
-    "poisson": "Poisson deviance",
-    "gamma": "Gamma deviance",
-    "tweedie": "Tweedie deviance",
-    "log_loss": "Log loss",
-}
 
 
 def history(estimator: Any, *, ax: "Axes | None" = None) -> "Axes":
@@ -42,7 +32,8 @@ def history(estimator: Any, *, ax: "Axes | None" = None) -> "Axes":
     from matplotlib.ticker import MaxNLocator
 
     fitted = unwrap(estimator)
-    n_run, n_kept = len(fitted.history_["train"]), fitted.model_.n_rounds
+    recorded = {part: fitted.estimator.history_[part] for part in PARTS}
+    n_run, n_kept = len(recorded["train"]), fitted.ensemble.n_rounds
     if not n_run:
         raise ValueError(
             "This estimator recorded no losses. Fit it with X_val and y_val, or early stopping."
@@ -50,7 +41,7 @@ def history(estimator: Any, *, ax: "Axes | None" = None) -> "Axes":
 
     if ax is None:
         ax = new_axes(6.4, 4)
-    for part, losses in fitted.history_.items():
+    for part, losses in recorded.items():
         if not np.isnan(losses).all():
             marker = "o" if np.isfinite(losses).sum() == 1 else None
             ax.plot(np.arange(1, n_run + 1), losses, label=part, marker=marker)
@@ -60,16 +51,16 @@ def history(estimator: Any, *, ax: "Axes | None" = None) -> "Axes":
     rounds = (
         "Round, counting those of every fold" if isinstance(estimator, BaseBonsaiCV) else "Round"
     )
-    ax.set(xlabel=rounds, ylabel=_measure(fitted.params_))
+    ax.set(xlabel=rounds, ylabel=_measure(fitted))
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend()
     return ax
 
 
-def _measure(params: Parameters) -> str:
-    scoring = params["scoring"]
+def _measure(fitted: Fitted) -> str:
+    scoring = listed(fitted.estimator.params_["scoring"])[0]
     if scoring is None:
-        return _LOSSES.get(params["objective"], "Loss")
+        return fitted.objective.title
     if not isinstance(scoring, str):
         return "Score, negated"
     return scoring.removeprefix("neg_") if scoring.startswith("neg_") else f"{scoring}, negated"

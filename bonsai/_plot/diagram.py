@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bonsai._data import rules
-from bonsai._data.checks import Floats
-from bonsai._estimators.base import BaseBonsai
-from bonsai._estimators.unwrapping import unwrap
+from bonsai._estimators.access import Fitted, unwrap
+from bonsai._objectives.regression import Regression
 from bonsai._plot.canvas import new_axes, require_matplotlib, shortened
 from bonsai._plot.outline import Node, outline
+from bonsai._runtime.aliases import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,11 +43,11 @@ def tree(
     """
     require_matplotlib()
     fitted = unwrap(estimator)
-    forest = fitted.model_._forest
+    forest = fitted.ensemble.forest
     rules.integer(-len(forest), len(forest) - 1).check("index", index)
     (rules.integer(1) | rules.NONE).check("max_depth", max_depth)
     index = int(index) % len(forest)
-    nodes = outline(fitted.model_, index, max_depth)
+    nodes = outline(fitted.ensemble, index, max_depth)
     n_rows = (len(nodes) + 1) // 2
     if n_rows > _MOST_ROWS:
         raise ValueError(
@@ -121,17 +121,19 @@ def _draw(ax: "Axes", nodes: list[Node], lefts: Floats, scale: float, has_headin
         ax.text(x, y, answer, size=8 * scale, color="0.4", ha="left", va=side, in_layout=False)
 
 
-def _title(fitted: BaseBonsai, index: int) -> str:
+def _title(fitted: Fitted, index: int) -> str:
     """Say whose score the leaves add to, unless there is only a target."""
-    n_outputs = fitted.model_.n_outputs
+    n_outputs = fitted.ensemble.n_outputs
     round_index, output = divmod(index, n_outputs)
-    labels = [shortened(str(label), 20) for label in getattr(fitted, "classes_", ())]
+    labels = [
+        shortened(str(label), 20) for label in (() if fitted.classes is None else fitted.classes)
+    ]
     if n_outputs == 1:
         return f"Tree {index}" + (f": log odds of class {labels[1]}" if len(labels) == 2 else "")
     if labels:
         adds_to = f"class {labels[output]}"
-    elif fitted.params_["objective"] == "quantile" and np.size(fitted.params_["quantile"]) > 1:
-        adds_to = f"quantile {fitted.params_['quantile'][output]:g}"
+    elif isinstance(objective := fitted.objective, Regression) and objective.lists_outputs:
+        adds_to = f"quantile {objective.parameters[output]:g}"
     else:
         adds_to = f"output {output}"
     return f"Tree {index}: round {round_index + 1}, {adds_to}"

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, link
-from bonsai._model.model import Model
 from bonsai._plot.canvas import shortened
 
-_NAME_LENGTH, _LEVEL_LENGTH, _LEVELS_LENGTH = 24, 16, 20
+_NAME_LENGTH, _CATEGORY_LENGTH, _CATEGORIES_LENGTH = 24, 16, 20
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Node:
     children: list["Node"] = field(default_factory=list)
 
 
-def outline(model: Model, index: int, max_depth: int | None) -> list[Node]:
+def outline(model: Ensemble, index: int, max_depth: int | None) -> list[Node]:
     """Return a tree's nodes, each before its children. Those without children have a row each."""
     tree = link(model, index)
     sizes = tree.sum_upwards(np.ones(len(tree.value), np.int64))
@@ -52,19 +52,19 @@ def outline(model: Model, index: int, max_depth: int | None) -> list[Node]:
     return nodes
 
 
-def _question(model: Model, tree: LinkedTree, split: int) -> tuple[str, int, int]:
+def _question(model: Ensemble, tree: LinkedTree, split: int) -> tuple[str, int, int]:
     """Return a split's text, and where "yes" and "no" lead."""
     feature, flags = int(tree.feature[split]), tree.members[split]
-    name = shortened(model._column_labels()[feature], _NAME_LENGTH)
+    name = shortened(model.feature_titles()[feature], _NAME_LENGTH)
     yes, no = tree.children[split].tolist()
     takes_missing = bool(tree.missing_left[split])
     if flags is not None:
         if 2 * flags.sum() > len(flags):  # the shorter list is easier to read
             flags, yes, no, takes_missing = ~flags, no, yes, True
-        levels = model._cuts.levels[feature].named(np.flatnonzero(flags).tolist())
-        if not levels and takes_missing:
+        categories = model.schema.categories[feature].named(np.flatnonzero(flags).tolist())
+        if not categories and takes_missing:
             return f"{name}\nis missing", yes, no
-        test = f"in {{{_listed([shortened(str(level), _LEVEL_LENGTH) for level in levels])}}}"
+        test = f"in {{{_listed([shortened(str(own), _CATEGORY_LENGTH) for own in categories])}}}"
     elif tree.threshold[split] == np.inf and not takes_missing:
         return f"{name}\nis missing", no, yes
     else:
@@ -72,21 +72,21 @@ def _question(model: Model, tree: LinkedTree, split: int) -> tuple[str, int, int
     return f"{name}\n{test}{' or missing' if takes_missing else ''}", yes, no
 
 
-def _listed(levels: list[str]) -> str:
-    lengths = np.cumsum([len(level) + 2 for level in levels])
-    n_shown = max(int((lengths <= _LEVELS_LENGTH + 2).sum()), 1)
-    rest = [f"+{len(levels) - n_shown} more"] if len(levels) > n_shown else []
-    return ", ".join(levels[:n_shown] + rest)
+def _listed(categories: list[str]) -> str:
+    lengths = np.cumsum([len(category) + 2 for category in categories])
+    n_shown = max(int((lengths <= _CATEGORIES_LENGTH + 2).sum()), 1)
+    rest = [f"+{len(categories) - n_shown} more"] if len(categories) > n_shown else []
+    return ", ".join(categories[:n_shown] + rest)
 
 
-def _threshold(model: Model, feature: int, threshold: float) -> str:
+def _threshold(model: Ensemble, feature: int, threshold: float) -> str:
     """Write a threshold so that the values on its two sides stay there.
 
     Those values are not kept. But one between short decimals, such as 2019.5, is short itself and
     is written whole. Any other gets six digits, or as many more as keep a decimal place and tell
     it from the feature's other cuts.
     """
-    cuts = model._cuts.of_feature(feature)
+    cuts = model.mapper.cuts(feature)
     with np.errstate(over="ignore", invalid="ignore"):
         gap = np.abs(cuts[cuts != threshold] - threshold).min(initial=np.inf)
     allowed = min(gap / 4, 0.05)

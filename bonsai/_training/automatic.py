@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from bonsai._core import exact
-from bonsai._data.checks import Floats
+from bonsai._metrics.base import Loss
+from bonsai._runtime.aliases import Floats
 from bonsai._training.booster import Booster
-from bonsai._training.loop import Job
+from bonsai._training.evaluation import measure
+from bonsai._training.loop import Training
 
 # Each automatic parameter, with its value in the pilot.
 PILOT: dict[str, Any] = {
@@ -33,16 +35,16 @@ _UNKNOWN_SHARE = 0.5
 _OBLIVIOUS_PILOT_FLOOR = 20
 
 
-def choose(names: Collection[str], job: Job) -> dict[str, Any]:
-    """Return values for the named parameters, to suit the data and the job's other settings."""
-    settings, weights = job.settings, job.train.weights
+def choose(names: Collection[str], training: Training) -> dict[str, Any]:
+    """Return values for the named parameters, to suit the data and the fit's other settings."""
+    settings, weights = training.settings, training.rows.weights
     n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
-    share = functools.cache(lambda: _share_left(job))
+    share = functools.cache(lambda: _share_left(training))
 
     def total_shrinkage() -> float:
         """Return what the rounds times the rate should come to."""
         total = 5 * _power(n_rows / 3000, 0.5) / _power(share(), 0.8)
-        total *= 2 / 3 if job.objective.loss in ("logistic", "softmax") else 1
+        total *= training.objective.boosting
         return min(total * (1.5 if settings.grower == "oblivious" else 1), 60)
 
     rounds, rate, leaves = settings.n_estimators, settings.learning_rate, settings.max_leaves
@@ -74,30 +76,28 @@ def _worths(rounds: int, drop_rate: float) -> Floats:
     return np.cumsum(1 / np.maximum(1, drop_rate * np.arange(rounds)))
 
 
-def _share_left(job: Job) -> float:
-    objective = job.objective
-    if objective.function is not None:
+def _share_left(training: Training) -> float:
+    objective = training.objective
+    if not objective.has_loss:
         return _UNKNOWN_SHARE
     settings = replace(
-        job.settings,
+        training.settings,
         **PILOT,
         grower="leafwise",
         max_depth=None,
         sampler="bernoulli",
         dart_drop_rate=0.0,
     )
-    if job.settings.grower == "oblivious":  # which ignores that parameter
+    if training.settings.grower == "oblivious":  # which ignores that parameter
         settings = replace(settings, min_data_in_leaf=_OBLIVIOUS_PILOT_FLOOR)
-    booster = Booster(job.start, job.train, objective, settings)
-    before = booster.mean_loss()
+    booster = Booster(training.start, training.rows, training.matrix, objective, settings)
+    before = measure(Loss(objective), booster, settings)
     for _ in range(settings.n_estimators):
         booster.add_round()
-    after = booster.mean_loss()
+    after = measure(Loss(objective), booster, settings)
     if not (0 < before < math.inf and after < before):
         return 1.0
-    share = after / before
-    # A loss that grows with the error itself, and not with its square, falls more slowly.
-    return max(share * share if objective.loss == "pinball" else share, 0.001)
+    return max(objective.noise_share(after / before), 0.001)
 
 
 def _power(base: float, exponent: float) -> float:

@@ -1,14 +1,13 @@
 """Choosing the engine and the grower of a fit."""
 
-import importlib
-
 from bonsai._core.dense_grower import DepthwiseGrower, LeafwiseGrower
 from bonsai._core.engine import Engine
 from bonsai._core.grower import Grower
-from bonsai._core.machine import instruction_sets
 from bonsai._core.oblivious_grower import ObliviousGrower
+from bonsai._data.binned import BinnedMatrix
+from bonsai._data.weights import Weights
 from bonsai._runtime.devices import cuda
-from bonsai._training.rows import TrainingRows
+from bonsai._runtime.vector_code import best_build
 from bonsai._training.settings import Settings
 
 GROWERS: dict[str, type[Grower]] = {
@@ -18,15 +17,16 @@ GROWERS: dict[str, type[Grower]] = {
 }
 
 
-def make_engine(rows: TrainingRows, n_outputs: int, settings: Settings) -> Engine:
+def make_engine(
+    matrix: BinnedMatrix, weights: Weights, n_outputs: int, settings: Settings
+) -> Engine:
     engine: Engine
     if settings.device == "cpu":
-        name = settings.overrides.instruction_set or instruction_sets()[-1]
-        module = importlib.import_module(f"bonsai._core.cpu.engine_{name}")
-        kind = module.SharedEngine if rows.weights.communicator.is_shared else module.CpuEngine
-        engine = kind(rows, rows.weights, n_outputs, settings)
+        module = best_build("cpu.engine", settings.overrides.instruction_set)
+        kind = module.SharedEngine if weights.communicator.is_shared else module.CpuEngine
+        engine = kind(matrix, weights, n_outputs, settings)
     else:
-        engine = cuda().CudaEngine(rows, rows.weights, n_outputs, settings)
+        engine = cuda().CudaEngine(matrix, weights, n_outputs, settings)
     engine.n_slots = min(engine.n_slots, settings.overrides.n_slots or engine.n_slots)
     engine.batch = settings.overrides.batch or engine.batch
     return engine

@@ -1,100 +1,103 @@
-"""A whole fit: rounds, the validation set, early stopping and callbacks."""
+"""A whole fit: rounds, until their number, early stopping or a callback ends it."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from bonsai._data.checks import Floats
+from bonsai._data.binned import BinnedMatrix
+from bonsai._data.rows import Rows
+from bonsai._metrics.base import Metric
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
-from bonsai._model.model import Model
+from bonsai._objectives.base import Objective
 from bonsai._training.booster import Booster
-from bonsai._training.objectives import Objective
+from bonsai._training.evaluation import Evaluation, History, Scorer, Snapshot, empty_history
 from bonsai._training.progress import Progress, ProgressBar
-from bonsai._training.rows import Rows, TrainingRows
 from bonsai._training.settings import Settings
-from bonsai._training.validation import DeviceValidation, Validation
+from bonsai._training.stopping import EarlyStopping
 
-PARTS = ("train", "validation")
-History = dict[str, Floats]
 Callback = Callable[[Progress], Any]
-
-# From the part's name, its raw scores and a way to the model so far, to a number to minimise.
-Measure = Callable[[str, Floats, Callable[[], Model]], float]
 
 
 @dataclass(frozen=True)
-class Job:
-    """Everything that a fit needs. `start` has no rounds unless this is a warm start."""
+class Training:
+    """Everything that a fit needs.
 
-    start: Model
+    Attributes
+    ----------
+    start : Ensemble
+        It has no rounds unless this is a warm start.
+    rows, matrix : Rows, BinnedMatrix
+        The training rows, and their features where the fit runs.
+    metrics : dict
+        See `Evaluation`.
+    publish : callable
+        From the outputs that are trained to those that users see.
+    """
+
+    start: Ensemble
     objective: Objective
     settings: Settings
-    train: TrainingRows
-    validation: Rows | None
+    rows: Rows
+    matrix: BinnedMatrix
+    validation: Rows | None = None
+    metrics: Mapping[str, Metric | Scorer] = field(default_factory=dict)
     callbacks: Sequence[Callback] = ()
-    measure: Measure | None = None  # by default the objective's loss
-    publish: Callable[[Model], Model] = lambda model: model  # from trained outputs to public ones
+    publish: Callable[[Ensemble], Ensemble] = lambda ensemble: ensemble
 
-    def loss(self, part: str, rows: Booster | Validation, make_model: Callable[[], Model]) -> float:
-        if self.measure is None:
-            return rows.mean_loss()
-        return self.measure(part, rows.scores(), make_model)
-
-    def model_of(self, trees: Sequence[Forest]) -> Model:
-        start = self.start
-        return self.publish(Model(start.base_scores, Forest.join(trees), start._cuts, start._names))
+    def snapshot(self, forest: Forest) -> Snapshot:
+        return lambda: self.publish(replace(self.start, forest=forest))
 
 
-def train(job: Job) -> tuple[Model, History]:
+def train(training: Training) -> tuple[Ensemble, History]:
     """Return the model, and the losses of each round that this fit ran."""
-    settings, validation = job.settings, None
-    history: dict[str, list[float]] = {part: [] for part in PARTS}
-    best_rounds, best_loss = job.start.n_rounds or 1, math.inf
-    if job.validation is not None:
-        kind = Validation if settings.device == "cpu" else DeviceValidation
-        validation = kind(job.start, job.validation, job.objective, settings)
-        if job.start.n_rounds:
-            loss = job.loss("validation", validation, lambda: job.publish(job.start))
-            best_loss = math.inf if math.isnan(loss) else loss
-    booster = Booster(job.start, job.train, job.objective, settings)
+    start, settings, evaluation, stopping = training.start, training.settings, None, None
+    if training.validation is not None:
+        evaluation = Evaluation(
+            training.metrics,
+            start,
+            training.rows,
+            training.validation,
+            training.objective,
+            settings,
+        )
+        if settings.early_stopping_rounds:
+            stopping = EarlyStopping(
+                settings.early_stopping_rounds, first_round=start.n_rounds or 1
+            )
+            if start.n_rounds:
+                stopping.add(evaluation.validation_loss(training.snapshot(start.forest)))
+    booster = Booster(start, training.rows, training.matrix, training.objective, settings)
 
     bar = ProgressBar(settings.n_estimators) if settings.verbose else None
-    listeners: Sequence[Callback] = [*job.callbacks, bar] if bar else job.callbacks
+    listeners: Sequence[Callback] = [*training.callbacks, bar] if bar else training.callbacks
     try:
         while booster.n_rounds < settings.n_estimators:
             change = booster.add_round()
-            if validation is None and not listeners:
+            if evaluation is None and not listeners:
                 continue
-            make_model = functools.cache(functools.partial(job.model_of, booster.trees()))
-            losses = {}
-            if validation is not None:
-                validation.add(change)
-                losses["train"] = job.loss("train", booster, make_model)
-                losses["validation"] = job.loss("validation", validation, make_model)
-                for part in PARTS:
-                    history[part].append(losses[part])
-                if losses["validation"] < best_loss:
-                    best_rounds, best_loss = booster.n_rounds, losses["validation"]
-            progress = Progress(booster.n_rounds, losses, make_model)
+            snapshot = training.snapshot(booster.forest())
+            losses = evaluation.add_round(change, booster, snapshot) if evaluation else {}
+            if stopping:
+                stopping.add(losses["validation"])
+            progress = Progress(booster.n_rounds, losses, snapshot)
             answers = [listener(progress) for listener in listeners]
-            patience = settings.early_stopping_rounds or math.inf
-            if any(map(_is_true, answers)) or booster.n_rounds - best_rounds >= patience:
+            if any(map(_is_true, answers)) or (stopping and stopping.is_over):
                 break
     finally:
         if bar:
             bar.close()
 
-    if settings.early_stopping_rounds and history["validation"] and best_loss == math.inf:
+    if stopping and stopping.best_loss == math.inf and booster.n_rounds > start.n_rounds:
         raise ValueError(
             "early_stopping_rounds has no best round to keep: the validation loss was never "
             "finite. Check that scoring is defined on the validation rows."
         )
-    kept = best_rounds if settings.early_stopping_rounds else None
-    return job.model_of(booster.trees(kept)), {part: np.array(history[part]) for part in PARTS}
+    kept = Forest.join([booster.forest(stopping.best_round if stopping else None)])  # a tight copy
+    return training.snapshot(kept)(), evaluation.history() if evaluation else empty_history()
 
 
 def _is_true(answer: Any) -> bool:

@@ -8,16 +8,16 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.checks import Floats
 from bonsai._model.forest import Forest
 from bonsai._model.trees import sum_upwards
+from bonsai._runtime.aliases import Floats
 
 
 def clamp_dense(tree: Forest, monotone: NDArray[np.int8]) -> Floats:
-    """Return a dense tree's renewed leaves, clamped to bounds.
+    """Return a dense tree's refitted leaves, clamped to bounds.
 
     The bounds kept while growing are in the units of the gradient, which for a robust loss are not
-    the target's. So they are set again by the same rule, from the means of the renewed leaves.
+    the target's. So they are set again by the same rule, from the means of the refitted leaves.
     """
     covers = sum_upwards(tree.is_split, tree.cover)
     means = sum_upwards(tree.is_split, tree.cover * tree.value) / covers

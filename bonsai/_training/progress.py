@@ -5,7 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import Model
+from bonsai._training.evaluation import PARTS
 
 
 class Progress:
@@ -16,19 +18,19 @@ class Progress:
     round : int
         The number of rounds in the model so far, so 1 after the first.
     losses : dict
-        This round's "train" and "validation" losses; empty without a validation set.
+        This round's entries of `history_`; empty without a validation set.
     model : Model
         The model so far. It is built when first read.
     """
 
     def __init__(
-        self, n_rounds: int, losses: Mapping[str, float], make_model: Callable[[], Model]
+        self, n_rounds: int, losses: Mapping[str, float], snapshot: Callable[[], Ensemble]
     ) -> None:
-        self.round, self.losses, self._make_model = n_rounds, dict(losses), make_model
+        self.round, self.losses, self._snapshot = n_rounds, dict(losses), snapshot
 
     @functools.cached_property
     def model(self) -> Model:
-        return self._make_model()
+        return Model(self._snapshot())
 
     def __repr__(self) -> str:
         return f"Progress(round={self.round}, losses={self.losses})"
@@ -48,7 +50,9 @@ class ProgressBar:
         elapsed = time.monotonic() - self._started
         bar = "#" * (self.WIDTH * progress.round // self._n_rounds)
         line = f"[{bar:.<{self.WIDTH}}] {progress.round}/{self._n_rounds} rounds, {elapsed:.1f} s"
-        line += "".join(f", {name} {loss:.5g}" for name, loss in progress.losses.items())
+        line += "".join(
+            f", {part} {progress.losses[part]:.5g}" for part in PARTS if progress.losses
+        )
         self._line = line.ljust(len(self._line))
         if elapsed - self._drawn_at >= self.PAUSE:
             self._drawn_at = elapsed

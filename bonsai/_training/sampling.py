@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.checks import Floats
 from bonsai._data.selection import value_at
 from bonsai._data.weights import Weights
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._training.settings import Purpose, Settings
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.draws import derive_key
+from bonsai._data.sources import Placement
 from bonsai._runtime.devices import gpu_index
 
 
@@ -19,6 +20,7 @@ class Purpose(IntEnum):
     GOSS_TIES = 3
     DROPOUT = 4
     HOLD_OUT = 5
+    METRIC_SAMPLE = 6
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class Settings:
     @property
     def gpu(self) -> int | None:
         return gpu_index(self.device)
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.gpu, self.n_threads, self.overrides.chunk_bytes)
 
     def key(self, purpose: Purpose, *indices: int) -> int:
         return derive_key(self.random_state, purpose, *indices)

@@ -16,8 +16,8 @@ from sklearn import metrics
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, load
+from bonsai._objectives.regression import BY_NAME
 from bonsai._training.engines import GROWERS
-from bonsai._training.objectives import REGRESSION
 from tests.support.cli import FEATURES, FIT, bytes_of, saved
 from tests.support.cli import homes as homes
 from tests.support.cli import run as run
@@ -186,7 +186,7 @@ def test_inspection(run, homes):
     assert np.array_equal(table.split[FEATURES], model.model_.importance("split"))
     info = run("info").out
     assert f"growers: {', '.join(GROWERS)}\n" in info
-    assert f"regression: {', '.join(REGRESSION)}\n" in info
+    assert f"regression: {', '.join(BY_NAME)}\n" in info
     assert run("--version").out == f"bonsai {bonsai.__version__}\n"
     assert "Commands:" in run("").out
 

@@ -24,7 +24,7 @@ def test_columns_are_matched_by_name(run, homes):
     write(to_csv(homes.assign(city="Lima")))
     assert "150 value(s) that training did not" in run("predict d.csv --model m.bonsai").err
     write(to_csv(homes.assign(day=45_000)))
-    assert "spreadsheet's day numbers" in run("predict d.csv --model m.bonsai").err
+    run("predict d.csv --model m.bonsai", error="'day'.* holds numbers, but held dates")
 
 
 @pytest.mark.parametrize(
@@ -77,14 +77,14 @@ def test_dates_are_not_silently_swapped_with_numbers(run, homes, save):
     write(save(homes.assign(day=homes.day.dt.date)), "dates")
     write(save(homes.assign(day=homes.day.dt.strftime("%Y%m%d").astype(int))), "numbers")
     options = "--target price --model m.bonsai --set n_estimators=5"
-    for train, other, warning in [
-        ("dates", "numbers", "--date-format %Y%m%d"),
+    for train, other, error in [
+        ("dates", "numbers", "held dates in training.*--date-format"),
         ("numbers", "dates", "held numbers in training"),
     ]:
         run(f"fit {train} --valid {other} {options}", error="'day' holds dates in one of")
         run(f"fit {train} {options}")
         assert run(f"predict {train} --model m.bonsai").err == ""
-        assert warning in run(f"predict {other} --model m.bonsai").err
+        run(f"predict {other} --model m.bonsai", error=error)
 
 
 @pytest.mark.parametrize("first_row", ["Oslo,1.5", "Lima,nan", "Oslo,NA", "Lima,0"])

@@ -17,13 +17,15 @@ from tests.support.harness import model_of, pick, plain, random_rows, random_tre
 
 def walked(model, X, end=None):
     scores = np.tile(model.base_scores, (len(X), 1))
-    model._predictor.walk(Table(X), 0, len(model._forest) if end is None else end, 1, scores)
+    model._inference.predictor.walk(
+        Table(X), 0, len(model._ensemble.forest) if end is None else end, 1, scores
+    )
     return scores
 
 
 def laid_out(model, instruction_set):
     module = importlib.import_module(f"bonsai._core.byte_predict_{instruction_set}")
-    return module.lay_out(model._predictor, model._forest)
+    return module.lay_out(model._inference.predictor, model._ensemble.forest)
 
 
 def in_bytes(model, X, instruction_set, end, n_threads=1):
@@ -66,7 +68,9 @@ def test_bytes_hold_every_threshold_and_256_leaves(grower, instruction_set):
     X, y = make_table(6000, 2, missing=0.05)
     params = {"n_estimators": 150, "max_depth": 8, "max_leaves": 200, "learning_rate": 0.3}
     model = plain(grower=grower, max_bin=256, **params).fit(X, y).model_
-    assert len(np.unique(model._forest.threshold[model._forest.feature == 0])) > 128
+    assert (
+        len(np.unique(model._ensemble.forest.threshold[model._ensemble.forest.feature == 0])) > 128
+    )
     assert_identical(in_bytes(model, X, instruction_set, 150), walked(model, X))
 
 
@@ -95,7 +99,7 @@ def test_forests_too_large_for_bytes_are_walked():
 @given(rng=rngs)
 def test_a_few_rows_score_as_the_walk_does(rng):
     model, X = random_model(rng, 4), random_rows(rng, pick(rng, 1, 2, 8), 4)
-    assert_identical(model._row_scorer.score_array(X), walked(model, X))
+    assert_identical(model._inference.row_scorer.score_array(X), walked(model, X))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", ">f8", "i8"])

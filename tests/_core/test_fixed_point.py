@@ -99,8 +99,8 @@ def test_whole_weights_give_the_model_of_repeated_rows(grower, device, objective
     X, y = make_table(300, 4, missing=0.1)
     copies = np.random.default_rng(0).integers(0, 5, 300)
     model = plain(objective=objective, grower=grower, n_estimators=4, lambda_l2=1.0, device=device)
-    expected = model.fit(X.repeat(copies, axis=0), y.repeat(copies)).model_._forest
-    assert_same_forest(model.fit(X, y, copies).model_._forest, expected)
+    expected = model.fit(X.repeat(copies, axis=0), y.repeat(copies)).model_._ensemble.forest
+    assert_same_forest(model.fit(X, y, copies).model_._ensemble.forest, expected)
 
 
 @pytest.mark.parametrize("weight_kind", [None, "fractional"])

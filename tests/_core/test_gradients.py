@@ -9,6 +9,8 @@ from sklearn import metrics
 from bonsai import BonsaiClassifier
 from bonsai._core import exact
 from bonsai._core.machine import instruction_sets
+from bonsai._data.weights import Weights
+from bonsai._objectives.base import mean_formula
 from tests.support import assert_identical, oracles
 from tests.support.harness import columns, engine_for, plain, rngs
 
@@ -49,8 +51,9 @@ def derivatives(loss, parameter, y, scores, **params):
 
 
 def losses(loss, parameter, y, scores):
-    parameters = np.full(scores.shape[1], parameter)
-    return exact.row_losses(exact.LOSS_CODES[loss], parameters, np.array([y]), scores, 2)
+    parameters, alone = (parameter,) * scores.shape[1], Weights.of(None, 1)
+    rows = zip(np.array(y, float)[:, None, None], scores[:, :, None].copy(), strict=True)
+    return np.array([mean_formula(loss, parameters, *row, alone, 1) for row in rows])
 
 
 def test_the_battery_covers_every_loss():

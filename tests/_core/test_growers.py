@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bonsai import BonsaiClassifier, load
+from bonsai._data.binned import BinnedMatrix
 from bonsai._training.engines import make_engine, make_grower
 from tests.support import as_classes, assert_identical, file_bytes, make_table, oracles, through
 from tests.support.harness import (
@@ -80,11 +81,11 @@ def test_a_tree_matches_the_oracle(device, grower, extra, rng):
     X, g, h, weights = small_problem(rng)
     params = tree_parameters(rng, grower) | extra_parameters(rng, grower, extra)
     model = fit_gradients(X, g, h, weights, device=device, n_jobs=pick(rng, 1, 2), **params)
-    cuts = [model.model_._cuts.of_feature(feature) for feature in range(X.shape[1])]
+    cuts = [model.model_._ensemble.mapper.cuts(feature) for feature in range(X.shape[1])]
     expected = oracles.Grower(X, cuts, g, h, weights, model.params_).grow()
     for name, array in expected.items():
         tolerance = 1e-10 if name in ("gain", "value") else 0
-        actual = getattr(model.model_._forest, name)
+        actual = getattr(model.model_._ensemble.forest, name)
         np.testing.assert_allclose(actual, array, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
@@ -189,7 +190,7 @@ def test_missing_values_take_the_better_direction(grower, device, like, threshol
         X = columns([0] * n_low + [1] * n_high + [math.nan] * 3)
         g = np.array([-1.0] * n_low + [1.0] * n_high + [like] * 3)
         model = fit_gradients(X, g, grower=grower, max_depth=1, device=device)
-        tree = model.model_._forest
+        tree = model.model_._ensemble.forest
         assert (tree.threshold[0], tree.missing_left[0]) == (threshold, missing_left)
         assert model.predict([[math.nan]]) == -like
 
@@ -225,9 +226,10 @@ def test_only_the_smaller_child_is_filled_and_the_left_if_equal(grower, n_left, 
 
     def gains(spoilt):
         rows = rows_for(X, g[0])
-        rows.bins[1, spoilt] ^= 1
-        engine = make_engine(rows, 1, settings)
-        rows.bins[1, spoilt] ^= 1
+        bins = rows.features.bins.copy()
+        bins[1, spoilt] ^= 1
+        engine = make_engine(BinnedMatrix(rows.features.mapper, bins[:]), rows.weights, 1, settings)
+        bins[1, spoilt] ^= 1
         engine.set_gradients(g, np.ones_like(g))
         return make_grower(engine, settings).grow(0, np.ones(2, np.uint8), 0)[4].tolist()
 

@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from bonsai._core import binning, cutting, exact, leaf_refit
+from bonsai._core import binning, curves, cutting, exact, leaf_refit
 from bonsai._core.matrix import Table
 from bonsai._core.predict import Predictor
 from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
-from bonsai._data.columns import Chunk, Column
+from bonsai._data.sources.columns import Chunk, Column
+from bonsai._data.weights import Weights
+from bonsai._runtime.vector_code import best_build
 from bonsai._training.engines import make_engine, make_grower
 from tests.support import assert_identical, make_table
 from tests.support.harness import engine_for, plain, rows_for, settings_for
@@ -48,9 +50,9 @@ def job_of(kernel, model, n_rows):
     table, end = Table(np.broadcast_to(X[0], (n_rows, 3))), model.n_rounds
     result = np.zeros((n_rows, 1, 3) if kernel == "shap" else (n_rows, 1))
     return result, {
-        "walk": partial(model._predictor.walk, table, 0, end, 1, result),
-        "bytes": partial(model._byte_predictor.add_scores, table, end, 1, result),
-        "shap": partial(model._explainer.explain, table, result, 1),
+        "walk": partial(model._inference.predictor.walk, table, 0, end, 1, result),
+        "bytes": partial(model._inference.byte_predictor.add_scores, table, end, 1, result),
+        "shap": partial(model._inference.explainer.explain, table, result, 1),
     }[kernel]
 
 
@@ -84,16 +86,23 @@ def test_a_long_prediction_stops_part_way_at_ctrl_c_and_else_takes_each_row_once
 def fit():
     """The parts of a small fit, just after its first tree."""
     rows, settings = rows_for(X, y), settings_for(3)
-    engine = make_engine(rows, 1, settings)
+    engine = make_engine(rows.features, rows.weights, 1, settings)
     engine.set_gradients(-y, 1.0)
     grower = make_grower(engine, settings)
     grower.grow(0, np.ones(3, np.uint8), 0)
     model = plain().fit(X, y).model_
-    return SimpleNamespace(**locals(), table=rows.table, cuts=rows.cuts)
+    return SimpleNamespace(**locals(), table=Table(X), cuts=rows.features.mapper)
 
 
 def ones(*shape, dtype=float):
     return np.ones(shape, dtype)
+
+
+EVALUATION = best_build("evaluation")
+
+
+def sum_losses(loss, parameters, targets, scores):
+    EVALUATION.sum_losses(loss, parameters, targets, scores, Weights.of(None, 1), 1)
 
 
 def column_table(*chunks, **fields):
@@ -115,10 +124,6 @@ def statistics(leaves, weights=None, selected=None):
     leaf_refit.leaf_statistics(ones(2), weights, np.int32(leaves), selected, 2, 0.5, 0, 1)
 
 
-def weighted(rows, **arrays):
-    return replace(rows, weights=replace(rows.weights, **arrays))
-
-
 # Unchecked, each of these calls would reach outside an array or divide by zero.
 WRONG_CALLS = {
     "rows past the end": lambda _: Table(X, np.array([0, N])),
@@ -126,7 +131,7 @@ WRONG_CALLS = {
     "narrow rows": lambda _: Table(X, np.int32([0, 0])),
     "feature past the end": lambda _: Table(X, columns={3: y}),
     "column of no dimension": lambda _: Table(None, columns={0: ones()}),
-    "other cuts": lambda fit: Table(ones(N, 4, dtype="u1"), cuts=fit.cuts),
+    "other cuts": lambda fit: Table(ones(N, 4, dtype="u1"), mapper=fit.cuts),
     "short indptr": lambda _: Table(short_sparse("indptr")),
     "short sparse data": lambda _: Table(short_sparse("data")),
     "sparse integers": lambda _: Table(sparse.csr_array(ones(2, 2, dtype="i1"))),
@@ -142,38 +147,60 @@ WRONG_CALLS = {
     "short cut weights": lambda fit: cutting.find_cuts(fit.table, ones(3, dtype="i8"), 4, 1),
     "zero cut weights": lambda fit: cutting.find_cuts(fit.table, np.zeros(N, "i8"), 4, 1),
     "short copies": lambda _: exact.exact_sum(y, ones(3, dtype="i8")),
-    "short targets": lambda _: exact.row_losses(SQUARED, ones(1), ones(1, 2), ones(3, 1), 1),
-    "unknown label": lambda _: exact.row_losses(SOFTMAX, ones(2), 2 * ones(1, 1), ones(1, 2), 1),
+    "short targets": lambda _: sum_losses(SQUARED, ones(1), ones(1, 2), ones(1, 3)),
+    "unknown label": lambda _: sum_losses(SOFTMAX, ones(2), 2 * ones(1, 1), ones(2, 1)),
+    "label without a score": lambda _: EVALUATION.count_outcomes(
+        2 * ones(1), ones(1, 1), None, 2, 1
+    ),
+    "short curve weights": lambda _: curves.areas(ones(2), ones(1, dtype="i8")),
+    "short tracked scores": lambda fit: EVALUATION.add_tree(
+        fit.model._ensemble.forest, fit.cuts, fit.rows.features.bins, ones(3), 1
+    ),
     "short leaves": lambda _: statistics([0]),
     "leaf past the end": lambda _: statistics([0, 2]),
     "short leaf weights": lambda _: statistics([0, 1], ones(1, dtype="i8")),
     "short selection": lambda _: statistics([0, 1], None, ones(1, dtype="u1")),
     "short training bins": lambda fit: make_engine(
-        replace(fit.rows, bins=fit.rows.bins[:2]), 1, fit.settings
+        replace(fit.rows.features, bins=fit.rows.features.bins[:2]),
+        fit.rows.weights,
+        1,
+        fit.settings,
     ),
-    "short factors": lambda fit: make_engine(weighted(fit.rows, factors=ones(3)), 1, fit.settings),
-    "short monotone": lambda fit: make_engine(fit.rows, 1, settings_for(2)),
+    "short factors": lambda fit: make_engine(
+        fit.rows.features, replace(fit.rows.weights, factors=ones(3)), 1, fit.settings
+    ),
+    "short monotone": lambda fit: make_engine(
+        fit.rows.features, fit.rows.weights, 1, settings_for(2)
+    ),
     "short groups": lambda fit: make_grower(fit.engine, settings_for(2)),
     "few leaf values": lambda fit: fit.engine.add_to_scores(0, ones(1)),
     "output past the end": lambda fit: fit.grower.grow(1, ones(3, dtype="u1"), 0),
     "short features": lambda fit: fit.grower.grow(0, ones(2, dtype="u1"), 0),
     "set past the end": lambda fit: fit.grower.categories.sets(np.int32([3]), np.int32([0])),
-    "no outputs": lambda fit: Predictor(fit.model._forest, 0),
+    "no outputs": lambda fit: Predictor(fit.model._ensemble.forest, 0),
     "too many set words": lambda fit: Predictor(
-        replace(fit.model._forest, set_words=np.broadcast_to(np.uint32(0), 2**32)), 1
+        replace(fit.model._ensemble.forest, set_words=np.broadcast_to(np.uint32(0), 2**32)), 1
     ),
-    "narrow table": lambda fit: fit.model._predictor.walk(Table(X[:, :1]), 0, 1, 1, ones(N, 1)),
-    "tree past the end": lambda fit: fit.model._predictor.walk(fit.table, 0, 2, 1, ones(N, 1)),
-    "no thread": lambda fit: fit.model._predictor.walk(fit.table, 0, 1, 0, ones(N, 1)),
-    "short scores": lambda fit: fit.model._predictor.walk(fit.table, 0, 1, 1, ones(3, 1)),
-    "no results": lambda fit: fit.model._predictor.walk(fit.table, 0, 1, 1),
-    "narrow scores": lambda fit: fit.model._byte_predictor.add_scores(
+    "narrow table": lambda fit: fit.model._inference.predictor.walk(
+        Table(X[:, :1]), 0, 1, 1, ones(N, 1)
+    ),
+    "tree past the end": lambda fit: fit.model._inference.predictor.walk(
+        fit.table, 0, 2, 1, ones(N, 1)
+    ),
+    "no thread": lambda fit: fit.model._inference.predictor.walk(fit.table, 0, 1, 0, ones(N, 1)),
+    "short scores": lambda fit: fit.model._inference.predictor.walk(fit.table, 0, 1, 1, ones(3, 1)),
+    "no results": lambda fit: fit.model._inference.predictor.walk(fit.table, 0, 1, 1),
+    "narrow scores": lambda fit: fit.model._inference.byte_predictor.add_scores(
         fit.table, 1, 1, ones(N, 1, dtype="f4")
     ),
-    "narrow row": lambda fit: fit.model._row_scorer.score_table(Table(X[:1, :1])),
-    "no base score": lambda fit: RowScorer(fit.model._predictor, ones(0), fit.cuts, True),
-    "short covers": lambda fit: Explainer(fit.model._predictor, ones(1)),
-    "narrow SHAP values": lambda fit: fit.model._explainer.explain(fit.table, ones(N, 1, 2), 1),
+    "narrow row": lambda fit: fit.model._inference.row_scorer.score_table(Table(X[:1, :1])),
+    "no base score": lambda fit: RowScorer(
+        fit.model._inference.predictor, ones(0), 3, np.nan, True
+    ),
+    "short covers": lambda fit: Explainer(fit.model._inference.predictor, ones(1)),
+    "narrow SHAP values": lambda fit: fit.model._inference.explainer.explain(
+        fit.table, ones(N, 1, 2), 1
+    ),
 }
 
 

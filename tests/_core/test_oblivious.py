@@ -76,7 +76,7 @@ def test_a_leaf_index_takes_a_bit_a_level_with_left_0_and_the_root_highest(param
     X = np.array(list(itertools.product([0.0, 1.0], repeat=3)))
     g = X @ [1, 16, 4]
     model = fit_gradients(X, g, **params | {"max_depth": 3})
-    assert model.model_._forest.feature.tolist() == [1, 2, 0]
+    assert model.model_._ensemble.forest.feature.tolist() == [1, 2, 0]
     np.testing.assert_array_equal(model.apply(X)[:, 0], X @ [1, 4, 2])
     np.testing.assert_array_equal(model.predict(X), -g)
 

@@ -22,7 +22,7 @@ def test_one_split_separates_any_two_groups_of_levels(grower, device, n_levels):
     model = plain(
         grower=grower, device=device, max_depth=1, max_bin=1000, categorical_features=[0]
     ).fit(columns(codes), 8.0 * is_high[codes])
-    assert left_codes(model.model_._forest) == set(np.flatnonzero(is_high).tolist())
+    assert left_codes(model.model_._ensemble.forest) == set(np.flatnonzero(is_high).tolist())
     np.testing.assert_allclose(model.predict(columns(codes)), 8.0 * is_high[codes], atol=1e-3)
 
 
@@ -71,7 +71,7 @@ def test_every_training_row_is_scored_as_the_stored_sets_route_it(grower, device
     X, y = mixed_table(np.random.default_rng(0), 3000)
     model = plain(grower=grower, device=device, n_estimators=6, learning_rate=0.3, **CATEGORICAL)
     model.set_params(subsample=subsample, feature_fraction=0.7).fit(X, y, X_val=X, y_val=y)
-    assert model.model_._forest.set_size.any()
+    assert model.model_._ensemble.forest.set_size.any()
     assert_identical(model.history_["train"], model.history_["validation"])
     contributions = model.predict_contributions(X)
     np.testing.assert_allclose(contributions.sum(axis=1), model.predict(X), rtol=0, atol=1e-9)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from bonsai import BonsaiClassifier
 from bonsai._core.matrix import Table
+from bonsai._data.sources.host import HostSource
 from bonsai._model.forest import Forest
 from tests.support import as_classes, assert_identical, make_table, oracles
 from tests.support.harness import columns, model_of, plain, random_rows, random_tree, rngs, trees_of
@@ -31,7 +32,9 @@ def test_values_match_brute_force_shapley_values(n_outputs, rng, n_features):
     model = model_of(trees, n_features, rng.normal(size=n_outputs))
     X = random_rows(rng, 3, n_features)
     expected = brute_force(trees, model.base_scores, X)
-    np.testing.assert_allclose(model._contributions(Table(X), None, 1), expected, atol=1e-12)
+    np.testing.assert_allclose(
+        model._inference.contributions(HostSource(Table(X)), None, 1), expected, atol=1e-12
+    )
 
 
 def test_a_fitted_models_values_match_brute_force(grower, device):
@@ -68,7 +71,9 @@ def test_values_add_up_along_very_long_paths(n_features, cover_ratio):
     )
     model = model_of([chain], n_features)
     X = np.where(rng.random((40, n_features)) < 0.02, 0, np.arange(0, 160, 4)[:, None] + 0.5)
-    assert_adds_up(model._contributions(Table(X), None, 1)[:, 0], model.predict_raw(X))
+    assert_adds_up(
+        model._inference.contributions(HostSource(Table(X)), None, 1)[:, 0], model.predict_raw(X)
+    )
 
 
 def test_leaves_that_no_row_reached_weigh_zero_and_rows_in_them_still_add_up(device):
@@ -91,8 +96,8 @@ def test_a_rows_values_do_not_depend_on_its_block_or_thread():
     rng = np.random.default_rng(0)
     model = model_of([random_tree(rng, 6, 12) for _ in range(8)], 6, [0.0, 1.0])
     X = random_rows(rng, 200, 6)
-    alone = [model._contributions(Table(row[None]), None, 1)[0] for row in X]
-    assert_identical(model._contributions(Table(X), None, 3), alone)
+    alone = [model._inference.contributions(HostSource(Table(row[None])), None, 1)[0] for row in X]
+    assert_identical(model._inference.contributions(HostSource(Table(X)), None, 3), alone)
 
 
 def test_a_row_is_explained_alike_alone_and_among_many(grower):

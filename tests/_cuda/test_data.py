@@ -14,8 +14,11 @@ from sklearn.model_selection import GridSearchCV
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, BonsaiRegressorCV, Dataset
 from bonsai._core.matrix import Table
-from bonsai._data.binner import Binner
-from bonsai._data.cuts import Cuts
+from bonsai._data.binned import bin_source
+from bonsai._data.binning import learn_binning
+from bonsai._data.sources import Placement
+from bonsai._data.sources.raw import RawTable
+from bonsai._data.weights import Weights
 from bonsai._runtime.devices import cuda
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
 from tests.support.harness import pick, rngs
@@ -32,13 +35,21 @@ LAYOUTS = {
 AWKWARD = [-np.inf, -1, -0.0, 0.0, 1e-40, 1, np.inf, np.nan, -np.nan, -999.1]
 
 
-def assert_bins_equal_the_hosts(table, max_bin, missing, chunk_bytes):
-    expected, binner = Cuts.find(table, None, max_bin, missing, 1), Binner(0, 3, chunk_bytes)
-    cuts, uploaded = binner.find_cuts(table, None, max_bin, missing, {})
-    assert_identical(cuts.edges, expected.edges)
-    assert_identical(cuts.first_edge, expected.first_edge)
-    for source in (table, uploaded):
-        assert_identical(binner.assign(source, cuts).to_host(3), expected.assign(table, 1))
+def assert_bins_equal_the_hosts(X, rows, max_bin, missing, chunk_bytes):
+    on_gpu, weights = (
+        Placement(0, 3, chunk_bytes),
+        Weights.of(None, len(X if rows is None else rows)),
+    )
+    (expected, source), (found, uploaded) = (
+        learn_binning(RawTable(X), [], rows, weights, max_bin, missing, placement)
+        for placement in (Placement(None, 1), on_gpu)
+    )
+    assert_identical(found.mapper.edges, expected.mapper.edges)
+    assert_identical(found.mapper.first_edge, expected.mapper.first_edge)
+    bins = expected.mapper.assign(Table(X, rows, missing), 1)
+    for whole in (source, uploaded):
+        matrix = bin_source(whole if rows is None else whole.take(rows), found.mapper, on_gpu)
+        assert_identical(matrix.bins.to_host(3), bins)
 
 
 @pytest.mark.parametrize("max_bin", [255, 1000])
@@ -50,8 +61,7 @@ def test_device_cuts_and_bins_equal_the_hosts(layout, dtype, max_bin, drops_rows
     X[:, 1] = np.random.default_rng(0).choice(AWKWARD, len(X))
     X[:, 40], X[:, 41] = X[:, 40].round(1), np.nan
     rows = np.flatnonzero(np.arange(len(X)) % 3) if drops_rows else None
-    table = Table(LAYOUTS[layout](X.astype(dtype)), rows, -999.1)
-    assert_bins_equal_the_hosts(table, max_bin, -999.1, 20_000)
+    assert_bins_equal_the_hosts(LAYOUTS[layout](X.astype(dtype)), rows, max_bin, -999.1, 20_000)
 
 
 @given(rngs, st.sampled_from([1, 2, 20, 33, 2049, 5000]), st.sampled_from([1, 2, 31, 70, 1100]))
@@ -59,8 +69,8 @@ def test_any_shape_and_any_ties_bin_as_on_the_host(rng, n_rows, n_features):
     X = rng.normal(size=(n_rows, n_features)) ** pick(rng, 1, 3)
     X = np.where(rng.random(X.shape) < rng.random(n_features), X.round(), X)
     layout = LAYOUTS[pick(rng, *LAYOUTS)]
-    table = Table(layout(X.astype(pick(rng, np.float32, np.float64))))
-    assert_bins_equal_the_hosts(table, pick(rng, 2, 3, 16, 256, 65_536), math.nan, 5000)
+    X = layout(X.astype(pick(rng, np.float32, np.float64)))
+    assert_bins_equal_the_hosts(X, None, pick(rng, 2, 3, 16, 256, 65_536), math.nan, 5000)
 
 
 def test_many_rows_are_sampled_and_streamed_by_several_threads():

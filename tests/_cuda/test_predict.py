@@ -1,6 +1,5 @@
 """Scores and SHAP values on a GPU, against the host's."""
 
-import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -11,8 +10,11 @@ from hypothesis import given
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset, Model
 from bonsai._core.matrix import Table
-from bonsai._data.cuts import Cuts
+from bonsai._data.bin_mapper import BinMapper
+from bonsai._data.schema import Schema
+from bonsai._data.sources.host import HostSource
 from bonsai._model import on_device
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
 from bonsai._runtime.devices import cuda
 from tests.support import as_classes, assert_identical, make_table, traffic_of
@@ -74,14 +76,14 @@ def test_any_mixed_forest_scores_and_explains_as_on_the_host(served, n_outputs):
         trees = [random_tree(rng, 5, 14) for _ in range(n_outputs * rng.integers(1, 7))]
         forest = Forest.join(trees)
         forest.set_size[:] = 0
-        cuts = Cuts.from_lists([np.unique(VALUES[:-1])] * 5, 255, math.nan)
-        model = Model(np.ones(n_outputs), forest, cuts, None)
+        cuts = BinMapper.from_cuts([np.unique(VALUES[:-1])] * 5, 255)
+        model = Model(Ensemble(np.ones(n_outputs), forest, Schema(5), cuts))
         table = Table(random_rows(rng, 300, 5))
         served.clear()
-        scores = model._scores(table, None, 1, device="cuda")
-        assert_identical(scores, model._scores(table, None, 1))
-        values = model._contributions(table, None, 1, "cuda")
-        assert_close(values, model._contributions(table, None, 1))
+        scores = model._inference.scores(HostSource(table), None, 1, device="cuda")
+        assert_identical(scores, model._inference.scores(HostSource(table), None, 1))
+        values = model._inference.contributions(HostSource(table), None, 1, "cuda")
+        assert_close(values, model._inference.contributions(HostSource(table), None, 1))
         assert served == [True, True]
 
     check()
@@ -112,7 +114,9 @@ def test_the_host_serves_what_the_device_cannot(served, monkeypatch):
     stump = Forest.single(
         oblivious=True, feature=[0], threshold=[7.25], missing_left=[0], value=[0, 1]
     )
-    between_edges = model_of([stump], 1)._scores(Table(X), None, 1, device="cuda")
+    between_edges = model_of([stump], 1)._inference.scores(
+        HostSource(Table(X)), None, 1, device="cuda"
+    )
     assert_identical(between_edges, (X > 7.25).astype(float))
     assert not served
 

@@ -1,4 +1,4 @@
-"""The reductions and selections of a communicator, with threads for workers. No cluster is needed."""
+"""The reductions and selections of a communicator, with threads for workers."""
 
 import math
 import queue
@@ -14,7 +14,7 @@ from bonsai._dask.channel import Copier
 from bonsai._dask.communicator import WorkerCommunicator
 from bonsai._data import selection
 from bonsai._data.weights import Weights
-from bonsai._objectives.leaf_refit import renew
+from bonsai._objectives.leaf_refit import refit_leaves
 from bonsai._runtime.communicator import ALONE
 from tests.support import assert_identical
 from tests.support.harness import weights_of
@@ -159,7 +159,9 @@ def test_leaves_are_renewed_as_in_one_process(kind, quantile, delta):
 
     def work(communicator, rows):
         own = Weights.of(None if weights is None else weights[rows], len(rows), communicator)
-        return renew(residuals[rows], own, leaves[rows], selected[rows], 50, quantile, delta, 1)
+        return refit_leaves(
+            residuals[rows], own, leaves[rows], selected[rows], 50, quantile, delta, 1
+        )
 
     for values in on_workers(3, work, 600):
         assert_identical(values, expected)

@@ -228,7 +228,7 @@ def test_frames_with_categories(client, grower):
     frame, y = make_frame()
     local = BonsaiRegressor(grower=grower, n_estimators=3, max_bin=32, **SAMPLED)
     model = check_same_bytes(client, local, frame, y)
-    assert list(model.model_._cuts.levels) == [1, 2, 5]
+    assert list(model.model_._ensemble.schema.categories) == [1, 2, 5]
     features = spread(client, frame)
     assert_identical(model.predict(features).compute(), local.predict(frame))
     lazy = model.predict(features.persist())
@@ -442,7 +442,7 @@ def test_a_worker_makes_no_copy_of_its_arrays(client, ends, shift):
     ("params", "arguments", "name"),
     [
         ({"objective": lambda y, raw: (raw - y, 1)}, {}, "callable objective"),
-        ({"scoring": "r2", "early_stopping_rounds": 3}, {}, "scoring"),
+        ({"scoring": ["r2", "explained_variance"], "early_stopping_rounds": 3}, {}, "scoring"),
         ({"device": "cuda"}, {}, "device='cuda'"),
         ({}, {"callbacks": [print]}, "callbacks"),
     ],

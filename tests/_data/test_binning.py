@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from bonsai._core.matrix import Table
-from bonsai._data.cuts import SAMPLE_ROWS, Cuts
+from bonsai._data.binning import SAMPLE_ROWS
+from bonsai._data.sources import Placement
 from tests.support import assert_identical, file_bytes, make_table, oracles
-from tests.support.harness import columns, plain, rngs, trees_of
+from tests.support.harness import columns, mapper_for, plain, rngs, trees_of
 
 LARGEST = np.finfo(float).max
 AWKWARD = [-math.inf, -LARGEST, -5e-324, -0.0, 0.0, 5e-324, 1.0, 1 + 2**-52, LARGEST, math.inf]
@@ -19,7 +20,7 @@ any_column = arrays(float, st.integers(1, 60), elements=st.floats() | st.sampled
 
 
 def cuts_of(X, max_bin=255, weights=None, n_threads=1):
-    return Cuts.find(Table(X), weights, max_bin, math.nan, n_threads)
+    return mapper_for(X, max_bin, weights, placement=Placement(None, n_threads))
 
 
 def bin_weights(column, max_bin, weights=None):
@@ -30,7 +31,7 @@ def bin_weights(column, max_bin, weights=None):
 @given(any_column, any_column, st.integers(2, 70))
 def test_bins_match_the_oracle_on_any_values(seen, unseen, max_bin):
     cuts = cuts_of(columns(seen), max_bin)
-    own = cuts.of_feature(0)
+    own = cuts.cuts(0)
     with np.errstate(over="ignore"):
         values = np.concatenate([seen, unseen, own, np.nextafter(own, math.inf), [math.nan]])
     bins = cuts.assign(Table(columns(values)), 1)[0]
@@ -46,8 +47,8 @@ def test_bins_match_the_oracle_in_any_layout(rng, n_rows, n_features, max_bin, d
     cuts = cuts_of(X, max_bin, None, n_threads)
     bins = cuts.assign(Table(X), n_threads)
     for feature in {0, n_features // 2, n_features - 1}:
-        alone = cuts_of(columns(X[:, feature]), max_bin).of_feature(0)
-        assert_identical(cuts.of_feature(feature), alone)
+        alone = cuts_of(columns(X[:, feature]), max_bin).cuts(0)
+        assert_identical(cuts.cuts(feature), alone)
         np.testing.assert_array_equal(bins[feature], oracles.bins_of(X[:, feature], alone))
 
 
@@ -60,9 +61,9 @@ def test_many_rows_of_any_distribution_get_the_bins_of_a_plain_search(dtype, max
     shapes = [z, np.exp(9 * z), z.round(), 1e-42 * z, 1.7e9 + 40 * z, 0 * z, np.nan * z]
     X = np.column_stack([*shapes, rng.choice(extremes, len(z)), z / 8 * huge]).astype(dtype)
     X[rng.random(X.shape) < 0.05] = np.nan
-    cuts = Cuts.find(Table(X), None, max_bin, math.nan, 2)
+    cuts = cuts_of(X, max_bin, n_threads=2)
     for feature, (values, bins) in enumerate(zip(X.T, cuts.assign(Table(X), 2), strict=True)):
-        own = cuts.of_feature(feature)
+        own = cuts.cuts(feature)
         expected = np.where(np.isnan(values), len(own) + 1, np.searchsorted(own, values))
         np.testing.assert_array_equal(bins, expected)
         assert len(np.unique(bins[~np.isnan(values)])) in (0, len(own) + 1)
@@ -72,7 +73,7 @@ def test_many_rows_of_any_distribution_get_the_bins_of_a_plain_search(dtype, max
 def test_at_most_max_bin_bins_rise_strictly_and_the_last_is_for_missing(column, max_bin, rng):
     X = columns(np.append(column, math.nan))
     cuts = cuts_of(X, max_bin, 1 << rng.integers(0, rng.integers(1, 12), len(X)))
-    bins, own = cuts.assign(Table(X), 1)[0], cuts.of_feature(0)
+    bins, own = cuts.assign(Table(X), 1)[0], cuts.cuts(0)
     assert cuts.n_bins[0] <= max_bin
     assert (own[:-1] < own[1:]).all()
     np.testing.assert_array_equal(bins == cuts.n_bins[0] - 1, np.isnan(X[:, 0]))
@@ -185,5 +186,5 @@ def test_float32_input_and_its_float64_copy_give_the_same_model(grower, device, 
 def test_thresholds_targets_and_predictions_are_float64(grower, device):
     X, y = columns([1, 1 + 2**-40] * 4), np.array([1e9, 1e9 + 2**-20] * 4)
     model = plain(grower=grower, device=device).fit(X, y)
-    assert model.model_._forest.threshold.tolist() == [1 + 2**-41]
+    assert model.model_._ensemble.forest.threshold.tolist() == [1 + 2**-41]
     assert_identical(model.predict(X), y)

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ from sklearn.model_selection import cross_val_score
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
-from bonsai._data.dataset import as_values
-from bonsai._data.levels import Levels
+from bonsai._data.categories import Categories
+from bonsai._data.sources import as_values
 from bonsai._model.forest import Forest
 from tests.support import assert_identical, file_bytes, make_table
 
@@ -29,11 +30,11 @@ def small(**params):
 
 
 def codes_of(fitted, rows):
-    return as_values(fitted.model_._read(rows))
+    return as_values(fitted.model_._inference.read(rows))
 
 
 def levels_of(fitted):
-    return fitted.model_._cuts.levels
+    return fitted.model_._ensemble.schema.categories
 
 
 def copies_of(fitted, path):
@@ -43,11 +44,11 @@ def copies_of(fitted, path):
 
 def test_a_level_is_coded_by_its_rank_and_its_code_is_its_bin():
     dataset = Dataset(FRAME)
-    cuts = dataset._cuts
-    assert cuts.levels == {1: Levels(tuple(WORDS))}
+    cuts = dataset._contents.matrix.mapper
+    assert dataset._contents.schema.categories == {1: Categories(tuple(WORDS))}
     assert_identical(cuts.categorical, np.array([0, 1], np.uint8))
     np.testing.assert_array_equal(cuts.edges[cuts.first_edge[1] :], [0, 1, 2, 3, 4, 5, np.nan])
-    assert dataset._bins[1].tolist() == CODES.tolist()
+    assert dataset._contents.matrix.bins[1].tolist() == CODES.tolist()
     fitted = small().fit(dataset, y)
     for rows in (FRAME, dataset):
         np.testing.assert_array_equal(
@@ -96,7 +97,9 @@ def test_levels_in_rows_of_weight_zero_change_nothing(max_bin, params, grower):
     expected = file_bytes(estimator.fit(FRAME[kept], y[kept], weights[kept]))
     assert file_bytes(estimator.fit(wild, y, weights)) == expected
     binned = Dataset(wild, sample_weight=weights, max_bin=max_bin)
-    assert binned._cuts.same_as(small(max_bin=max_bin).fit(wild, y, weights).model_._cuts)
+    assert binned._contents.matrix.mapper.same_as(
+        small(max_bin=max_bin).fit(wild, y, weights).model_._ensemble.mapper
+    )
 
 
 def test_validation_rows_add_no_levels():
@@ -125,14 +128,14 @@ def test_past_max_bin_the_rarest_levels_share_the_last_code(max_bin, weights, ke
     for estimator in copies_of(fitted, tmp_path):
         expected = [kept.index(level) if level in kept else len(kept) for level in frame["c"]]
         assert codes_of(estimator, frame)[:, 0].tolist() == expected
-        assert estimator.model_._cuts.n_bins.tolist() == [max_bin]
+        assert estimator.model_._ensemble.mapper.n_bins.tolist() == [max_bin]
 
 
 def test_more_than_255_levels_take_two_byte_bins(grower, device):
     levels = np.arange(3_000) % 300
     frame, target = pd.DataFrame({"c": [f"{level:03}" for level in levels]}), levels // 30
     dataset = Dataset(frame, max_bin=301)
-    assert_identical(dataset._bins[0], levels.astype(np.uint16))
+    assert_identical(dataset._contents.matrix.bins[0], levels.astype(np.uint16))
     expected = small(grower=grower, max_bin=301).fit(frame, target)
     on_device = small(grower=grower, max_bin=301, device=device).fit(dataset, target)
     assert file_bytes(on_device) == file_bytes(expected)
@@ -142,7 +145,9 @@ def test_more_than_255_levels_take_two_byte_bins(grower, device):
 def test_levels_come_from_every_row_not_from_the_sample_for_cuts():
     values = np.zeros((450_000, 1), np.float32)
     values[:40, 0] = np.arange(40)
-    assert Dataset(values, categorical_features=[0])._cuts.levels[0].kept == tuple(range(40))
+    assert Dataset(values, categorical_features=[0])._contents.schema.categories[0].kept == tuple(
+        range(40)
+    )
 
 
 NUMBERS = np.array([-7, 0, 2, 30, 400, 5000, np.nan])[CODES]
@@ -179,7 +184,7 @@ def test_a_pandas_index_or_mask_is_saved_as_a_list(choice):
 def test_numeric_levels_are_matched_by_value_in_any_type(form):
     values = np.column_stack([np.floor(9 * X[:, 0]), NUMBERS])
     expected = small(categorical_features=[1]).fit(values, y)
-    assert levels_of(expected) == {1: Levels((-7, 0, 2, 30, 400, 5000))}
+    assert levels_of(expected) == {1: Categories((-7, 0, 2, 30, 400, 5000))}
     assert file_bytes(small(categorical_features=[1]).fit(form(values), y)) == file_bytes(expected)
     assert_identical(expected.predict(form(values)), expected.predict(values))
 
@@ -300,13 +305,13 @@ def test_cross_validation_takes_text_as_it_is():
 
 def test_the_dump_names_the_levels_of_a_set():
     model = small(max_bin=6).fit(FRAME, y).model_
-    kept = model._cuts.levels[1].kept
+    kept = model._ensemble.schema.categories[1].kept
     tree = Forest.single(
         oblivious=True,
         **{"feature": [1], "threshold": [0], "missing_left": [1], "value": [1, 2]},
         **{"set_size": [1], "set_words": [0b10010]},
     )
-    text = bonsai.Model(model.base_scores, tree, model._cuts, model._names).dump()
+    text = bonsai.Model(replace(model._ensemble, forest=tree)).dump()
     assert f"city in [{kept[1]!r}, '(rare)'] or missing" in text
     assert "city in [" in model.dump()
     assert "city <=" not in model.dump()

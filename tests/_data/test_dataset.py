@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_predict, train_test_
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
-from bonsai._data.cuts import Cuts
+from bonsai._data.bin_mapper import BinMapper
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
 (X, y), (X_NEW, y_NEW) = make_table(missing=0.1), make_table(200, missing=0.1, seed=1)
@@ -22,7 +22,9 @@ from tests.support import as_classes, assert_identical, file_bytes, make_table
 def test_binned_rows_predict_as_raw_rows_do(max_bin, n_classes, grower):
     kind, target = (BonsaiClassifier, as_classes(y, 3)) if n_classes else (BonsaiRegressor, y)
     fitted = kind(grower=grower, n_estimators=4, max_bin=max_bin).fit(X, target)
-    on_cuts = np.column_stack([np.resize(fitted.model_._cuts.of_feature(j), 600) for j in range(6)])
+    on_cuts = np.column_stack(
+        [np.resize(fitted.model_._ensemble.mapper.cuts(j), 600) for j in range(6)]
+    )
     extremes = np.repeat([[-np.inf], [np.inf], [np.nan], [-1e308], [1e308]], 6, axis=1)
     raw = np.vstack([X_NEW, extremes, on_cuts, np.nextafter(on_cuts, 2)])
     binned = Dataset(raw, reference=fitted)
@@ -50,7 +52,9 @@ def test_a_fit_on_a_dataset_writes_the_file_of_a_fit_on_its_rows(binning, weight
 
 def test_a_datasets_weights_shape_its_cuts_and_nothing_else():
     weighted = Dataset(X, sample_weight=y**4, max_bin=8)
-    assert not weighted._cuts.same_as(Dataset(X, max_bin=8)._cuts)
+    assert not weighted._contents.matrix.mapper.same_as(
+        Dataset(X, max_bin=8)._contents.matrix.mapper
+    )
     estimator = BonsaiRegressor(n_estimators=3, max_bin=8)
     expected = file_bytes(estimator.fit(Dataset(X, reference=weighted), y))
     assert file_bytes(estimator.fit(weighted, y)) == expected
@@ -180,13 +184,13 @@ def test_a_dataset_does_not_pass_for_values():
 
 def test_a_grid_search_over_a_dataset_bins_once(monkeypatch):
     calls = []
-    for name in ("find", "assign"):
-        step = getattr(Cuts, name)
-        monkeypatch.setattr(Cuts, name, lambda *a, n=name, f=step: calls.append(n) or f(*a))
+    for name in ("from_cuts", "assign"):
+        step = getattr(BinMapper, name)
+        monkeypatch.setattr(BinMapper, name, lambda *a, n=name, f=step: calls.append(n) or f(*a))
     estimator = BonsaiClassifier(n_estimators=10, early_stopping_rounds=3)
     search = GridSearchCV(estimator, {"max_leaves": [2, 8]}, cv=3, error_score="raise")
     search.fit(Dataset(X), as_classes(y, 2))
-    assert calls == ["find", "assign"]
+    assert calls == ["from_cuts", "assign"]
     assert search.best_params_ == {"max_leaves": 8}
 
 
@@ -207,7 +211,7 @@ def test_two_byte_bins_tell_apart_what_one_byte_cannot(grower):
     def errors(max_bin):
         estimator = BonsaiClassifier(grower=grower, n_estimators=20, max_bin=max_bin)
         dataset = Dataset(values, max_bin=max_bin)
-        return dataset._bins.itemsize, (
+        return dataset._contents.matrix.bins.itemsize, (
             estimator.fit(dataset, target).predict(values) != target
         ).any()
 

@@ -13,8 +13,10 @@ import pytest
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
-from bonsai._data.dataset import as_values
-from bonsai._data.features import Features
+from bonsai._data.schema import Schema
+from bonsai._data.sources import as_values
+from bonsai._data.sources.raw import RawTable
+from bonsai._model import container
 from tests.support import as_classes, assert_identical, file_bytes, make_table, peak_memory
 
 N = 300
@@ -55,19 +57,26 @@ def small(**params):
     return BonsaiRegressor(**{"n_estimators": 3, "min_data_in_leaf": 2} | params)
 
 
+def without_kinds(fitted):
+    """Return the file, less its record of which columns held times or intervals."""
+    header, arrays = container.unpack(file_bytes(fitted))
+    del header["model"]["schema"]["kinds"]
+    return container.pack(header, arrays)
+
+
 def assert_same_model(column, plain):
     """Compare the file, and the predictions of all rows, of a slice and of single rows."""
     frame, plain = table_of({"c": column}), pd.DataFrame({"c": plain})
     weights = np.arange(N) % 3
     expected, actual = small().fit(plain, y, weights), small().fit(frame, y, weights)
     assert expected.model_.importance("split")[0] > 0
-    assert file_bytes(actual) == file_bytes(expected)
+    assert without_kinds(actual) == without_kinds(expected)
     for rows in (np.s_[:], np.s_[13:210], np.s_[5:6], np.s_[HOLES.argmax() : HOLES.argmax() + 1]):
         np.testing.assert_array_equal(
-            as_values(expected.model_._read(frame[rows])),
-            as_values(expected.model_._read(plain[rows])),
+            as_values(actual.model_._inference.read(frame[rows])),
+            as_values(expected.model_._inference.read(plain[rows])),
         )
-        assert_identical(expected.predict(frame[rows]), expected.predict(plain[rows]))
+        assert_identical(actual.predict(frame[rows]), expected.predict(plain[rows]))
 
 
 def times(unit, kind="M"):
@@ -276,7 +285,7 @@ def test_fractions_of_a_second_read_alike_in_every_unit_and_form():
     ticks = np.random.RandomState(0).randint(-(2**42), 2**42, 2000).astype("M8[ms]")
     forms = [ticks, ticks.astype("M8[us]"), ticks.astype("M8[ns]")]
     forms += [pd.Series(ticks.tolist(), dtype=object), pd.Series(ticks).astype(object)]
-    read = as_values(Features(pd.DataFrame(dict(enumerate(forms)))).table({}))
+    read = as_values(RawTable(pd.DataFrame(dict(enumerate(forms)))).source(Schema(5)))
     assert (read == read[:, :1]).all()
     np.testing.assert_allclose(read[:, 0], ticks.astype(np.int64) / 1000, rtol=1e-15)
 
@@ -351,11 +360,11 @@ def test_any_frame_gives_the_same_file_on_every_device(device):
 
 def test_a_frame_of_one_float_block_is_read_as_the_array_that_it_is():
     for frame in (pd.DataFrame(X), pd.DataFrame(X.astype("f4")).iloc[::-1, ::2]):
-        table = Features(frame).table({})
-        assert table.is_strided
+        table = RawTable(frame).source(Schema(frame.shape[1]))
+        assert table.on_host().is_strided
         np.testing.assert_array_equal(as_values(table), frame.to_numpy())
     uneven = pd.DataFrame({i: X[:, i] for i in (0, 1, 3)}, copy=False)
-    np.testing.assert_array_equal(as_values(Features(uneven).table({})), X[:, [0, 1, 3]])
+    np.testing.assert_array_equal(as_values(RawTable(uneven).source(Schema(3))), X[:, [0, 1, 3]])
 
 
 @pytest.mark.parametrize(
@@ -452,9 +461,9 @@ def test_columns_with_nulls_and_chunks_are_viewed_in_place(library):
     source = chunked(INTEGERS)
     frame = arrow().table({"c": source})
     frame = frame if library == "pyarrow" else polars().from_arrow(frame, rechunk=False)
-    pieces = Features(frame)._columns[0].pieces
+    chunks = RawTable(frame)._columns[0].chunks
     addresses = [chunk.buffers()[1].address + 8 * chunk.offset for chunk in source.chunks if chunk]
-    assert [piece.values.ctypes.data for piece in pieces] == addresses
+    assert [chunk.values.ctypes.data for chunk in chunks] == addresses
 
 
 @pytest.mark.parametrize("library", ["numpy", *LIBRARIES])

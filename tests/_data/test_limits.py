@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
-from bonsai._data.cuts import Cuts
+from bonsai._data.sources.raw import RawTable
 from bonsai._runtime import memory
 from tests.support.harness import plain
 
@@ -23,7 +23,7 @@ def output_of(script):
 
 @pytest.fixture
 def no_binning(monkeypatch):
-    monkeypatch.setattr(Cuts, "find", lambda *_: pytest.fail("binning started"))
+    monkeypatch.setattr(RawTable, "learn_schema", lambda *_: pytest.fail("binning started"))
 
 
 def test_too_many_rows_are_refused_before_anything_is_read():

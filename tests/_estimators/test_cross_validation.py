@@ -13,7 +13,7 @@ from sklearn.utils import estimator_checks
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiClassifierCV, BonsaiRegressor, BonsaiRegressorCV, Dataset
-from bonsai._data.cuts import Cuts
+from bonsai._data.bin_mapper import BinMapper
 from bonsai._estimators.cross_validation import _fold_estimator
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
@@ -71,7 +71,7 @@ def folds(monkeypatch):
     for kind in (BonsaiRegressor, BonsaiClassifier):
 
         def fit(self, X, *args, plain=kind.fit, **keywords):
-            seen.append((X._rows, keywords["X_val"]._rows))
+            seen.append((X._contents.matrix.rows, keywords["X_val"]._contents.matrix.rows))
             return plain(self, X, *args, **keywords)
 
         monkeypatch.setattr(kind, "fit", fit)
@@ -171,8 +171,8 @@ def test_averaging_beats_each_fold_on_new_rows():
 
 def test_features_are_binned_once_as_the_estimator_says(monkeypatch):
     _, X, y = problem(None)
-    calls, assign = [], Cuts.assign
-    monkeypatch.setattr(Cuts, "assign", lambda *args: calls.append(args) or assign(*args))
+    calls, assign = [], BinMapper.assign
+    monkeypatch.setattr(BinMapper, "assign", lambda *args: calls.append(args) or assign(*args))
     coded = np.nan_to_num(X, nan=-9)
     model = regressor(max_bin=16, missing=-9).fit(coded, y)
     assert len(calls) == 1
@@ -272,7 +272,7 @@ def test_class_weights_act_as_row_weights_also_on_the_cuts(class_weight):
     _, X, y = problem(3)
     by_class = classifier(class_weight=class_weight, max_bin=16).fit(X, y)
     by_row = classifier(max_bin=16).fit(X, y, [class_weight.get(label, 1) for label in y])
-    assert_identical(by_class.model_._cuts.edges, by_row.model_._cuts.edges)
+    assert_identical(by_class.model_._ensemble.mapper.edges, by_row.model_._ensemble.mapper.edges)
     assert_identical(by_class.predict_proba(X), by_row.predict_proba(X))
 
 

@@ -13,8 +13,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from bonsai._data import checks
+from bonsai._objectives.regression import BY_NAME
 from bonsai._training.booster import Booster
-from bonsai._training.objectives import REGRESSION
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
 X, y = make_table(300)
@@ -243,7 +243,7 @@ def test_one_class_and_one_row_give_the_constant_model(grower):
     assert_identical(regressor.predict(X), y[0] * ONES)
 
 
-@pytest.mark.parametrize("objective", REGRESSION)
+@pytest.mark.parametrize("objective", BY_NAME)
 def test_a_constant_target_gives_its_value_under_every_objective_and_the_defaults(objective):
     fitted = BonsaiRegressor(objective=objective, n_estimators=30).fit(X, 0.1 * ONES)
     (predicted,) = set(fitted.predict(X))

@@ -45,7 +45,7 @@ BAD_VALUES = {
     "categorical_features": ("'from_dtype'.*names or indices.*None", ["auto", 0, True, {0: 1}]),
     "early_stopping_rounds": ("at least 1.*None", [0, True, 2.0]),
     "validation_fraction": (r"\(0, 1\)", [0, 1, 100]),
-    "scoring": ("callable.*get_scorer_names", ["rmse", ["r2"], 1]),
+    "scoring": ("callable.*get_scorer_names", ["rmse", ["rmse"], 1]),
     "class_weight": ("'balanced'.*dict", ["auto", [1, 2, 3], {0: -1}, {0: np.nan}, {0: "1"}]),
     "warm_start": ("True or False", ["yes", 1, None]),
     "device": ("'cpu', 'cuda' or 'cuda:N'", ["gpu", "cuda:", "cuda:-1", "CPU", "cpu\n", 0, None]),

@@ -65,7 +65,7 @@ def test_other_data_keep_the_old_trees_and_cuts_and_their_loss_falls(params, gro
     old, features, target = estimator.model_, 1.2 * X_NEW, 30 - y_NEW
     resumed(estimator, 30, grower=grower, **params).fit(features, target)
     assert_identical(estimator.model_.predict_raw(X, n_rounds=10), old.predict_raw(X))
-    assert_identical(estimator.model_._cuts.edges, old._cuts.edges)
+    assert_identical(estimator.model_._ensemble.mapper.edges, old._ensemble.mapper.edges)
     before = metrics.mean_squared_error(target, old.predict_raw(features))
     assert metrics.mean_squared_error(target, estimator.predict(features)) < 0.6 * before
 

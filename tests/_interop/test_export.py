@@ -51,14 +51,14 @@ def awkward_table(missing=np.nan):
 def probes(estimator, X):
     """Return X, and rows of it with one value on or beside a threshold, or otherwise special."""
     model, rng = estimator.model_, np.random.RandomState(2)
-    missing = model._cuts.missing
+    missing = model._ensemble.schema.missing
     special = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e308, -1e308, -999.0]
     blocks = [X]
     for feature in range(X.shape[1]):
-        if feature in model._cuts.levels:
+        if feature in model._ensemble.schema.categories:
             values = np.append(special, np.arange(-2, 140))
         else:
-            cuts = model._forest.threshold[model._forest.feature == feature]
+            cuts = model._ensemble.forest.threshold[model._ensemble.forest.feature == feature]
             values = np.unique([*special, missing, float(np.float32(missing)), *cuts])
             with np.errstate(over="ignore"):
                 values = np.concatenate(
@@ -142,7 +142,7 @@ def fit_awkward(kind, target=lambda y: y, **settings):
 )
 def test_regressors(objective, grower, path):
     fitted, rows = fit_awkward(BonsaiRegressor, objective=objective, grower=grower)
-    assert fitted.model_._forest.set_size.any()
+    assert fitted.model_._ensemble.forest.set_size.any()
     assert_both_agree(fitted, path, rows)
 
 
@@ -235,7 +235,7 @@ def test_thousands_of_levels(grower, path):
     effects = np.random.RandomState(0).normal(size=3000)
     fitted = BonsaiRegressor(**SMALL, grower=grower, max_bin=2500, categorical_features=[0])
     fitted.fit(ids[:, np.newaxis], effects[ids])
-    assert fitted.model_._forest.set_size.max() > 70
+    assert fitted.model_._ensemble.forest.set_size.max() > 70
     assert_both_agree(fitted, path, np.arange(-1.0, 3100)[:, np.newaxis])
 
 
@@ -275,9 +275,9 @@ def test_intervals_are_warned_of_and_match_as_the_warning_spells_them(edges, pat
     frame = pd.DataFrame({"band": pd.cut(values, edges)})
     fitted = BonsaiRegressor(**SMALL).fit(frame, values)
     text = frame.astype(str).replace(r"\.0\b", "", regex=True)
-    with pytest.warns(UserWarning, match="Column 'band' seems to hold intervals"):
+    with pytest.warns(UserWarning, match="Column 'band' holds intervals"):
         assert_onnx_agrees(fitted, path, frame, {"band": text["band"].to_numpy(object)})
-    with pytest.warns(UserWarning, match="Column 'band' seems to hold intervals"):
+    with pytest.warns(UserWarning, match="Column 'band' holds intervals"):
         booster = open_in_lightgbm(fitted, path)
     assert_identical(booster.predict(text.astype("category")), fitted.predict(frame))
 

@@ -115,11 +115,13 @@ def test_a_doubtful_column_is_an_error_with_a_remedy(run, cells, error, options,
     fit = "fit d.csv --target y --model m.bonsai --set n_estimators=1"
     run(fit, error=error)
     run(f"{fit} {options}")
-    cuts = load("m.bonsai").model_._cuts
-    assert not cuts.levels
-    assert np.array_equal(cuts.edges[:-2], Dataset(np.c_[values])._cuts.edges[:-2])
+    cuts = load("m.bonsai").model_._ensemble.mapper
+    assert not cuts.categorical.any()
+    assert np.array_equal(
+        cuts.edges[:-2], Dataset(np.c_[values])._contents.matrix.mapper.edges[:-2]
+    )
     run(f"{fit} --categorical x")
-    assert set(map(str, load("m.bonsai").model_._cuts.levels[0].kept)) == set(cells)
+    assert set(map(str, load("m.bonsai").model_._ensemble.schema.categories[0].kept)) == set(cells)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +160,7 @@ def test_options_override_what_is_detected(run):
         "fit d.csv --target x1 --model m.bonsai --set n_estimators=1 "
         "--no-header --skip-lines 2 --separator ' ' --encoding cp1251"
     )
-    assert load("m.bonsai").model_._cuts.levels[0].kept == ("Ж", "Я")
+    assert load("m.bonsai").model_._ensemble.schema.categories[0].kept == ("Ж", "Я")
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -192,14 +194,14 @@ def test_a_late_surprise_in_a_file_of_many_blocks_is_found(run, monkeypatch):
 def test_quotes_that_swallow_no_row_are_read(run):
     write('x,y\n5" nail,1.5\n"two\n""lines""" ,2.5\n"Big" one,3.5\n"é",4.5\n"",5.5')
     assert "5 rows" in run("fit d.csv --target y --model m.bonsai --set n_estimators=1").err
-    levels = load("m.bonsai").model_._cuts.levels[0].kept
+    levels = load("m.bonsai").model_._ensemble.schema.categories[0].kept
     assert levels == ('5" nail', "Big one", 'two\n"lines"', "é")
 
 
 def test_a_short_windows_file_does_not_pass_for_utf_16(run):
     write("name;v\r\n€ 5;751\r\n½°;90\r\n".encode("cp1252"))
     run("fit d.csv --target v --model m.bonsai --set n_estimators=1")
-    assert load("m.bonsai").model_._cuts.levels[0].kept == ("½°", "€ 5")
+    assert load("m.bonsai").model_._ensemble.schema.categories[0].kept == ("½°", "€ 5")
 
 
 def test_an_empty_line_in_a_file_of_one_column_is_reported(run, homes):

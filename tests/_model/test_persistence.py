@@ -169,7 +169,9 @@ def split_file(data):
 
 def joined_file(header, payload):
     text = header if isinstance(header, bytes) else json.dumps(header).encode()
-    return sealed(container.MAGIC + struct.pack("<II", 1, len(text)) + text + payload)
+    return sealed(
+        container.MAGIC + struct.pack("<II", container.VERSION, len(text)) + text + payload
+    )
 
 
 def with_entry(header, keys, value):
@@ -217,7 +219,7 @@ def test_a_threshold_must_be_an_edge_of_its_own_feature(good, path):
         arrays["threshold"][split] = threshold
         if threshold in own:
             path.write_bytes(container.pack(header, arrays))
-            assert bonsai.load(path).model_._forest.threshold[split] == threshold
+            assert bonsai.load(path).model_._ensemble.forest.threshold[split] == threshold
         else:
             assert_refused(container.pack(header, arrays), path, "(edges|impossible values)")
 
@@ -255,18 +257,27 @@ def test_absent_resized_or_retyped_arrays_under_a_valid_checksum_are_refused(goo
         (["arrays", 0, 2], 2**40),
         (["arrays", 0, 2], -1),
         (["model", "max_bin"], 2),
-        (["model", "feature_names"], ["a"]),
-        (["model", "categories"], []),
-        *((["model", "categories", 0, "feature"], f) for f in (-2, 0, 6, 4.0, "4", None)),
+        (["model", "schema", "labels"], ["a"]),
+        (["model", "schema", "n_columns"], 7),
+        (["model", "schema", "has_names"], None),
+        (["model", "schema", "missing"], "none"),
         *(
-            (["model", "categories", 0, "levels"], levels)
+            (["model", "schema", "kinds"], own)
+            for own in ({"text": [6]}, {"colour": [0]}, [], {"text": 4})
+        ),
+        (["model", "has_offsets"], 1),
+        (["model", "reading"], "csv"),
+        (["model", "schema", "categories"], []),
+        *((["model", "schema", "categories", 0, "column"], f) for f in (-2, 0, 6, 4.0, "4", None)),
+        *(
+            (["model", "schema", "categories", 0, "kept"], levels)
             for levels in (
                 *("ab", ["a"], ["a", "b", "c"], ["b", "a"], ["a", "a"], ["a", 1], [None, "a"]),
                 *([True, "a"], [1.0, "a"], [[1], "a"], [{"float": "nan"}, "a"], [{}, "a"]),
             )
         ),
-        (["model", "categories", 0, "pooled"], []),
-        (["model", "categories", 0, "pooled"], [f"é{i}" for i in range(9)]),
+        (["model", "schema", "categories", 0, "pooled"], []),
+        (["model", "schema", "categories", 0, "pooled"], [f"é{i}" for i in range(9)]),
         (["classes", "labels"], ["a", "b"]),
         (["classes", "labels"], ["b", "a", "c"]),
         (["classes", "labels"], [["a"], ["b"], ["c"]]),
@@ -314,9 +325,13 @@ def test_any_change_under_a_valid_checksum_is_refused_or_gives_a_working_model(g
             continue
         n_loaded += 1
         model = loaded.model_
-        table = bonsai.Dataset(rows, reference=loaded) if model._names else rows.to_numpy()
+        table = (
+            bonsai.Dataset(rows, reference=loaded)
+            if model._ensemble.schema.names
+            else rows.to_numpy()
+        )
         assert set(loaded.predict(table)) <= set(NAMES)
-        if model._names:
+        if model._ensemble.schema.names:
             assert_identical(loaded.apply(table), loaded.apply(rows))
         assert (loaded.apply(table) < [tree.n_leaves for tree in model.trees]).all()
         assert loaded.predict_contributions(table).shape == (5, 3, 7)

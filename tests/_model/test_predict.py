@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bonsai._core.matrix import Table
+from bonsai._data.sources.host import HostSource
 from bonsai._model.forest import Forest
+from bonsai._objectives.regression import BY_NAME
 from bonsai._training.booster import Booster
-from bonsai._training.objectives import REGRESSION
 from tests.support import assert_identical, make_table, oracles
 from tests.support.harness import (
     columns,
@@ -52,10 +53,10 @@ def test_scores_stages_and_leaves_match_the_oracle(n_outputs, rng, n_rows, n_thr
     stages = np.cumsum([np.tile(model.base_scores, (n_rows, 1)), *rounds], axis=0)
 
     table = Table(np.asfortranarray(X) if n_threads == 2 else X)
-    assert_identical(model._leaves(table, n_threads, 0, len(trees)), leaves)
-    assert_identical(list(model._stages(table, None, n_threads)), stages[1:])
+    assert_identical(model._inference.leaves(HostSource(table), n_threads, 0, len(trees)), leaves)
+    assert_identical(list(model._inference.stages(HostSource(table), None, n_threads)), stages[1:])
     for n in range(n_rounds + 1):
-        assert_identical(model._scores(table, None, n_threads, n), stages[n])
+        assert_identical(model._inference.scores(HostSource(table), None, n_threads, n), stages[n])
     assert_identical([tree.predict(X) for tree in model.trees], values)
 
 
@@ -116,7 +117,9 @@ def test_training_scores_equal_predictions_from_raw_rows_sampled_or_not(
     X, y = make_table(1500, missing=0.1)
     rows = rows_for(X, y, device)
     settings = settings_for(6, grower=grower, device=device, n_threads=2, **sampling)
-    booster = Booster(model_of([], 6, [2.0]), rows, REGRESSION[objective]({}), settings)
+    booster = Booster(
+        model_of([], 6, [2.0])._ensemble, rows, rows.features, BY_NAME[objective]({}, 1), settings
+    )
     for _ in range(4):
         booster.add_round()
-    assert_identical(booster.scores()[:, 0], model_of(booster.trees(), 6, [2.0]).predict_raw(X))
+    assert_identical(booster.scores()[0], model_of([booster.forest()], 6, [2.0]).predict_raw(X))

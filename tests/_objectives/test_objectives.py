@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._training.objectives import REGRESSION
+from bonsai._objectives.regression import BY_NAME
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table
 
 (X, y), (X_NEW, y_NEW) = make_table(1000), make_table(500, seed=1)
@@ -28,7 +28,7 @@ METRICS = {
     "gamma": metrics.mean_gamma_deviance,
     "tweedie": lambda *a, **k: metrics.mean_tweedie_deviance(*a, power=1.3, **k),
 }
-every_objective = pytest.mark.parametrize("objective", REGRESSION)
+every_objective = pytest.mark.parametrize("objective", BY_NAME)
 
 
 @every_objective
@@ -57,7 +57,7 @@ def test_log_loss_learns_and_its_outputs_agree(n_classes, grower):
     assert_identical(estimator.predict(X_NEW), probabilities.argmax(axis=1))
 
 
-@pytest.mark.parametrize("objective", [name for name in REGRESSION if name != "huber"])
+@pytest.mark.parametrize("objective", [name for name in BY_NAME if name != "huber"])
 @pytest.mark.parametrize("offset", [None, X[:, 0]], ids=["plain", "offset"])
 def test_scores_start_at_the_best_constant(objective, offset):
     estimator = BonsaiRegressor(objective=objective, n_estimators=1, **KNOBS)

@@ -112,7 +112,7 @@ def test_following_a_trees_questions_leads_to_its_prediction(grower):
     fitted = BonsaiRegressor(**FIXED, n_estimators=4, grower=grower).fit(frame, y)
     rows, asked = frame.to_dict("records"), ""
     for index, tree in enumerate(fitted.model_.trees):
-        nodes = outline(fitted.model_, index, None)
+        nodes = outline(fitted.model_._ensemble, index, None)
         asked += "".join(node.text for node in nodes)
         for row, expected in zip(rows, tree.predict(frame), strict=True):
             node = nodes[0]

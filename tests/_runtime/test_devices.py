@@ -10,7 +10,7 @@ import pytest
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._data.cuts import Cuts
+from bonsai._data.sources.raw import RawTable
 from bonsai._runtime import devices
 from tests.support import as_classes, assert_identical, make_table
 
@@ -20,7 +20,7 @@ LABELS = as_classes(y, 2)
 
 @pytest.mark.parametrize("kind", [BonsaiRegressor, BonsaiClassifier])
 def test_training_on_an_absent_gpu_raises_before_binning_and_names_the_cpu(kind, monkeypatch):
-    monkeypatch.setattr(Cuts, "find", lambda *_: pytest.fail("binning started"))
+    monkeypatch.setattr(RawTable, "learn_schema", lambda *_: pytest.fail("binning started"))
     estimator = kind(device="cuda:99")
     with pytest.raises(RuntimeError, match=r"device='cuda:99'.*device=\"cpu\""):
         estimator.fit(X, LABELS)

@@ -11,8 +11,8 @@ from sklearn.isotonic import isotonic_regression
 
 from bonsai import BonsaiClassifier
 from bonsai._model.forest import Forest
+from bonsai._objectives.regression import BY_NAME
 from bonsai._training import monotone
-from bonsai._training.objectives import REGRESSION
 from tests.support import as_classes, assert_identical, make_table, oracles
 from tests.support.harness import columns, grow, plain, rngs, trees_of, weights_of
 
@@ -30,7 +30,7 @@ def wavy_table(rng, n_rows=400):
 
 def steps_along(predict, model, X, feature):
     """Return, for some rows, the outputs at each of a feature's bins, lowest first."""
-    grid = np.array([-math.inf, *model.model_._cuts.of_feature(feature), math.inf])
+    grid = np.array([-math.inf, *model.model_._ensemble.mapper.cuts(feature), math.inf])
     swept = X[:25].repeat(len(grid), axis=0)
     swept[:, feature] = np.tile(grid, 25)
     return predict(swept).reshape(25, len(grid), -1)
@@ -43,7 +43,7 @@ def oblivious_tree(features, value, cover):
     )
 
 
-@pytest.mark.parametrize("objective", [*REGRESSION, "log_loss"])
+@pytest.mark.parametrize("objective", [*BY_NAME, "log_loss"])
 @pytest.mark.parametrize(
     "extra",
     [

@@ -166,8 +166,12 @@ def test_a_scorer_is_negated_weighted_and_decides_the_best_round(scoring):
     estimator = BonsaiClassifier(scoring=scoring, **OVERFITS)
     estimator.fit(X, labels, X_val=X_VAL, y_val=watched, sample_weight_val=weights)
     scorer, history = metrics.get_scorer(scoring), estimator.history_
-    assert history["validation"].min() == -scorer(estimator, X_VAL, watched, sample_weight=weights)
-    assert history["train"][estimator.n_iter_ - 1] == -scorer(estimator, X, labels)
+    found = history["validation"].min(), history["train"][estimator.n_iter_ - 1]
+    expected = (
+        -scorer(estimator, X_VAL, watched, sample_weight=weights),
+        -scorer(estimator, X, labels),
+    )
+    assert found == pytest.approx(expected, rel=1e-12)  # scikit-learn's sums round
 
 
 @pytest.mark.parametrize(

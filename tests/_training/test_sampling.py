@@ -52,8 +52,8 @@ def test_rows_of_weight_zero_do_not_shift_the_draws(grower, device, params):
     X, y = make_table()
     kept = np.arange(600) % 3 > 0
     model = plain(grower=grower, n_estimators=3, device=device, **params)
-    expected = model.fit(X[kept], y[kept]).model_._forest
-    assert_same_forest(model.fit(X, y, kept.astype(float)).model_._forest, expected)
+    expected = model.fit(X[kept], y[kept]).model_._ensemble.forest
+    assert_same_forest(model.fit(X, y, kept.astype(float)).model_._ensemble.forest, expected)
 
 
 @given(rngs, st.integers(1, 3), st.sampled_from([None, "whole", "spread"]), st.integers(0, 9))

@@ -1,20 +1,28 @@
 """Ways to reach one engine, one tree or one hand-built forest."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 from hypothesis import strategies as st
 
 from bonsai import BonsaiRegressor, Model
 from bonsai._core.matrix import Table
-from bonsai._data.binner import Binner
-from bonsai._data.cuts import Cuts
+from bonsai._data.bin_mapper import BinMapper
+from bonsai._data.binned import bin_source
+from bonsai._data.binning import learn_binning
+from bonsai._data.rows import Rows
+from bonsai._data.schema import Schema
+from bonsai._data.sources import Placement
+from bonsai._data.sources.host import HostSource
+from bonsai._data.sources.raw import RawTable
 from bonsai._data.weights import Weights
 from bonsai._estimators.parameters import make_settings
+from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
+from bonsai._runtime.communicator import ALONE
 from bonsai._runtime.devices import gpu_index
 from bonsai._training.engines import make_engine
-from bonsai._training.rows import TrainingRows
 from bonsai._training.settings import Overrides
 from tests.support import assert_identical, through
 
@@ -32,6 +40,8 @@ PLAIN = {
     "feature_fraction_bynode": 1.0,
     "subsample": 1.0,
 }
+
+ON_HOST = Placement(None, 1)
 
 seeds = st.integers(0, 2**32 - 1)
 rngs = seeds.map(np.random.default_rng)
@@ -57,11 +67,11 @@ def fit_gradients(X, gradients, hessians=1.0, weights=None, *, paths=None, **par
 
 def grow(*args, **kwargs):
     """Return the `Forest` of `fit_gradients`."""
-    return fit_gradients(*args, **kwargs).model_._forest
+    return fit_gradients(*args, **kwargs).model_._ensemble.forest
 
 
 def trees_of(estimator):
-    forest = estimator.model_._forest
+    forest = estimator.model_._ensemble.forest
     return [forest[index : index + 1] for index in range(len(forest))]
 
 
@@ -72,20 +82,24 @@ def assert_same_forest(actual, expected):
 
 def settings_for(n_features, *, n_threads=1, paths=None, **params):
     params = plain(**params).get_params()
-    return make_settings(params, n_features, None, n_threads, Overrides(**paths or {}))
+    return make_settings(params, Schema(n_features), n_threads, Overrides(**paths or {}))
+
+
+def mapper_for(X, max_bin=255, weights=None, missing=math.nan, placement=ON_HOST):
+    """Return the bins that a fit would find. `weights` are integers."""
+    own = Weights(len(X), Fraction(len(X)), ALONE, integers=weights)
+    return learn_binning(RawTable(X), [], None, own, max_bin, missing, placement)[0].mapper
 
 
 def rows_for(X, y, device="cpu"):
-    table = Table(X)
-    cuts = Cuts.find(table, None, 255, math.nan, 1)
-    targets, weights = np.array([y], float), Weights.of(None, len(X))
-    bins = Binner(gpu_index(device), 1).assign(table, cuts)
-    return TrainingRows(table, targets, weights, None, bins, cuts)
+    matrix = bin_source(HostSource(Table(X)), mapper_for(X), Placement(gpu_index(device), 1))
+    return Rows(targets=np.array([y], float), features=matrix)
 
 
 def engine_for(X, y, n_outputs=1, **params):
     settings = settings_for(X.shape[1], **params)
-    return make_engine(rows_for(X, y, settings.device), n_outputs, settings)
+    rows = rows_for(X, y, settings.device)
+    return make_engine(rows.features, rows.weights, n_outputs, settings)
 
 
 def weights_of(kind, rng, n_rows):
@@ -101,8 +115,8 @@ def weights_of(kind, rng, n_rows):
 def model_of(trees, n_features, base_scores=(0.0,)):
     forest = Forest.join(trees)
     forest.check(n_features)
-    cuts = Cuts.from_lists([np.empty(0)] * n_features, 255, math.nan)
-    return Model(np.array(base_scores, float), forest, cuts, None)
+    mapper = BinMapper.from_cuts([np.empty(0)] * n_features, 255)
+    return Model(Ensemble(np.array(base_scores, float), forest, Schema(n_features), mapper))
 
 
 # Thresholds and category codes alike, so that rows land exactly on them.

@@ -73,19 +73,33 @@ FORMULA double log_of_ratio(double s) {
     return 2.0 * s + 2.0 * s * series;
 }
 
-/* For finite x > 0. */
-FORMULA double portable_log(double x) {
+/* Write a finite x > 0 as m * 2^exponent, with m from sqrt(1/2) to sqrt(2). */
+FORMULA double split_for_log(double x, double *exponent) {
     int tiny = x < 0x1p-1000;
     int64_t bits = bits_of(tiny ? x * 0x1p100 : x);
-    int64_t k = (bits - bits_of(0x1.6a09e667f3bcdp-1)) >> 52;
-    double m = from_bits(bits - k * (INT64_C(1) << 52));
-    double exponent = to_double(k) - (tiny ? 100.0 : 0.0);
-    return exponent * LN2_HIGH + (log_of_ratio((m - 1.0) / (m + 1.0)) + exponent * LN2_LOW);
+    /* Biased so that the shift need not be signed, which AVX2 cannot do. */
+    uint64_t biased = (uint64_t)(bits - bits_of(0x1.6a09e667f3bcdp-1) + (INT64_C(1) << 62)) >> 52;
+    int64_t k = (int64_t)biased - 1024;
+    *exponent = to_double(k) - (tiny ? 100.0 : 0.0);
+    return from_bits(bits - k * (INT64_C(1) << 52));
 }
 
-/* log(1 + x) for x >= 0. */
+/* log(2^exponent * (1 + s) / (1 - s)). */
+FORMULA double log_of_parts(double exponent, double s) {
+    return exponent * LN2_HIGH + (log_of_ratio(s) + exponent * LN2_LOW);
+}
+
+/* For finite x > 0. */
+FORMULA double portable_log(double x) {
+    double exponent, m = split_for_log(x, &exponent);
+    return log_of_parts(exponent, (m - 1.0) / (m + 1.0));
+}
+
+/* log(1 + x) for x >= 0. Both ranges share one division and one series, for vector code. */
 FORMULA double portable_log1p(double x) {
-    return x < 0.4 ? log_of_ratio(x / (2.0 + x)) : portable_log(1.0 + x);
+    double exponent, m = split_for_log(1.0 + x, &exponent);
+    int small = x < 0.4;
+    return log_of_parts(small ? 0.0 : exponent, (small ? x : m - 1.0) / (small ? 2.0 + x : m + 1.0));
 }
 
 /* Every random draw is this hash of a key and an index; nested calls derive keys. */

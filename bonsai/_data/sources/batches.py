@@ -10,20 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.matrix import Table
-from bonsai._data.checks import Indices
-from bonsai._data.cuts import Bins, Cuts
+from bonsai._data.bin_mapper import BinMapper, Bins
+from bonsai._data.sources import Placement
+from bonsai._runtime.aliases import Indices
+from bonsai._runtime.devices import DeviceArray
 
 SLAB_BYTES = 2**23
 
 
 @dataclass(frozen=True, eq=False)
-class StackedTable:
-    """A `Table` of `blocks` laid end to end, and binned without being joined. `rows` ascend."""
+class BatchSource:
+    """A `Source` of `blocks` laid end to end, and binned without being joined. `rows` ascend."""
 
     blocks: Sequence[NDArray[np.floating]]
     rows: Indices | None = None
     missing: float = math.nan
-    holds_bins = is_strided = False
+    gpu = None
 
     @staticmethod
     def can_hold(blocks: Sequence[Any]) -> bool:
@@ -42,22 +44,24 @@ class StackedTable:
         n_rows = sum(map(len, self.blocks)) if self.rows is None else len(self.rows)
         return n_rows, self.blocks[0].shape[1]
 
-    @property
-    def is_float32(self) -> bool:
-        return bool(self.blocks[0].dtype == np.float32)
-
     def take(self, rows: Indices) -> Self:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
-    def bins(self, cuts: Cuts, n_threads: int) -> Bins:
-        bins = np.empty(self.shape[::-1], cuts.bin_type)
+    def on_host(self) -> Table:
+        return self._joined
+
+    def floats_on_gpu(self, placement: Placement) -> None:
+        return None
+
+    def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
+        bins = np.empty(self.shape[::-1], mapper.bin_type)
         for span, block, rows in self._parts():
             table = Table(block if block.flags.aligned else block.copy(), rows, self.missing)
-            bins[:, span] = cuts.assign(table, n_threads)
-        return bins
+            bins[:, span] = mapper.assign(table, placement.n_threads)
+        return placement.receive(bins)
 
     @functools.cached_property
-    def host_copy(self) -> Table:
+    def _joined(self) -> Table:
         values = np.empty(self.shape, self.blocks[0].dtype)
         for span, block, rows in self._parts():
             values[span] = block if rows is None else block[rows]

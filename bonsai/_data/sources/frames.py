@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bonsai._data import columns
-from bonsai._data.columns import FEW_ROWS, AnyColumn, Chunk, Coded, Column
-from bonsai._data.values import UnusableError
+from bonsai._data.sources import columns
+from bonsai._data.sources.columns import FEW_ROWS, AnyColumn, Chunk, Coded, Column
+from bonsai._data.values import Kind, UnusableError
 
 
 class Frame(NamedTuple):
@@ -49,8 +49,8 @@ def _read_pandas(array: Any) -> AnyColumn:
     if isinstance(dtype, pandas.StringDtype):
         return columns.from_objects(np.asarray(array).tolist(), is_category=True)
     if isinstance(dtype, pandas.IntervalDtype):
-        codes, levels = array.factorize()
-        return _read_pandas_codes(codes.astype(columns.code_type(len(levels))), levels)
+        codes, dictionary = array.factorize()
+        return _read_pandas_codes(codes.astype(columns.code_type(len(dictionary))), dictionary)
     if isinstance(dtype, pandas.SparseDtype):  # mostly one value, so its codes are small
         return columns.as_coded(columns.from_numpy(np.asarray(array)))
     if isinstance(dtype, pandas.PeriodDtype):
@@ -62,13 +62,13 @@ def _read_pandas(array: Any) -> AnyColumn:
     return columns.from_numpy(np.asarray(array))
 
 
-def _read_pandas_codes(codes: Any, levels: Any) -> Coded:
+def _read_pandas_codes(codes: Any, dictionary: Any) -> Coded:
     def take(chosen: Any) -> list[Any]:
         if len(chosen) <= 16:  # indexing by an array has the overhead of as many single lookups
-            return [levels[code] for code in chosen.tolist()]
-        return levels[chosen].tolist()
+            return [dictionary[code] for code in chosen.tolist()]
+        return dictionary[chosen].tolist()
 
-    return columns.from_dictionary(codes, len(levels), take)
+    return columns.from_dictionary(codes, len(dictionary), take)
 
 
 def _read_nullable(array: Any) -> Column:
@@ -95,10 +95,11 @@ def _read_polars(series: Any) -> AnyColumn:
     if kind == "Float16":
         return _read_polars(series.cast(polars.Float32))
     if kind == "Date":  # polars 1.3 streams dates and times only as their integers
-        return columns.from_arrow_stream(series.to_physical(), "i4", "D")
+        return columns.from_arrow_stream(series.to_physical(), "i4", "D", Kind.DATETIME)
     if kind in ("Datetime", "Duration", "Time"):
         unit = "ns" if kind == "Time" else dtype.time_unit
-        return columns.from_arrow_stream(series.to_physical(), "i8", unit)
+        own = Kind.DATETIME if kind == "Datetime" else Kind.DURATION
+        return columns.from_arrow_stream(series.to_physical(), "i8", unit, own)
     if kind in ("Decimal", "Int128", "UInt128", "Object", "Null"):
         return columns.from_objects(series.to_list())
     if kind not in ("String", "Categorical", "Enum"):
@@ -108,12 +109,12 @@ def _read_polars(series: Any) -> AnyColumn:
     if kind != "Enum":
         series = series.cast(polars.String)
         series = series.cast(polars.Enum(series.unique().drop_nulls()))
-    levels = series.dtype.categories
+    dictionary = series.dtype.categories
     codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
     return columns.from_dictionary(
-        codes.astype(columns.code_type(len(levels))),
-        len(levels),
-        lambda codes: levels.gather(codes).to_list(),
+        codes.astype(columns.code_type(len(dictionary))),
+        len(dictionary),
+        lambda codes: dictionary.gather(codes).to_list(),
     )
 
 
@@ -129,7 +130,8 @@ def _read_arrow(array: Any) -> AnyColumn:
         return columns.from_arrow_stream(array, f"{kind}{dtype.bit_width // 8}")
     if types.is_temporal(dtype) and not types.is_interval(dtype):
         unit = "D" if types.is_date32(dtype) else "ms" if types.is_date64(dtype) else dtype.unit
-        return columns.from_arrow_stream(array, f"i{dtype.bit_width // 8}", unit)
+        own = Kind.DATETIME if types.is_date(dtype) or types.is_timestamp(dtype) else Kind.DURATION
+        return columns.from_arrow_stream(array, f"i{dtype.bit_width // 8}", unit, own)
     if types.is_decimal(dtype) or types.is_null(dtype):
         return columns.from_objects(array.to_pylist())
     if types.is_dictionary(dtype):
@@ -163,10 +165,10 @@ def _read_dictionaries(array: Any) -> Coded:
         start += len(own)
 
     def take(codes: Any) -> list[Any]:
-        levels = sys.modules["pyarrow"].concat_arrays(dictionaries)
+        dictionary = sys.modules["pyarrow"].concat_arrays(dictionaries)
         if len(codes) <= FEW_ROWS:
-            return [levels[code].as_py() for code in codes.tolist()]
-        listed = levels.to_pylist()
+            return [dictionary[code].as_py() for code in codes.tolist()]
+        listed = dictionary.to_pylist()
         return [listed[code] for code in codes.tolist()]
 
     return columns.from_dictionary(codes, size, take)

@@ -1,8 +1,8 @@
 """One column of a table, in forms that do not depend on the library that it came from."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from bonsai._core.arrow import chunks_of
 from bonsai._core.binning import read_columns
 from bonsai._core.matrix import Table
-from bonsai._data.checks import Floats
-from bonsai._data.values import TICKS, Level, UnusableError, as_level
+from bonsai._data.values import TICKS, Category, Kind, UnusableError, as_category, kind_of
+from bonsai._runtime.aliases import Floats
 
 FEW_ROWS = 64  # up to here, Python's own dict codes text sooner than a library starts to
 
@@ -36,20 +36,29 @@ class Column(NamedTuple):
         What each value reads as. Its last entry serves all values out of range.
     is_category : bool
         It reads as category codes, which the `missing` parameter must not touch.
+    kind : Kind
     """
 
     chunks: Sequence[Chunk]
     tick: tuple[int, int] | None = None
     lookup: Floats | None = None
     is_category: bool = False
+    kind: Kind = Kind.NUMBER
 
 
 class Coded(NamedTuple):
     """Indices into a list of values, which may repeat. None and -1 are missing."""
 
     codes: NDArray[np.integer]
-    values: list[Level | None]
-    is_category: bool = True  # by its type
+    values: list[Category | None]
+    is_category: bool  # by its type
+    kinds: frozenset[Kind]  # of the values that are not missing
+
+    @classmethod
+    def of(cls, codes: NDArray[np.integer], objects: Collection[Any], is_category: bool) -> Self:
+        values = list(map(as_category, objects))
+        types = {type(own) for own, value in zip(objects, values, strict=True) if value is not None}
+        return cls(codes, values, is_category, frozenset(map(kind_of, types)))
 
     def reading_as(self, numbers: Sequence[float], is_category: bool) -> Column:
         lookup = np.array([*numbers, math.nan], np.float64)
@@ -71,11 +80,14 @@ def from_numpy(values: NDArray[Any]) -> AnyColumn:
     if not (dtype.isnative and values.flags.aligned):
         values = values.astype(dtype.newbyteorder("="))
     if dtype.kind in "mM":
-        return Column([Chunk(values.view(np.int64))], TICKS[np.datetime_data(dtype)[0]])
+        tick = TICKS[np.datetime_data(dtype)[0]]
+        return Column([Chunk(values.view(np.int64))], tick, kind=kind_of(dtype.type))
     return values
 
 
-def from_arrow_stream(source: Any, dtype: str, unit: str | None = None) -> Numbers:
+def from_arrow_stream(
+    source: Any, dtype: str, unit: str | None = None, kind: Kind = Kind.NUMBER
+) -> Numbers:
     """View a fixed-width polars or pyarrow column, with its chunks and nulls as they are."""
     chunks = [
         Chunk(values if values.flags.aligned else values.copy(), None, valid, first_bit)
@@ -83,7 +95,7 @@ def from_arrow_stream(source: Any, dtype: str, unit: str | None = None) -> Numbe
     ]
     if unit is None and len(chunks) == 1 and chunks[0].valid is None:
         return chunks[0].values
-    return Column(chunks, None if unit is None else TICKS[unit])
+    return Column(chunks, None if unit is None else TICKS[unit], kind=kind)
 
 
 def from_objects(objects: list[Any], is_category: bool = False) -> Coded:
@@ -91,12 +103,13 @@ def from_objects(objects: list[Any], is_category: bool = False) -> Coded:
     try:
         distinct = dict.fromkeys(objects)
     except TypeError:
-        distinct = dict.fromkeys(map(as_level, objects))  # names the value that has no hash
+        distinct = dict.fromkeys(map(as_category, objects))  # names the value that has no hash
     code_of = dict(zip(distinct, range(len(distinct)), strict=True))
     codes = np.fromiter(map(code_of.__getitem__, objects), code_type(len(distinct)), len(objects))
-    values = list(map(as_level, distinct))
-    types = set(map(type, values))
-    return Coded(codes, values, is_category or str in types or types == {type(None)})
+    coded = Coded.of(codes, distinct, is_category)
+    if is_category or (coded.kinds and coded.kinds.isdisjoint((Kind.TEXT, Kind.INTERVAL))):
+        return coded
+    return Coded(codes, coded.values, True, coded.kinds)
 
 
 def from_dictionary(
@@ -104,15 +117,21 @@ def from_dictionary(
 ) -> Coded:
     """Wrap indices into a dictionary of `size` entries, of which `take` fetches some."""
     if len(codes) >= size:
-        return Coded(codes, list(map(as_level, take(np.arange(size)))))
+        return Coded.of(codes, take(np.arange(size)), True)
     present = codes >= 0  # fewer rows than entries: look up the rows instead
     own_codes = np.where(present, present.cumsum() - 1, -1)
-    return Coded(own_codes, list(map(as_level, take(codes[present]))))
+    return Coded.of(own_codes, take(codes[present]), True)
 
 
 def code_type(n_values: int) -> np.dtype[Any]:
     """Return the narrowest type for -1 and the indices of so many values."""
     return np.min_scalar_type(-n_values - 1)
+
+
+def kinds_of(column: AnyColumn) -> frozenset[Kind]:
+    if isinstance(column, Coded):
+        return column.kinds
+    return frozenset([column.kind if isinstance(column, Column) else Kind.NUMBER])
 
 
 def as_floats(column: AnyColumn) -> Floats:
@@ -137,7 +156,9 @@ def as_coded(column: AnyColumn) -> Coded:
     codes = np.searchsorted(distinct, values).astype(code_type(len(distinct)))
     if absent is not None:
         codes[absent] = -1
-    return Coded(codes, list(map(as_level, distinct.tolist())), False)
+    listed = list(map(as_category, distinct.tolist()))
+    is_empty = all(value is None for value in listed)
+    return Coded(codes, listed, False, frozenset() if is_empty else kinds_of(column))
 
 
 def as_numbers(column: AnyColumn) -> Numbers:

@@ -1,0 +1,121 @@
+"""Where each feature's values are cut into bins."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core.binning import assign_bins
+from bonsai._core.matrix import Table
+from bonsai._runtime.aliases import Floats, Indices
+
+MOST_BINS = 65_536
+
+Bins = NDArray[np.uint8] | NDArray[np.uint16]
+
+
+@dataclass(frozen=True, eq=False)
+class BinMapper:
+    """The bins of every feature: from a value to its bin, and from a bin to its threshold.
+
+    Attributes
+    ----------
+    edges : array
+        One value a bin, feature after feature: the cuts, then infinity, then NaN for the missing
+        bin. A bin holds the values above the previous edge and up to its own. Every threshold is
+        an edge, so a row of edges goes where its raw row goes. A categorical feature's edges are
+        its codes, 0 to k - 1, then NaN, so a code is its own bin.
+    first_edge : array of shape (n_features + 1,)
+    max_bin : int
+        The parameter that made them.
+    """
+
+    edges: Floats
+    first_edge: Indices
+    max_bin: int
+
+    def __post_init__(self) -> None:
+        self.edges.flags.writeable = self.first_edge.flags.writeable = False
+
+    @classmethod
+    def from_cuts(
+        cls, cuts: Sequence[Floats], max_bin: int, n_codes: Mapping[int, int] | None = None
+    ) -> Self:
+        """Take each feature's cuts. Those of a feature that has `n_codes` are ignored."""
+        ending = np.array([math.inf, math.nan])
+        parts = [(own, ending) for own in cuts]
+        for feature, count in (n_codes or {}).items():
+            parts[feature] = (np.arange(float(count)), ending[1:])
+        edges = np.concatenate([part for pair in parts for part in pair])
+        first_edge = np.cumsum([0, *(len(a) + len(b) for a, b in parts)], dtype=np.int64)
+        return cls(edges, first_edge, max_bin)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.first_edge) - 1
+
+    @property
+    def n_bins(self) -> NDArray[np.int32]:
+        return np.diff(self.first_edge).astype(np.int32)
+
+    @functools.cached_property
+    def bin_type(self) -> Any:
+        return np.uint8 if self.n_bins.max() <= 256 else np.uint16
+
+    @functools.cached_property
+    def categorical(self) -> NDArray[np.uint8]:
+        """A flag for each feature whose bins are category codes."""
+        flags = (self.edges[self.first_edge[1:] - 2] != math.inf).view(np.uint8)
+        flags.flags.writeable = False
+        return flags
+
+    def cuts(self, feature: int) -> Floats:
+        return self.edges[self.first_edge[feature] : self.first_edge[feature + 1] - 2]
+
+    def assign(self, table: Table, n_threads: int) -> Bins:
+        """Return the bin of every value, of shape (n_features, n_rows)."""
+        bins = np.empty(table.shape[::-1], self.bin_type)
+        assign_bins(table, self.edges, self.first_edge, bins, n_threads)
+        return bins
+
+    def thresholds(self, features: NDArray[np.int32], bins: NDArray[np.int32]) -> Floats:
+        """Return the raw thresholds that send `bins` and the bins below them left."""
+        return self.edges[self.first_edge[features] + bins]
+
+    def are_edges(self, features: NDArray[np.int32], values: Floats) -> bool:
+        """Return whether each value is an edge of its feature."""
+        owners = np.repeat(np.arange(self.n_features), self.n_bins)
+        # Complex numbers compare as pairs, so these ascend once the missing bins are left out.
+        known = np.column_stack([owners, self.edges]).view(complex)[~np.isnan(self.edges), 0]
+        wanted = np.column_stack([features, values]).view(complex)[:, 0]
+        return bool((known.take(known.searchsorted(wanted), mode="clip") == wanted).all())
+
+    def same_as(self, other: "BinMapper") -> bool:
+        return self is other or self.edges.tobytes() == other.edges.tobytes()
+
+    def check(self, n_codes: Mapping[int, int]) -> None:
+        """Raise ValueError unless a fit could have made these bins, given these category counts."""
+        ends = self.first_edge[1:]
+        if not (
+            len(ends)
+            and self.first_edge[0] == 0
+            and ends[-1] == len(self.edges)
+            and (self.first_edge >= 0).all()
+            and np.diff(self.first_edge).min() >= 2
+            and np.diff(self.first_edge).max() <= self.max_bin <= MOST_BINS
+        ):
+            raise ValueError("its bin counts are impossible")
+        rises = np.append(self.edges[:-1] < self.edges[1:], True)
+        rises[ends - 2] = self.edges[ends - 2] == math.inf
+        for feature, count in n_codes.items():
+            codes = self.edges[self.first_edge[feature] : ends[feature] - 1]
+            if not np.array_equal(codes, np.arange(count)):
+                raise ValueError("its categories do not match its bins")
+            rises[ends[feature] - 2] = True
+        rises[ends - 1] = np.isnan(self.edges[ends - 1])
+        if not rises.all():
+            raise ValueError("its cuts do not rise")

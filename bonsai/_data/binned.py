@@ -1,0 +1,80 @@
+"""Rows as bins, which is what engines train on and what a `Dataset` keeps."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bonsai._core.matrix import Table
+from bonsai._data.bin_mapper import BinMapper, Bins
+from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.device import download
+from bonsai._runtime.aliases import Indices
+from bonsai._runtime.devices import DeviceArray
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedMatrix:
+    """The bin of every value, on the host or a GPU. Nothing changes it once it is made.
+
+    `bin_source` makes one. It is itself a `Source`, in which a bin reads as its upper edge. Every
+    threshold is an edge, so such a row goes down a tree as its raw row does.
+
+    Attributes
+    ----------
+    mapper : BinMapper
+    bins : array of shape (n_features, n_stored_rows)
+    rows : array or None
+        The stored rows that a view shows. An engine needs a matrix that is no view.
+    """
+
+    mapper: BinMapper
+    bins: Bins | DeviceArray
+    rows: Indices | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.bins, np.ndarray):
+            self.bins.flags.writeable = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        n_features, n_rows = self.bins.shape
+        return n_rows if self.rows is None else len(self.rows), n_features
+
+    @property
+    def gpu(self) -> int | None:
+        bins: Any = self.bins
+        return None if isinstance(bins, np.ndarray) else int(bins.device)
+
+    def take(self, rows: Indices) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def on_host(self) -> Table:
+        if self.gpu is None:
+            return Table(self.bins.T, self.rows, mapper=self.mapper)
+        return Table(self._host_copy.T, mapper=self.mapper)
+
+    def floats_on_gpu(self, placement: Placement) -> None:
+        return None
+
+    def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
+        """`mapper` must equal this matrix's own."""
+        if self.rows is None and self.gpu == placement.gpu:
+            return self.bins
+        if self.gpu is None and placement.gpu is None:
+            return self.bins.take(self.rows, axis=1)  # type: ignore[arg-type]
+        if self.gpu is None:
+            return placement.pack(self.on_host(), self.shape, self.bins.dtype)
+        if self.gpu == placement.gpu:
+            return placement.pack(self.bins.T, self.shape, self.bins.dtype, rows=self.rows)
+        return placement.receive(download(self.bins.T, self.rows, "F").T)
+
+    @functools.cached_property
+    def _host_copy(self) -> Bins:
+        return download(self.bins.T, self.rows, "F").T
+
+
+def bin_source(source: Source, mapper: BinMapper, placement: Placement) -> BinnedMatrix:
+    """Return a source's rows as bins, next to each other. Every placement gives the same."""
+    return BinnedMatrix(mapper, source.to_bins(mapper, placement))

@@ -1,0 +1,100 @@
+"""Learning from a table how to bin it: its schema first, and then its cuts."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bonsai._core import cutting, draws
+from bonsai._core.binning import read_columns
+from bonsai._core.matrix import Table
+from bonsai._data.bin_mapper import BinMapper
+from bonsai._data.schema import Schema
+from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.device import DeviceSource
+from bonsai._data.sources.raw import RawTable
+from bonsai._data.weights import Weights
+from bonsai._runtime.aliases import Floats, Indices
+from bonsai._runtime.communicator import Communicator
+from bonsai._runtime.devices import cuda
+
+SAMPLE_ROWS = 200_000
+_SAMPLE_KEY = 0  # not the seed: a Dataset has none, and must give the cuts that a fit would
+
+
+class Binning(NamedTuple):
+    """The whole way from a user's columns to bins. A Dataset and a model each have one."""
+
+    schema: Schema
+    mapper: BinMapper
+
+
+def learn_binning(
+    table: RawTable,
+    categorical: Sequence[int],
+    rows: Indices | None,
+    weights: Weights,
+    max_bin: int,
+    missing: float,
+    placement: Placement,
+) -> tuple[Binning, Source]:
+    """Learn from some `rows` of a table, or from all, which have these `weights`.
+
+    Returns
+    -------
+    binning : Binning
+    source : Source
+        Every row of the table; as a copy on the GPU, if finding the cuts uploaded them all.
+    """
+    schema = table.learn_schema(categorical, rows, weights, max_bin, missing)
+    source = table.source(schema)
+    sample, sample_weights = _take_sample(source if rows is None else source.take(rows), weights)
+    cuts, uploaded = None, None
+    if weights.communicator.is_shared:
+        cuts = _cut_together(
+            sample.on_host(), sample_weights, max_bin, placement, weights.communicator
+        )
+    elif placement.gpu is not None and sample_weights is None and not schema.categories:
+        with contextlib.suppress(MemoryError):  # the host can do it instead
+            if (uploaded := sample.floats_on_gpu(placement)) is not None:
+                cuts = cuda().find_cuts(uploaded, max_bin - 1)
+    if cuts is None:
+        cuts = cutting.find_cuts(sample.on_host(), sample_weights, max_bin - 1, placement.n_threads)
+    elif uploaded is not None and sample is source:
+        source = DeviceSource(uploaded.T)
+    return Binning(schema, BinMapper.from_cuts(cuts, max_bin, schema.n_codes)), source
+
+
+def _cut_together(
+    table: Table,
+    weights: Indices | None,
+    max_bin: int,
+    placement: Placement,
+    communicator: Communicator,
+) -> list[Floats]:
+    """Return the cuts of all members' samples. Each member cuts some of the features."""
+    columns: Any = np.empty(table.shape[::-1], np.float32 if table.is_float32 else np.float64)
+    read_columns(table, 0, columns)
+    sample = np.concatenate(communicator.deal(np.array_split(columns, communicator.size)), axis=1)
+    if weights is not None:
+        weights = np.concatenate(communicator.gather(weights))
+    own = []
+    if len(sample):
+        own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, placement.n_threads)
+    return [feature for share in communicator.gather(own) for feature in share]
+
+
+def _take_sample(source: Source, weights: Weights) -> tuple[Source, Indices | None]:
+    """Return this member's part of the rows that cuts come from, with their weights."""
+    if weights.n_all_rows <= SAMPLE_ROWS:
+        return source, weights.integers
+    rows = weights.communicator.find(_sample_rows(weights.n_all_rows), weights.n_rows)
+    return source.take(rows), None if weights.integers is None else weights.integers[rows]
+
+
+def _sample_rows(n_rows: int) -> Indices:
+    """Draw one row from each of SAMPLE_ROWS equal stretches."""
+    starts = np.arange(SAMPLE_ROWS + 1, dtype=np.int64) * n_rows // SAMPLE_ROWS
+    within = draws.uniform(_SAMPLE_KEY, SAMPLE_ROWS) * np.diff(starts)
+    return starts[:-1] + within.astype(np.int64)

@@ -1,0 +1,83 @@
+"""Everything that a fit knows about each of some rows, in one record."""
+
+import functools
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bonsai._data.sources import Source
+from bonsai._data.weights import Weights
+from bonsai._runtime.aliases import Floats, Indices, Mask
+from bonsai._runtime.communicator import ALONE, Communicator
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows:
+    """The rows that a fit learns from or watches, once its arguments are checked.
+
+    Each array has an entry for every row along its last axis, and `take` cuts them all. Something
+    more to know about a row, such as its query, is therefore one more field and nothing else.
+
+    Attributes
+    ----------
+    targets : array of shape (n_targets, n_rows)
+        A classifier's are the indices of the labels.
+    sample_weight : array of shape (n_rows,), or None
+        As given. Scorers use these.
+    weight : array of shape (n_rows,), or None
+        The same times the class weights. Training and the loss use these.
+    offsets : array of shape (n_outputs, n_rows), or None
+    features : Source or None
+        None until the schema is learnt, which is from the training rows alone.
+    origin : array of shape (n_rows,), or None
+        Where each row stands in the arguments that it came from; None if these are all of them.
+    communicator : Communicator
+        Leads to the processes that hold the other rows.
+    """
+
+    targets: Floats
+    sample_weight: Floats | None = None
+    weight: Floats | None = None
+    offsets: Floats | None = None
+    features: Source | None = None
+    origin: Indices | None = None
+    communicator: Communicator = ALONE
+
+    def __len__(self) -> int:
+        return self.targets.shape[1]
+
+    def take(self, mask: Mask) -> Self:
+        """Return the flagged rows. Every member of the communicator must call this together."""
+        rows = np.flatnonzero(mask)
+        taken: dict[str, Any] = {"origin": rows, "communicator": self.communicator.where(mask)}
+        for name in (field.name for field in fields(self)):
+            if isinstance(values := getattr(self, name), np.ndarray):
+                taken[name] = values.take(rows, axis=-1)
+        return replace(self, **taken, features=self.features and self.features.take(rows))
+
+    def of_positive_weight(self) -> Self:
+        if self.weight is None or not self.communicator.any(not self.weight.all()):
+            return self
+        return self.take(self.weight > 0)
+
+    def with_features(self, source: Source) -> Self:
+        """Return these rows with their features, given those of all that they were taken from."""
+        return replace(self, features=source if self.origin is None else source.take(self.origin))
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        """`weight`, which must be positive, in the forms that exact sums need."""
+        return Weights.of(self.weight, len(self), self.communicator)
+
+    @functools.cached_property
+    def sample_weights(self) -> Weights:
+        """Likewise `sample_weight`."""
+        return Weights.of(self.sample_weight, len(self), self.communicator)
+
+    def start_scores(self, base_scores: Floats) -> Floats:
+        """Return the scores before any tree, of shape (n_outputs, n_rows); maybe read-only."""
+        column = base_scores[:, np.newaxis]
+        if self.offsets is None:
+            return np.broadcast_to(column, (len(column), len(self)))
+        return column + self.offsets

@@ -1,0 +1,67 @@
+"""The places where rows lie, behind one protocol.
+
+`RawTable` opens whatever was passed as X. Given a schema, it gives a `Source`: the same rows as
+numbers, still where they were. Nothing above this package asks what kind of source it has. It
+takes rows of it, has it binned by `bin_source`, or reads it on the host.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from bonsai._core.binning import read_columns
+from bonsai._core.matrix import Table
+from bonsai._data.bin_mapper import BinMapper, Bins
+from bonsai._runtime.aliases import Floats, Indices
+from bonsai._runtime.devices import DeviceArray, cuda
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where bins are wanted: on GPU number `gpu`, or on the host if that is None."""
+
+    gpu: int | None
+    n_threads: int
+    chunk_bytes: int | None = None  # see `Overrides`
+
+    def receive(self, bins: Bins) -> Bins | DeviceArray:
+        """Return the host's bins, or a copy of them on the GPU."""
+        return bins if self.gpu is None else cuda().to_device(bins, self.gpu, self.n_threads)
+
+    def pack(self, values: Any, shape: tuple[int, int], dtype: Any, **coding: Any) -> DeviceArray:
+        """Copy a matrix to the GPU, a feature after another. `coding` is as in `cuda().copy`."""
+        columns = cuda().DeviceArray.empty(shape[::-1], dtype, self.gpu)
+        cuda().copy(values, columns.T, self.n_threads, chunk_bytes=self.chunk_bytes or 0, **coding)
+        return columns
+
+
+class Source(Protocol):
+    """Rows of features, with NaN for what is missing and a code for each category."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(n_rows, n_features)."""
+
+    @property
+    def gpu(self) -> int | None:
+        """The GPU that holds the rows, if one does."""
+
+    def take(self, rows: Indices) -> Self:
+        """Return a view of some rows."""
+
+    def on_host(self) -> Table:
+        """Return the rows as the CPU's kernels read them. Any copy is made once."""
+
+    def floats_on_gpu(self, placement: Placement) -> DeviceArray | None:
+        """Return a packed copy of the columns; None if the GPU cannot take them as they are."""
+
+    def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
+        """Return every value's bin, of shape (n_features, n_rows)."""
+
+
+def as_values(source: Source) -> Floats:
+    """Return a copy of the rows as floats, in which a bin is its upper edge."""
+    columns = np.empty(source.shape[::-1])
+    read_columns(source.on_host(), 0, columns)
+    return columns.T

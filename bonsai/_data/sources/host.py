@@ -1,0 +1,41 @@
+"""Rows in this process's memory: an array, a frame's columns or a sparse matrix."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bonsai._core.matrix import Table
+from bonsai._data.bin_mapper import BinMapper, Bins
+from bonsai._data.sources import Placement
+from bonsai._runtime.aliases import Indices
+from bonsai._runtime.devices import DeviceArray
+
+
+@dataclass(eq=False)
+class HostSource:
+    """A `Source` that the CPU's kernels read in place."""
+
+    table: Table
+    gpu = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.table.shape
+
+    def take(self, rows: Indices) -> Self:
+        return type(self)(self.table.take(rows))
+
+    def on_host(self) -> Table:
+        return self.table
+
+    def floats_on_gpu(self, placement: Placement) -> DeviceArray | None:
+        if not self.table.is_strided:
+            return None
+        dtype = np.float32 if self.table.is_float32 else np.float64
+        return placement.pack(self.table, self.shape, dtype, hides=True)
+
+    def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
+        if placement.gpu is not None and self.table.is_strided:
+            return placement.pack(self.table, self.shape, mapper.bin_type, cuts=mapper)
+        return placement.receive(mapper.assign(self.table, placement.n_threads))

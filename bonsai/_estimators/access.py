@@ -1,0 +1,85 @@
+"""What the tools above the estimators may know of them. They read no private attribute."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from bonsai._data.rules import Rule
+from bonsai._estimators.arguments import Arguments, Sample
+from bonsai._estimators.base import BaseBonsai, with_model
+from bonsai._estimators.cross_validation import BaseBonsaiCV
+from bonsai._estimators.parameters import RULES, Parameters
+from bonsai._estimators.preparation import read_rows
+from bonsai._estimators.scoring import make_metrics
+from bonsai._metrics.base import Metric
+from bonsai._model.ensemble import Ensemble
+from bonsai._model.model import ensemble_of
+from bonsai._objectives.base import Objective
+from bonsai._training.tracking import scores_of
+
+
+class Wrapper:
+    """Marks a class of a higher layer whose `estimator_` makes all of its predictions.
+
+    The attribute alone would not do: scikit-learn's RFE has one that sees other columns.
+    """
+
+    estimator_: BaseBonsai
+
+
+class Fitted(NamedTuple):
+    """A fitted `BonsaiRegressor` or `BonsaiClassifier`, with its parts. `classes` may be None."""
+
+    estimator: BaseBonsai
+    ensemble: Ensemble
+    objective: Objective
+    classes: NDArray[Any] | None
+
+
+def unwrap(estimator: Any) -> Fitted:
+    """Return the plain estimator that any of bonsai's is or holds."""
+    if not isinstance(estimator, BaseBonsai | BaseBonsaiCV | Wrapper):
+        kind = type(estimator)
+        raise TypeError(
+            f"estimator must be one of bonsai's estimators, not a {kind.__module__}."
+            f"{kind.__name__}. From a search, take best_estimator_; from a pipeline, the last step."
+        )
+    check_is_fitted(estimator)
+    own = estimator if isinstance(estimator, BaseBonsai) else estimator.estimator_
+    return Fitted(own, ensemble_of(own.model_), own._objective(), getattr(own, "classes_", None))
+
+
+def default_parameters(kind: type[BaseBonsai]) -> Parameters:
+    return kind._default_parameters()
+
+
+def rule_of(kind: type[BaseBonsai], name: str) -> Rule:
+    """Return the rule that `fit` checks a parameter by."""
+    return kind._objectives if name == "objective" else RULES[name]
+
+
+def train_here(
+    estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
+) -> dict[str, Any]:
+    """Fit in this process and return the fitted attributes. The estimator stays as it is."""
+    return estimator._train(given, params, warm)
+
+
+def watched_loss(estimator: BaseBonsai, sample: Sample) -> float:
+    """Return what `history_` would record for these rows under a fitted estimator's model."""
+    params, ensemble = estimator.params_, ensemble_of(estimator.model_)
+    features = estimator._read(sample.X, None)[0]
+    task = estimator._make_task(params, sample.y, features.shape[0], None, True)
+    rows = read_rows(sample, task, task.targets, "").of_positive_weight().with_features(features)
+    metric = make_metrics(
+        params["scoring"],
+        task.objective,
+        task.classes,
+        {"train": (sample, rows)},
+        lambda own: with_model(estimator, own),
+    )[""]
+    scores = scores_of(ensemble, rows, 1).copy(order="C")
+    if isinstance(metric, Metric):
+        return metric(scores, rows, 1)
+    return metric("train", scores, lambda: ensemble)

@@ -1,0 +1,32 @@
+"""Setting rows aside for early stopping."""
+
+import numpy as np
+
+from bonsai._data import selection
+from bonsai._data.rows import Rows
+
+
+def hold_out(
+    rows: Rows, fraction: float, key: int, *, stratify: bool, every_class: bool
+) -> tuple[Rows, Rows]:
+    """Split into training and validation rows. Every class keeps a row for training.
+
+    Many scorers are undefined unless they meet `every_class`. Each then gives a row to validation
+    too, and a class of one row is in both parts.
+    """
+    strata = rows.targets[0].astype(np.intp) if stratify else np.zeros(len(rows), np.intp)
+    communicator = rows.communicator
+    sizes = selection.totals(
+        strata, None, 1 + max(communicator.gather(strata.max(initial=0))), communicator
+    )
+    quotas = np.maximum(np.floor(fraction * sizes + 0.5), every_class)
+    quotas = np.minimum(quotas, np.maximum(sizes - 1, 0)).astype(np.int64)
+    if not quotas.any():
+        if sizes.max() < 2:
+            raise ValueError(
+                f"early_stopping_rounds needs rows to hold out, and {sizes.sum()} sample(s) leave "
+                "none for validation_fraction. Pass X_val and y_val, or more rows."
+            )
+        quotas[sizes.argmax()] = 1
+    held = selection.lowest(communicator.uniform(key, len(rows)), strata, quotas, communicator)
+    return rows.take(~held), rows.take(held | (every_class & (sizes[strata] == 1)))

@@ -1,0 +1,198 @@
+"""Metrics of a classifier's probabilities, of its labels and of the order of its scores.
+
+Each is made from the objective and the labels of its classes.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bonsai._core import curves, exact
+from bonsai._data.rows import Rows
+from bonsai._metrics.base import Metric, PerRows
+from bonsai._objectives.base import mean_formula
+from bonsai._objectives.classification import LogLoss
+from bonsai._runtime.aliases import Floats, Indices
+from bonsai._runtime.vector_code import best_build
+
+_MOST_LOG_LOSS = -exact.log(np.finfo(float).eps)  # scikit-learn clips probabilities there
+
+
+def _positive_class(classes: Sequence[Any]) -> int:
+    """Return the class that scikit-learn's named scorers count as positive: the one labelled 1."""
+    if len(classes) > 2:
+        raise ValueError(f"it takes two classes, and y has {len(classes)}; add _macro to its name")
+    if 1 not in classes:
+        raise ValueError(
+            f"it counts the label 1 as positive, and the classes are {list(classes)}. Pass y as "
+            "booleans, or give a scorer from sklearn.metrics.make_scorer with pos_label"
+        )
+    return classes.index(1)
+
+
+def _probabilities(classes: Sequence[Any]) -> Callable[[Floats, int], Floats]:
+    """Return the way from raw scores and threads to each output's probability."""
+    if len(classes) == 1:
+        return lambda raw, n_threads: np.ones_like(raw)
+    return best_build("evaluation").probabilities
+
+
+class ClippedLogLoss(Metric):
+    def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
+        self._objective = objective
+
+    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+        own, weights = self._objective, rows.sample_weights
+        return mean_formula(
+            own.formula, own.parameters, rows.targets, raw, weights, n_threads, _MOST_LOG_LOSS
+        )
+
+
+class Brier(Metric):
+    """The squared error of the second class's probability, or its sum over more classes."""
+
+    def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
+        self._zeros, self._probabilities = objective.parameters, _probabilities(classes)
+        scored = np.arange(len(classes))[-objective.n_outputs :, np.newaxis]
+        self._truths = PerRows(lambda rows: (rows.targets == scored).astype(np.float64))
+
+    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+        shares, truths = self._probabilities(raw, n_threads), self._truths[rows]
+        mean = mean_formula("squared", self._zeros, truths, shares, rows.sample_weights, n_threads)
+        return 2 * len(shares) * mean
+
+
+# From the weights of true positives, false negatives and false positives to a score's two terms.
+Ratio = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
+_RATIOS: dict[str, Ratio] = {
+    "precision": lambda hits, missed, false: (hits, hits + false),
+    "recall": lambda hits, missed, false: (hits, hits + missed),
+    "f1": lambda hits, missed, false: (2 * hits, 2 * hits + missed + false),
+    "jaccard": lambda hits, missed, false: (hits, hits + missed + false),
+}
+
+
+class OfLabels(Metric):
+    """A ratio of each class's outcomes, which is 0 where it is undefined, and an average of those.
+
+    `average` is "binary", "micro", "macro" or "weighted", as in scikit-learn; or "balanced", the
+    mean over the classes that the rows have.
+    """
+
+    def __init__(
+        self, objective: LogLoss, classes: Sequence[Any], *, ratio: str, average: str
+    ) -> None:
+        self._n_classes, self._ratio, self._average = len(classes), _RATIOS[ratio], average
+        self._positive = _positive_class(classes) if average == "binary" else None
+
+    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+        counts = best_build("evaluation").count_outcomes(
+            rows.targets[0], raw, rows.sample_weights.integers, self._n_classes, n_threads
+        )
+        counts = rows.communicator.reduce(counts)
+        if self._average == "micro":
+            counts = counts.sum(axis=0, keepdims=True)
+        if self._positive is not None:
+            counts = counts[[self._positive]]
+        hits, missed, false = counts.T.astype(np.float64)
+        above, below = self._ratio(hits, missed, false)
+        shares = {
+            "weighted": hits + missed,
+            "balanced": np.sign(hits + missed),
+            "macro": np.sign(hits + missed + false),
+        }.get(self._average, np.ones(1))
+        return -_average(above / np.maximum(below, 1), shares)
+
+
+def _average(values: Floats, shares: Floats) -> float:
+    return math.fsum(values * shares) / math.fsum(shares)
+
+
+class OfOrder(Metric):
+    """An area under the curve that a threshold on one class's scores draws against the rest."""
+
+    is_costly = True
+
+    def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
+        self._n_classes = len(classes)
+        self._gathered = PerRows(_labels_and_weights)
+
+    def _areas(self, scores: Floats, rows: Rows, positive: int) -> tuple[float, float]:
+        labels, weights = self._gathered[rows]
+        if rows.communicator.is_shared:
+            scores = np.concatenate(rows.communicator.gather(scores))
+        return curves.areas(scores, weights * (2 * (labels == positive).view(np.int8) - 1))
+
+
+def _labels_and_weights(rows: Rows) -> tuple[Indices, Indices]:
+    """Return those of all members' rows."""
+    integers = rows.sample_weights.integers
+    own = (
+        rows.targets[0].astype(np.int32),
+        np.ones(len(rows), "i8") if integers is None else integers,
+    )
+    labels, weights = zip(*rows.communicator.gather(own), strict=True)
+    return np.concatenate(labels), np.concatenate(weights)
+
+
+class RocAuc(OfOrder):
+    def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
+        super().__init__(objective, classes)
+        if len(classes) > 2:
+            raise ValueError(f"it takes two classes, and y has {len(classes)}; use roc_auc_ovr")
+
+    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+        return -self._areas(raw[0], rows, 1)[0]
+
+
+class OneVsRestAuc(OfOrder):
+    """The mean of each class's ROC AUC, by its probability."""
+
+    def __init__(self, objective: LogLoss, classes: Sequence[Any], *, weighted: bool) -> None:
+        super().__init__(objective, classes)
+        self._is_weighted, self._probabilities = weighted, _probabilities(classes)
+
+    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+        shares = self._probabilities(raw, n_threads)
+        if len(shares) == 1:
+            return -self._areas(shares[0], rows, 1)[0]
+        labels, weights = self._gathered[rows]
+        totals = np.bincount(labels, weights, self._n_classes).astype(np.float64)
+        if not totals.all():
+            raise ValueError("it needs rows of every class, and the watched rows lack one")
+        areas = np.array([self._areas(own, rows, k)[0] for k, own in enumerate(shares)])
+        return -_average(areas, totals if self._is_weighted else np.ones(len(areas)))
+
+
+class AveragePrecision(OfOrder):
+    """With more than two classes, the mean of each one's, by its raw score."""
+
+    def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
+        super().__init__(objective, classes)
+        self._positive = _positive_class(classes) if len(classes) <= 2 else None
+
+    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+        if self._positive is not None:
+            return -self._areas(raw[0] if self._positive else -raw[0], rows, self._positive)[1]
+        return -math.fsum(self._areas(own, rows, k)[1] for k, own in enumerate(raw)) / len(raw)
+
+
+METRICS: dict[str, Callable[[LogLoss, Sequence[Any]], Metric]] = {
+    "neg_log_loss": ClippedLogLoss,
+    "neg_brier_score": Brier,
+    "accuracy": partial(OfLabels, ratio="recall", average="micro"),
+    "balanced_accuracy": partial(OfLabels, ratio="recall", average="balanced"),
+    **{ratio: partial(OfLabels, ratio=ratio, average="binary") for ratio in _RATIOS},
+    **{
+        f"{ratio}_{average}": partial(OfLabels, ratio=ratio, average=average)
+        for ratio in _RATIOS
+        for average in ("micro", "macro", "weighted")
+    },
+    "roc_auc": RocAuc,
+    "roc_auc_ovr": partial(OneVsRestAuc, weighted=False),
+    "roc_auc_ovr_weighted": partial(OneVsRestAuc, weighted=True),
+    "average_precision": AveragePrecision,
+}

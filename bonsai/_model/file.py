@@ -1,0 +1,75 @@
+"""An ensemble as the header and arrays of a model file. See doc/file-format.md."""
+
+import numpy as np
+
+from bonsai._data import rules
+from bonsai._data.bin_mapper import BinMapper
+from bonsai._data.schema import Schema
+from bonsai._model import container
+from bonsai._model.container import Arrays, Header, typed
+from bonsai._model.ensemble import Ensemble
+from bonsai._model.forest import LAYOUT, Forest
+
+
+def to_parts(ensemble: Ensemble) -> tuple[Header, Arrays]:
+    header = {
+        "schema": ensemble.schema.to_json(),
+        "max_bin": ensemble.mapper.max_bin,
+        "has_offsets": ensemble.has_offsets,
+        "reading": ensemble.reading,
+    }
+    arrays = {
+        "base_scores": ensemble.base_scores,
+        "edges": ensemble.mapper.edges,
+        "first_edge": ensemble.mapper.first_edge,
+    }
+    return {"model": header}, arrays | ensemble.forest.arrays()
+
+
+def unpack(data: bytes) -> tuple[Header, Arrays]:
+    """Return the parts of a file of any version, as the current one has them."""
+    header, arrays = container.unpack(data)
+    if container.version_of(data) == 1:
+        header["model"] = _from_version_1(header["model"], arrays)
+    return header, arrays
+
+
+def _from_version_1(model: Header, arrays: Arrays) -> Header:
+    """It has names and categories, but no kinds, no other labels and no word of offsets."""
+    (missing,) = typed(arrays, "missing", "f8").tolist()
+    schema = {
+        "n_columns": len(typed(arrays, "first_edge", "i8")) - 1,
+        "labels": model["feature_names"],
+        "has_names": model["feature_names"] is not None,
+        "kinds": None,
+        "categories": [
+            {"column": own["feature"], "kept": own["levels"], "pooled": own["pooled"]}
+            for own in model["categories"]
+        ],
+        "missing": repr(missing),
+    }
+    return {"schema": schema, "max_bin": model["max_bin"], "has_offsets": None, "reading": None}
+
+
+def from_parts(header: Header, arrays: Arrays) -> Ensemble:
+    """Build an ensemble from untrusted parts. Call it inside `container.reading`."""
+    model = header["model"]
+    schema = Schema.from_json(model["schema"])
+    rules.MAX_BIN.check("max_bin", model["max_bin"])
+    edges, first_edge = typed(arrays, "edges", "f8"), typed(arrays, "first_edge", "i8")
+    mapper = BinMapper(edges, first_edge, model["max_bin"])
+    if mapper.n_features != schema.n_columns:
+        raise ValueError("its bins do not match its columns")
+    mapper.check(schema.n_codes)
+    forest = Forest(**{name: typed(arrays, name, kind) for name, (kind, _) in LAYOUT.items()})
+    forest.check(mapper.n_features)
+    forest.check_splits(mapper)
+    base_scores = typed(arrays, "base_scores", "f8")
+    if not len(base_scores) or len(forest) % len(base_scores):
+        raise ValueError("its trees do not make whole rounds")
+    if not np.isfinite(base_scores).all():
+        raise ValueError("its starting scores are not finite")
+    has_offsets, reading = model["has_offsets"], model["reading"]
+    if not isinstance(has_offsets, bool | None) or not isinstance(reading, dict | None):
+        raise ValueError("its record of the fit's offsets or file is malformed")
+    return Ensemble(base_scores, forest, schema, mapper, has_offsets, reading)

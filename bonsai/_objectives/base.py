@@ -1,0 +1,120 @@
+"""What training, prediction and export ask of a loss."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core import exact
+from bonsai._core.engine import Engine
+from bonsai._data.rows import Rows
+from bonsai._data.weights import Weights
+from bonsai._objectives.links import IDENTITY, Link
+from bonsai._runtime.aliases import Floats
+from bonsai._runtime.vector_code import best_build
+
+NO_WEIGHT_SCORE = -100.0  # the log of a share of zero: far enough down to leave others' bits alone
+
+
+class Objective:
+    """A loss with its parameters. Nothing outside its class knows which loss it is.
+
+    A fit uses one in this order:
+
+    1. `check_targets` and `check_offsets` refuse what the loss is not defined for.
+    2. `start_scores` gives the constant that the trees add to.
+    3. In each round, `set_gradients` gives the engine the derivatives at its scores.
+    4. If it `refits_leaves`, `leaf_values` replaces the values of each new tree.
+    5. `mean_loss` is the metric that is watched by default.
+
+    Afterwards, its `link` turns raw scores into predictions.
+
+    Attributes
+    ----------
+    formula : str
+        The name of its row of `EACH_LOSS` in losses.h, which both engines compile.
+    parameters : tuple
+        The formula's parameter for each output.
+    title : str
+        What people call `mean_loss`.
+    scale : float
+        What turns the formula's mean into that.
+    boosting : float
+        A factor on how much boosting the automatic values choose.
+    """
+
+    formula: ClassVar[str]
+    title: ClassVar[str]
+    scale: ClassVar[float] = 1.0
+    boosting: ClassVar[float] = 1.0
+    refits_leaves: ClassVar[bool] = False
+    has_loss: ClassVar[bool] = True
+    parameters: tuple[float, ...]
+    link: Link = IDENTITY
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.parameters)
+
+    @property
+    def code(self) -> int:
+        """The formula's number in the kernels."""
+        return exact.LOSS_CODES[self.formula]
+
+    def check_targets(self, targets: Floats, name: str) -> None:
+        pass
+
+    def check_offsets(self, offsets: Floats, name: str) -> None:
+        pass
+
+    def start_scores(self, rows: Rows, n_threads: int) -> Floats:
+        """Return the constant scores that fit best, given the offsets."""
+        raise NotImplementedError
+
+    def set_gradients(self, engine: Engine, rows: Rows) -> None:
+        engine.compute_gradients()
+
+    def leaf_values(
+        self,
+        output: int,
+        residuals: Floats,
+        weights: Weights,
+        leaves: NDArray[np.int32],
+        selected: NDArray[np.uint8] | None,
+        n_leaves: int,
+        n_threads: int,
+    ) -> Floats:
+        """Return the best constant for each leaf's residuals, of the `selected` rows or of all."""
+        raise NotImplementedError
+
+    def noise_share(self, loss_share: float) -> float:
+        """Turn the share of the loss that a fit leaves into a share of the target's variance."""
+        return loss_share
+
+    @property
+    def loss_reads_raw_scores(self) -> bool:
+        """Whether `mean_loss` is the formula at the raw scores, so that a GPU can sum it."""
+        return True
+
+    def mean_loss(self, scores: Floats, rows: Rows, weights: Weights, n_threads: int) -> float:
+        """Return the weighted mean loss of raw scores of shape (n_outputs, n_rows)."""
+        if not self.loss_reads_raw_scores:
+            scores = self.link.predictions(scores)
+        mean = mean_formula(self.formula, self.parameters, rows.targets, scores, weights, n_threads)
+        return self.scale * mean
+
+
+def mean_formula(
+    formula: str,
+    parameters: tuple[float, ...],
+    targets: Floats,
+    scores: Floats,
+    weights: Weights,
+    n_threads: int,
+    cap: float = math.inf,
+) -> float:
+    """Return the mean of a formula of losses.h over all members' rows; NaN if it is not finite."""
+    code, kernels = exact.LOSS_CODES[formula], best_build("evaluation")
+    own = kernels.sum_losses(code, np.array(parameters), targets, scores, weights, n_threads, cap)
+    return weights.divide(weights.communicator.add_exact(own))

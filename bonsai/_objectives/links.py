@@ -1,0 +1,67 @@
+"""Links: how raw scores, which trees add up, become predictions.
+
+Exports ask an objective for its link and not for its name, so a new loss with a known link exports
+rightly, and one with a link that a format lacks is refused.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bonsai._core import exact
+from bonsai._runtime.aliases import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Link:
+    def inverse(self, scores: Floats) -> Floats:
+        """Turn C-ordered scores of shape (n_rows, n_outputs) into predictions, maybe in place."""
+        raise NotImplementedError
+
+    def predictions(self, scores: Floats) -> Floats:
+        """Do the same for shape (n_outputs, n_rows), and leave `scores` as they are."""
+        return np.ascontiguousarray(self.inverse(np.array(scores.T, order="C")).T)
+
+
+class Identity(Link):
+    def inverse(self, scores: Floats) -> Floats:
+        return scores
+
+    def predictions(self, scores: Floats) -> Floats:
+        return scores
+
+
+class Log(Link):
+    def inverse(self, scores: Floats) -> Floats:
+        exact.apply_exp(scores.reshape(-1))
+        return scores
+
+
+class Logit(Link):
+    """One score, the log odds of the second class, gives the probabilities of both."""
+
+    def inverse(self, scores: Floats) -> Floats:
+        return exact.binary_probabilities(scores.reshape(-1))
+
+
+class MultinomialLogit(Link):
+    def inverse(self, scores: Floats) -> Floats:
+        exact.apply_softmax(scores)
+        return scores
+
+
+@dataclass(frozen=True)
+class Sorted(Link):
+    """Gives the lowest quantile a row's lowest score, and so on, so that they never cross."""
+
+    quantiles: tuple[float, ...]
+
+    @property
+    def ranks(self) -> Indices:
+        return np.argsort(np.argsort(self.quantiles, kind="stable"))
+
+    def inverse(self, scores: Floats) -> Floats:
+        return np.sort(scores, axis=1).take(self.ranks, axis=1)
+
+
+IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT = Identity(), Log(), Logit(), MultinomialLogit()

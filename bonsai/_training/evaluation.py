@@ -1,0 +1,125 @@
+"""Measuring a fit after each round, and the history that comes of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bonsai._data import selection
+from bonsai._data.rows import Rows
+from bonsai._metrics.base import Loss, Metric
+from bonsai._model.ensemble import Ensemble
+from bonsai._model.forest import Forest
+from bonsai._objectives.base import Objective
+from bonsai._runtime.aliases import Floats
+from bonsai._training.settings import Purpose, Settings
+from bonsai._training.tracking import Scored, track
+
+PARTS = ("train", "validation")
+SAMPLE_ROWS = 20_000  # of the training rows, for a costly metric
+
+History = dict[str, Floats]
+Snapshot = Callable[[], Ensemble]  # the model after one round
+
+# A scorer that is not compiled: from the part's name, its raw scores and the model to a loss.
+Scorer = Callable[[str, Floats, Snapshot], float]
+
+
+def measure(metric: Metric, scored: Scored, settings: Settings) -> float:
+    """Return a metric of some rows. A GPU sums the objective's loss itself."""
+    if (
+        settings.gpu is not None
+        and isinstance(metric, Loss)
+        and metric.objective.loss_reads_raw_scores
+    ):
+        return metric.objective.scale * scored.rows.weights.divide(scored.sum_losses())
+    return metric(scored.scores(), scored.rows, settings.n_threads)
+
+
+class Evaluation:
+    """The metrics of a fit that has validation rows.
+
+    `metrics` go by the suffix of their keys in the history, so the first has the empty one, unless
+    `scoring` was a list: then it has both.
+    """
+
+    def __init__(
+        self,
+        metrics: Mapping[str, Metric | Scorer],
+        start: Ensemble,
+        train: Rows,
+        validation: Rows,
+        objective: Objective,
+        settings: Settings,
+    ) -> None:
+        self._metrics, self._settings = metrics, settings
+        self._validation, self._sample = track(start, validation, objective, settings), None
+        is_costly = any(isinstance(own, Metric) and own.is_costly for own in metrics.values())
+        if is_costly and train.weights.n_all_rows > SAMPLE_ROWS:
+            self._sample = track(start, _sample_by_class(train, settings), objective, settings)
+        self._losses: dict[str, list[float]] = {p + key: [] for key in metrics for p in PARTS}
+
+    def validation_loss(self, snapshot: Snapshot) -> float:
+        """Return the first metric, as things stand."""
+        return self._measure(self._metrics[""], "validation", self._validation, snapshot)
+
+    def add_round(
+        self, change: Sequence[Forest], booster: Scored, snapshot: Snapshot
+    ) -> dict[str, float]:
+        """Follow what a round added to the scores, and return its entries of the history."""
+        for tracker in filter(None, (self._validation, self._sample)):
+            tracker.add(change)
+        found: dict[int, list[float]] = {}
+        losses: dict[str, float] = {}
+        for key, metric in self._metrics.items():
+            if id(metric) not in found:
+                is_costly = isinstance(metric, Metric) and metric.is_costly
+                parts = self._sample if is_costly and self._sample else booster, self._validation
+                found[id(metric)] = [
+                    self._measure(metric, part, scored, snapshot)
+                    for part, scored in zip(PARTS, parts, strict=True)
+                ]
+            losses.update(zip((part + key for part in PARTS), found[id(metric)], strict=True))
+        for key, loss in losses.items():
+            self._losses[key].append(loss)
+        return losses
+
+    def history(self) -> History:
+        return {key: np.array(losses) for key, losses in self._losses.items()}
+
+    def _measure(
+        self, metric: Metric | Scorer, part: str, scored: Scored, snapshot: Snapshot
+    ) -> float:
+        if isinstance(metric, Metric):
+            return measure(metric, scored, self._settings)
+        return metric(part, scored.scores(), snapshot)
+
+
+def empty_history() -> History:
+    return {part: np.empty(0) for part in PARTS}
+
+
+def continued(earlier: History, n_rounds: int, added: History) -> History:
+    """Join two histories so that entry i is round i + 1; a round that was not watched is NaN."""
+    n_added = len(added["train"])
+    if not n_added:
+        return {key: losses[:n_rounds] for key, losses in earlier.items()}
+    before, after = np.full(n_rounds, np.nan), np.full(n_added, np.nan)
+    return {
+        key: np.append(np.append(earlier.get(key, []), before)[:n_rounds], added.get(key, after))
+        for key in earlier | added
+    }
+
+
+def _sample_by_class(rows: Rows, settings: Settings) -> Rows:
+    """Draw equally many rows of each class, or all of a rare one, weighted to stand for all."""
+    communicator, labels = rows.communicator, rows.targets[0].astype(np.intp)
+    n_classes = 1 + max(communicator.gather(labels.max(initial=0)))
+    sizes = selection.totals(labels, None, n_classes, communicator)
+    quotas = np.minimum(sizes, max(SAMPLE_ROWS // n_classes, 1))
+    draws = communicator.uniform(settings.key(Purpose.METRIC_SAMPLE), len(rows))
+    factors = (sizes / np.maximum(quotas, 1))[labels]
+    weighted = replace(
+        rows, sample_weight=factors if rows.sample_weight is None else factors * rows.sample_weight
+    )
+    return weighted.take(selection.lowest(draws, labels, quotas, communicator))
