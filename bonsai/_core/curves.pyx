@@ -106,7 +106,5 @@ def areas(const double[::1] scores not None, const int64_t[::1] weights not None
             positive_before, negative_before = positive, negative
     if has_nan:
         return NAN, NAN
-    return (
-        <double>twice_area / <double>(2 * <Wide>positive * negative) if positive and negative else NAN,
-        precisions / positive if positive else 0.0,
-    )
+    cdef double pairs = <double>(2 * <Wide>positive * negative)
+    return <double>twice_area / pairs if pairs else NAN, precisions / positive if positive else 0.0

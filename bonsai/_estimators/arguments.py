@@ -30,7 +30,8 @@ class Sample:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], suffix: str = "", **others: Any) -> Self:
-        return cls(**others | {name: keywords.get(name + suffix) for name in ROW_ARGUMENTS})
+        named: dict[str, Any] = {name: keywords.get(name + suffix) for name in ROW_ARGUMENTS}
+        return cls(**named, **others)
 
     def keywords(self, suffix: str = "") -> dict[str, Any]:
         """Return those that are set, by their names in `fit`."""
