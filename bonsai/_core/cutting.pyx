@@ -139,18 +139,17 @@ def find_cuts(Table table not None, weights, int n_bins, int n_threads):
     cdef const int64_t* given = <const int64_t*>checked_address(weights, "int64", (n,))
     expect(0 < n <= INT32_MAX and min(n_features, n_bins, n_threads) > 0, "something to cut")
     expect(weights is None or weights.min() > 0, "positive weights")
-    cdef Py_ssize_t step = min(<Py_ssize_t>FEATURES_AT_ONCE, (n_features - 1) // n_threads + 1)
+    cdef Py_ssize_t n_jobs = ((n_features - 1) // (FEATURES_AT_ONCE * n_threads) + 1) * n_threads
+    cdef Py_ssize_t step = (n_features - 1) // n_jobs + 1
     cdef bint is_narrow = table.is_float32
     n_bins = min(n_bins, n)
     cdef uint64_t[:, ::1] keys = np.empty((n_threads, (step + 1) * n // (1 + is_narrow) + 1), "u8")
     cdef int64_t[:, ::1] work = np.empty((n_threads, 2 * n), np.int64)
     cdef double[:, ::1] cuts = np.empty((n_features, n_bins))
     cdef int64_t[::1] counts = np.empty(n_features, np.int64)
-    for job in prange(
-        (n_features - 1) // step + 1, nogil=True, num_threads=n_threads, schedule="dynamic"
-    ):
-        first = job * step
-        width = min(step, n_features - first)
+    for job in prange(n_jobs, nogil=True, num_threads=n_threads, schedule="dynamic"):
+        first = job * n_features // n_jobs
+        width = (job + 1) * n_features // n_jobs - first
         if is_narrow:
             cut_features(
                 matrix, given, first, width, <uint32_t*>&keys[threadid(), 0],

@@ -122,7 +122,7 @@ cdef extern from "cells.h" nogil:
 
     void add_cell(int64_t* to, const int64_t* cell, int words)
     void copy_cell(int64_t* to, const int64_t* cell, int words)
-    void pack_row(int64_t* cell, int64_t g, int64_t h, int count_bits, int words)
+    void pack_cell(int64_t* cell, Sums sums, int count_bits, int words)
     int64_t cell_gradient(const int64_t* cell, Packing packing, int words)
     double cell_hessian(const int64_t* cell, Packing packing, int words)
     Sums unpack_cell(const int64_t* cell, Packing packing, int words)

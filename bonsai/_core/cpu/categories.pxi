@@ -4,14 +4,21 @@ cdef inline void sum_codes(
     const Bin* codes,
     const uint32_t* rows,
     Py_ssize_t n,
-    const int64_t* cells,
+    const Filler* filler,
     int64_t* table,
     int words,
 ) noexcept nogil:
     cdef Py_ssize_t i, row
+    cdef int64_t[4] cell
+    cdef RowCells cells = filler.cells
+    cdef int count_bits = filler.scanner.packing.count_bits
     for i in range(n):
         row = rows[i]
-        add_cell(table + codes[row] * words, cells + row * words, words)
+        if cells.words < words:
+            pack_cell(cell, unpack_compact(cells.data[row]), count_bits, words)
+            add_cell(table + codes[row] * words, cell, words)
+        else:
+            add_cell(table + codes[row] * words, cells.data + row * words, words)
 
 
 cdef void sum_shard_levels(
@@ -23,13 +30,13 @@ cdef void sum_shard_levels(
     cdef Py_ssize_t n = run.end - run.begin
     cdef int words = filler.scanner.packing.words
     if filler.bins.two_bytes:
-        sum_codes(<const uint16_t*>codes, rows, n, filler.cells, table, words)
+        sum_codes(<const uint16_t*>codes, rows, n, filler, table, words)
     elif words == 1:
-        sum_codes(codes, rows, n, filler.cells, table, 1)
+        sum_codes(codes, rows, n, filler, table, 1)
     elif words == 2:
-        sum_codes(codes, rows, n, filler.cells, table, 2)
+        sum_codes(codes, rows, n, filler, table, 2)
     else:
-        sum_codes(codes, rows, n, filler.cells, table, 4)
+        sum_codes(codes, rows, n, filler, table, 4)
 
 
 cdef void write_ranks(

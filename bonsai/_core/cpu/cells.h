@@ -30,10 +30,10 @@ FORMULA void copy_cell(int64_t *to, const int64_t *cell, int words) {
     if (words == 4) *(FourWords *)to = *(const FourWords *)cell;
 }
 
-FORMULA void pack_row(int64_t *cell, int64_t g, int64_t h, int count_bits, int words) {
-    if (words == 1) cell[0] = (int64_t)((uint64_t)g << count_bits) | 1;
-    if (words == 2) cell[0] = g, cell[1] = (h << count_bits) | 1;
-    if (words == 4) cell[0] = g, cell[1] = h, cell[2] = 1, cell[3] = 0;
+FORMULA void pack_cell(int64_t *cell, Sums sums, int count_bits, int words) {
+    if (words == 1) cell[0] = (int64_t)((uint64_t)sums.g << count_bits) | sums.n;
+    if (words == 2) cell[0] = sums.g, cell[1] = (sums.h << count_bits) | sums.n;
+    if (words == 4) cell[0] = sums.g, cell[1] = sums.h, cell[2] = sums.n, cell[3] = 0;
 }
 
 FORMULA int64_t cell_count(const int64_t *cell, Packing packing, int words) {

@@ -2,49 +2,84 @@
 #ifndef BONSAI_DIVIDE_H
 #define BONSAI_DIVIDE_H
 
-#include "arithmetic.h"
+#include "cells.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
-/* Append each of n rows to `left` if its flag is set and else to `right`, and return how many
- * went left. Both need room for n, and `left` may be at or before `rows` in the same array. */
-FORMULA int64_t divide_by_flags(const uint32_t *rows, const uint8_t *flags, int64_t n,
-                                uint32_t *left, uint32_t *right) {
-    int64_t i = 0, n_left = 0;
+#define DIVIDE_AHEAD 128 /* a list of rows to divide must be readable this far past its end */
+
+FORMULA int64_t bin_in(const uint8_t *column, int64_t row, int bin_bytes) {
+    return bin_bytes == 1 ? column[row] : ((const uint16_t *)column)[row];
+}
+
+/* A bit for each of eight rows that goes left. Later rows' bins are requested meanwhile. */
+FORMULA unsigned flags_of(const uint32_t *rows, const uint8_t *column, const uint8_t *goes_left,
+                          int bin_bytes) {
+    unsigned flags = 0;
+    prefetch(column + (int64_t)rows[DIVIDE_AHEAD] * bin_bytes);
+    prefetch(column + (int64_t)rows[DIVIDE_AHEAD + 4] * bin_bytes);
+    for (int k = 7; k >= 0; k--) flags = 2 * flags + goes_left[bin_in(column, rows[k], bin_bytes)];
+    return flags;
+}
+
 #if defined(__AVX512F__)
-    for (; i + 16 <= n; i += 16) {
-        __m128i own = _mm_loadu_si128((const __m128i *)(flags + i));
-        __mmask16 goes_left = _mm_test_epi8_mask(own, own);
-        __m512i numbers = _mm512_loadu_si512(rows + i);
-        /* Compressing straight to memory is very slow on Zen 4. */
-        _mm512_storeu_si512(left + n_left, _mm512_mask_compress_epi32(numbers, goes_left, numbers));
-        _mm512_storeu_si512(right + i - n_left,
-                            _mm512_mask_compress_epi32(numbers, ~goes_left, numbers));
-        n_left += __builtin_popcount(goes_left);
-    }
+/* Compressing straight to memory is very slow on Zen 4. */
+FORMULA void store_flagged(uint32_t *to, __m256i numbers, unsigned flags) {
+    _mm256_storeu_si256((__m256i *)to, _mm256_mask_compress_epi32(numbers, flags, numbers));
+}
 #elif defined(__AVX2__)
-    /* For each four flags, the lanes that are set, a byte each. */
-    static const uint32_t LANES[16] = {0, 0, 1, 0x100, 2, 0x200, 0x201, 0x20100,
-                                       3, 0x300, 0x301, 0x30100, 0x302, 0x30200, 0x30201, 0x3020100};
-    for (; i + 4 <= n; i += 4) {
-        uint32_t own;
-        memcpy(&own, flags + i, 4);
-        unsigned goes_left = own * 0x10204080u >> 28;
-        __m128 numbers = _mm_loadu_ps((const float *)(rows + i));
-        __m128i to_left = _mm_cvtepu8_epi32(_mm_cvtsi32_si128(LANES[goes_left]));
-        __m128i to_right = _mm_cvtepu8_epi32(_mm_cvtsi32_si128(LANES[goes_left ^ 15]));
-        _mm_storeu_ps((float *)(left + n_left), _mm_permutevar_ps(numbers, to_left));
-        _mm_storeu_ps((float *)(right + i - n_left), _mm_permutevar_ps(numbers, to_right));
-        n_left += __builtin_popcount(goes_left);
+/* For each eight flags, the lanes that are set, a byte each. */
+#define LANE(m, i) ((uint64_t)((m) >> i & 1) * i << 8 * __builtin_popcount((m) & ((1 << i) - 1)))
+#define LANES_1(m) \
+    LANE(m, 1) | LANE(m, 2) | LANE(m, 3) | LANE(m, 4) | LANE(m, 5) | LANE(m, 6) | LANE(m, 7)
+#define LANES_4(m) LANES_1(m), LANES_1(m + 1), LANES_1(m + 2), LANES_1(m + 3)
+#define LANES_16(m) LANES_4(m), LANES_4(m + 4), LANES_4(m + 8), LANES_4(m + 12)
+#define LANES_64(m) LANES_16(m), LANES_16(m + 16), LANES_16(m + 32), LANES_16(m + 48)
+static const uint64_t SET_LANES[256] = {LANES_64(0), LANES_64(64), LANES_64(128), LANES_64(192)};
+
+FORMULA void store_flagged(uint32_t *to, __m256i numbers, unsigned flags) {
+    __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)&SET_LANES[flags]));
+    _mm256_storeu_si256((__m256i *)to, _mm256_permutevar8x32_epi32(numbers, lanes));
+}
+#endif
+
+FORMULA int64_t divide_as(uint32_t *rows, int64_t n, const uint8_t *column,
+                          const uint8_t *goes_left, uint32_t *right, int bin_bytes) {
+    int64_t i = 0, n_left = 0;
+#ifdef __AVX2__
+    for (; i + 8 <= n; i += 8) {
+        unsigned flags = flags_of(rows + i, column, goes_left, bin_bytes);
+        __m256i numbers = _mm256_loadu_si256((const __m256i *)(rows + i));
+        store_flagged(rows + n_left, numbers, flags);
+        store_flagged(right + i - n_left, numbers, flags ^ 255);
+        n_left += __builtin_popcount(flags);
+    }
+#else
+    for (; i + 8 <= n; i += 8) {
+        unsigned flags = flags_of(rows + i, column, goes_left, bin_bytes);
+        for (int k = 0; k < 8; k++, flags >>= 1) {
+            rows[n_left] = right[i + k - n_left] = rows[i + k];
+            n_left += flags & 1;
+        }
     }
 #endif
     for (; i < n; i++) {
-        left[n_left] = right[i - n_left] = rows[i];
-        n_left += flags[i];
+        uint32_t row = rows[i];
+        rows[n_left] = right[i - n_left] = row;
+        n_left += goes_left[bin_in(column, row, bin_bytes)];
     }
+    memcpy(rows + n_left, right, (n - n_left) * sizeof *rows);
     return n_left;
+}
+
+/* Put first the rows whose bin is flagged in `goes_left`, keeping both sides ascending, and count
+ * them. `spare` has room for n rows. */
+static int64_t divide_rows(uint32_t *rows, int64_t n, const uint8_t *column, int bin_bytes,
+                           const uint8_t *goes_left, uint32_t *spare) {
+    return bin_bytes == 1 ? divide_as(rows, n, column, goes_left, spare, 1)
+                          : divide_as(rows, n, column, goes_left, spare, 2);
 }
 
 #endif

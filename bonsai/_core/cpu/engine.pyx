@@ -16,6 +16,7 @@ import numpy as np
 from bonsai._core.cpu.bundles import pack, plan_bundles
 
 include "layout.pxi"
+include "row_cells.pxi"
 include "gradients.pxi"
 include "partition.pxi"
 include "scan.pxi"
@@ -47,6 +48,8 @@ cdef class CpuEngine(Engine):
     cdef int n_threads, n_panels, n_active, n_known_nodes, n_leaves
     cdef Py_ssize_t n_own, panel_size
     cdef bint exhaustive, wide_sums, unit_hessians, has_located_selected
+    cdef bint has_counted_first  # `shard_sums` holds the first output's exponents
+    cdef Rounded* rounded  # by shard
     cdef Memory memory
     cdef const int64_t* integer_weights
     cdef const uint8_t* selected
@@ -71,7 +74,8 @@ cdef class CpuEngine(Engine):
         super().__init__(matrix, weights, n_outputs, settings)
         self.n_own, self.n_threads = matrix.shape[0], settings.n_threads
         expect(self.n_threads > 0, "a thread")
-        self.exhaustive, self.wide_sums = settings.overrides.exhaustive, settings.overrides.wide_sums
+        self.exhaustive = settings.overrides.exhaustive
+        self.wide_sums = settings.overrides.wide_sums
         self.memory, self.communicator = Memory(matrix, weights), weights.communicator
         self.batch = 1
         self.n_slots = max(4, min(4096, HISTOGRAM_BYTES // (16 * self.first_bin[self.n_features])))
@@ -110,12 +114,17 @@ cdef class CpuEngine(Engine):
         cdef Shards* shards = &self.filler.shards
         shards.count = self.n_threads
         shards.block = min(max(1, self.n_own // (shards.count * 8 * 64)) * 64, SHARD_BLOCK)
-        shards.rows = <uint32_t*>self.memory.allocate(self.n_own * sizeof(uint32_t))
+        shards.rows = <uint32_t*>self.memory.allocate(
+            (self.n_own + DIVIDE_AHEAD + 16) * sizeof(uint32_t)
+        )
         shards.spare = <uint32_t*>self.memory.allocate(self.n_own * sizeof(uint32_t))
+        shards.flag_stride = max(self.n_bins) // 64 * 64 + 128
+        shards.bin_flags = <uint8_t*>self.memory.allocate(shards.count * shards.flag_stride)
         rounds, rest = divmod(self.n_own, shards.count * shards.block)
         before = np.arange(shards.count + 1, dtype=np.int64) * shards.block
         self.shard_start = rounds * before + np.minimum(before, rest)
         self.shard_sums = np.zeros((shards.count, 2 * CENSUS_SIZE), np.int64)
+        self.rounded = <Rounded*>self.memory.allocate(shards.count * sizeof(Rounded))
         self.census_lanes = np.zeros((shards.count, 2 * CENSUS_SIZE * CENSUS_LANES), np.int64)
         return 0
 
@@ -125,14 +134,18 @@ cdef class CpuEngine(Engine):
         self.filler.table_stride = stride
         self.panel_size = max(1, PANEL * TABLE_STRIDE // stride)
         cdef Py_ssize_t tables = min(self.panel_size, self.filler.bins.n_bundles) * stride * cell
+        cdef Py_ssize_t listed = 2 * FILL_BLOCK + PREFETCH_ROWS
         self.scratch = <Scratch*>self.memory.allocate(self.n_threads * sizeof(Scratch))
         for thread in range(self.n_threads):
             self.scratch[thread] = Scratch(
                 <uint64_t*>self.memory.allocate(PANEL * STRIP_STRIDE),
                 <int64_t*>self.memory.allocate(FILL_BLOCK * cell),
-                <uint32_t*>self.memory.allocate(2 * FILL_BLOCK * sizeof(uint32_t)),
+                <int64_t*>self.memory.allocate(FILL_BLOCK * cell),
+                <uint32_t*>self.memory.allocate(listed * sizeof(uint32_t)),
                 <const char**>self.memory.allocate(MOST_LINES * sizeof(void*)),
                 <int64_t*>self.memory.allocate(tables),
+                <int64_t*>self.memory.allocate(PANEL * TABLE_STRIDE * sizeof(int64_t)),
+                False,
                 <int64_t*>self.memory.allocate(TABLE_STRIDE * cell),
                 <int64_t*>self.memory.allocate(2 * stride * cell),
             )
@@ -167,7 +180,7 @@ cdef class CpuEngine(Engine):
         """Take unweighted derivatives that the host computed."""
         np.copyto(np.asarray(self.gradients), gradients)
         np.copyto(np.asarray(self.hessians), hessians)
-        self.unit_hessians = False
+        self.unit_hessians = self.has_counted_first = False
 
     def derivatives(self):
         """Return the unweighted gradients and hessians, valid until they are next set."""
@@ -177,15 +190,25 @@ cdef class CpuEngine(Engine):
 
     def compute_gradients(self):
         """Derive the loss at the current scores."""
-        cdef Py_ssize_t block, start, n, size = self.filler.shards.block
-        cdef int k
+        cdef int shard
         expect(self.parameters.shape[0] > 0, "a loss to be set")
         self.unit_hessians = has_unit_hessian(self.loss)
-        for block in prange(
-            self.n_blocks(), nogil=True, num_threads=self.n_threads, schedule="static", chunksize=1
+        self.has_counted_first = self.loss != SOFTMAX and not self.weighted
+        for shard in prange(
+            self.n_threads, nogil=True, num_threads=self.n_threads, schedule="static"
         ):
-            start = block * size
-            n = block_size(&self.filler.shards, start, self.n_own)
+            self.derive_shard(shard)
+
+    cdef void derive_shard(self, int shard) noexcept nogil:
+        """Count the first output's exponents too, if they are known without the weights."""
+        cdef const Shards* shards = &self.filler.shards
+        cdef int64_t* lanes = &self.census_lanes[shard, 0]
+        cdef int64_t* h_lanes = lanes + CENSUS_SIZE * CENSUS_LANES
+        cdef uint16_t[2 * SHARD_BLOCK] exponents
+        cdef Py_ssize_t start = shard * shards.block, n
+        cdef int k
+        while start < self.n_own:
+            n = block_size(shards, start, self.n_own)
             if self.loss == SOFTMAX:
                 derive_softmax(
                     &self.targets[0, start],
@@ -196,8 +219,7 @@ cdef class CpuEngine(Engine):
                     self.n_outputs,
                     self.n_own,
                 )
-                continue
-            for k in range(self.n_outputs):
+            for k in range(self.n_outputs - 1 if self.loss != SOFTMAX else -1, -1, -1):
                 derive(
                     self.loss,
                     self.parameters[k],
@@ -205,8 +227,18 @@ cdef class CpuEngine(Engine):
                     &self.score_view[k, start],
                     &self.gradients[k, start],
                     &self.hessians[k, start],
+                    exponents,
                     n,
                 )
+            if self.has_counted_first:
+                count_listed(exponents, n, lanes)
+                if self.unit_hessians:
+                    h_lanes[biased_exponent(1.0) * CENSUS_LANES] += n
+                else:
+                    count_listed(exponents + n, n, h_lanes)
+            start += shards.count * shards.block
+        if self.has_counted_first:
+            fold_lanes(lanes, &self.shard_sums[shard, 0], 2 * CENSUS_SIZE)
 
     def sample_rows(self, uint64_t key, double rate):
         """Select each row whose draw is below `rate` for the trees that follow."""
@@ -265,8 +297,10 @@ cdef class CpuEngine(Engine):
         cdef int shard, bucket
         cdef const int64_t* counts
         self.choose_output(output)
-        for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
-            self.count_shard(shard)
+        if output or not self.has_counted_first:
+            for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
+                self.count_shard(shard)
+        self.has_counted_first = False
         memset(g, 0, CENSUS_SIZE * sizeof(int64_t))
         memset(h, 0, CENSUS_SIZE * sizeof(int64_t))
         for shard in range(self.n_threads):
@@ -330,29 +364,41 @@ cdef class CpuEngine(Engine):
             self.n_known_nodes = n_nodes
         return 0
 
-    cdef void round_shard(self, int shard, double g_unit, double h_unit) noexcept nogil:
+    cdef void round_shard(self, int shard, Rounding rounding) noexcept nogil:
         cdef Shards* shards = &self.filler.shards
         cdef Py_ssize_t start = shard * shards.block
-        memset(&self.shard_sums[shard, 0], 0, 4 * sizeof(int64_t))
+        cdef Rounded result = Rounded(Sums(0, 0, 0), 0)
         while start < self.n_own:
-            round_rows(
-                self.derived,
-                g_unit,
-                h_unit,
-                self.filler.scanner.packing,
-                self.selected,
-                <int64_t*>self.filler.cells,
-                start,
-                block_size(shards, start, self.n_own),
-                &self.shard_sums[shard, 0],
-            )
+            round_rows(rounding, start, block_size(shards, start, self.n_own), &result)
             start += shards.count * shards.block
+        self.rounded[shard] = result
         list_root_rows(shards, shard, self.shard_start[shard], self.n_own, self.selected)
+
+    cdef int round_all(self, Scale g, Scale h, int words, Sums* total) except -1 nogil:
+        """Write cells of so many words for all rows. Return 0 if compact ones cannot hold them."""
+        cdef int shard
+        cdef uint64_t sizes = 0
+        if words > self.cell_words:
+            with gil:  # numpy asks for huge pages, which make gathers quicker
+                self.cells = aligned_zeros(self.n_own * words * sizeof(int64_t))
+                self.filler.cells.data = <int64_t*>address_of(self.cells)
+                self.cell_words = words
+        self.filler.cells.words = words
+        cdef Rounding rounding
+        rounding.source, rounding.selected = self.derived, self.selected
+        rounding.g_unit, rounding.h_unit = power_of_two(g.shift), power_of_two(h.shift)
+        rounding.packing, rounding.cells = self.filler.scanner.packing, self.filler.cells
+        for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
+            self.round_shard(shard, rounding)
+        total[0] = Sums(0, 0, 0)
+        for shard in range(self.n_threads):
+            total[0] = add_sums(total[0], self.rounded[shard].total)
+            sizes |= self.rounded[shard].sizes
+        return fits_compact(sizes)
 
     cdef int begin_tree(
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
     ) except -1 nogil:
-        cdef int shard
         cdef Packing packing = self.choose_packing(g, h)
         self.choose_output(output)
         self.group_features(features)
@@ -362,20 +408,13 @@ cdef class CpuEngine(Engine):
         self.filler.all_rows = self.selected == NULL
         self.filler.part_stride = self.filler.table_stride * packing.words
         self.filler.part_stride *= min(self.panel_size, self.filler.bins.n_bundles)
-        if packing.words > self.cell_words:
-            with gil:  # numpy asks for huge pages, which make gathers quicker
-                self.cells = aligned_zeros(self.n_own * packing.words * sizeof(int64_t))
-                self.filler.cells = <const int64_t*>address_of(self.cells)
-                self.cell_words = packing.words
         self.n_known_nodes, self.has_located_selected = 0, False
         self.make_runs(1)
-        for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
-            self.round_shard(shard, power_of_two(g.shift), power_of_two(h.shift))
-        total[0] = Sums(0, 0, 0)
-        for shard in range(self.n_threads):
-            total[0] = add_sums(
-                total[0], unpack_cell(&self.shard_sums[shard, 0], packing, packing.words)
-            )
+        cdef bint may_compact = not self.wide_sums and not self.filler.bins.two_bytes and (
+            max(g.bound, h.bound) // self.n_rows * LEAST_COMPACT_ROWS <= STRETCH_SUM
+        )
+        if not (may_compact and self.round_all(g, h, 1, total)):
+            self.round_all(g, h, packing.words, total)
         return 0
 
     cdef int sum_levels(self, Sums* sums) except -1 nogil:

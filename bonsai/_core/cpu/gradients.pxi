@@ -7,7 +7,14 @@ cdef enum:
 
 cdef extern from "derive.h" nogil:
     void derive(
-        Loss, double parameter, const double* y, const double* scores, double* g, double* h, int64_t
+        Loss loss,
+        double parameter,
+        const double* y,
+        const double* scores,
+        double* g,
+        double* h,
+        uint16_t* exponents,
+        int64_t n,
     )
 
 
@@ -80,6 +87,15 @@ cdef void count_exponents(
         lanes[lane] += 1 if copies == NULL else copies[row]
 
 
+cdef void count_listed(const uint16_t* exponents, Py_ssize_t n, int64_t* lanes) noexcept nogil:
+    cdef Py_ssize_t i, lane, done = n - n % CENSUS_LANES
+    for i from 0 <= i < done by CENSUS_LANES:
+        for lane in range(CENSUS_LANES):
+            lanes[exponents[i + lane] * CENSUS_LANES + lane] += 1
+    for i in range(done, n):
+        lanes[exponents[i] * CENSUS_LANES] += 1
+
+
 cdef void fold_lanes(int64_t* lanes, int64_t* census, Py_ssize_t n) noexcept nogil:
     """Sum the lanes into a census and clear them."""
     cdef Py_ssize_t bucket, lane
@@ -92,58 +108,67 @@ cdef void fold_lanes(int64_t* lanes, int64_t* census, Py_ssize_t n) noexcept nog
     memset(lanes, 0, n * CENSUS_LANES * sizeof(int64_t))
 
 
-cdef inline void round_block(
-    Derived source,
-    double g_unit,
-    double h_unit,
-    int count_bits,
-    int64_t* cells,
-    Py_ssize_t start,
-    Py_ssize_t n,
-    int words,
+cdef struct Rounding:
+    Derived source
+    double g_unit, h_unit
+    Packing packing
+    const uint8_t* selected  # or NULL for all rows
+    RowCells cells
+
+
+cdef struct Rounded:
+    Sums total  # of the selected rows
+    uint64_t sizes  # see `fits_compact`
+
+
+cdef inline void round_as(
+    Rounding job, Py_ssize_t start, Py_ssize_t n, Rounded* result, int words, bint is_compact
 ) noexcept nogil:
     cdef Py_ssize_t row
-    cdef int64_t g, h
+    cdef int64_t g, h, mask, g_sum = 0, h_sum = 0, count = 0
+    cdef uint64_t sizes = 0
     for row in range(start, start + n):
-        g = round_gradient(weighted(source.g, source.factors, row), g_unit)
-        h = round_hessian(weighted(source.h, source.factors, row), h_unit)
-        if source.copies != NULL:
-            g, h = g * source.copies[row], h * source.copies[row]
-        pack_row(cells + row * words, g, h, count_bits, words)
+        g = round_gradient(weighted(job.source.g, job.source.factors, row), job.g_unit)
+        h = round_hessian(weighted(job.source.h, job.source.factors, row), job.h_unit)
+        if job.source.copies != NULL:
+            g, h = g * job.source.copies[row], h * job.source.copies[row]
+        if is_compact:
+            job.cells.data[row] = compact_row(g, h)
+            sizes |= row_size(g, h)
+        else:
+            pack_cell(job.cells.data + row * words, Sums(g, h, 1), job.packing.count_bits, words)
+        mask = -1 if job.selected == NULL else -<int64_t>job.selected[row]
+        g_sum, h_sum, count = g_sum + (g & mask), h_sum + (h & mask), count - mask
+    result.total = add_sums(result.total, Sums(g_sum, h_sum, count))
+    result.sizes |= sizes
 
 
-cdef inline void sum_block(
-    const int64_t* cells, const uint8_t* selected, Py_ssize_t n, int64_t* total, int words
+cdef inline void round_by_selection(
+    Rounding job, Py_ssize_t start, Py_ssize_t n, Rounded* result, int words, bint is_compact
 ) noexcept nogil:
-    cdef Py_ssize_t i, word
-    cdef int64_t[4] running = [0, 0, 0, 0]
-    for i in range(n):
-        for word in range(words):
-            running[word] += cells[i * words + word] & (-1 if selected == NULL else -selected[i])
-    add_cell(total, running, words)
-
-
-cdef void round_rows(
-    Derived source,
-    double g_unit,
-    double h_unit,
-    Packing packing,
-    const uint8_t* selected,
-    int64_t* cells,
-    Py_ssize_t start,
-    Py_ssize_t n,
-    int64_t* total,
-) noexcept nogil:
-    """Write the cells of a block of rows, and add the selected ones to the cell `total`."""
-    cdef int bits = packing.count_bits
-    if selected != NULL:
-        selected += start
-    if packing.words == 1:
-        round_block(Derived(source.g, NULL, NULL, NULL), g_unit, h_unit, bits, cells, start, n, 1)
-        sum_block(cells + start, selected, n, total, 1)
-    elif packing.words == 2:
-        round_block(source, g_unit, h_unit, bits, cells, start, n, 2)
-        sum_block(cells + 2 * start, selected, n, total, 2)
+    if job.selected == NULL:
+        round_as(job, start, n, result, words, is_compact)
     else:
-        round_block(source, g_unit, h_unit, bits, cells, start, n, 4)
-        sum_block(cells + 4 * start, selected, n, total, 4)
+        round_as(job, start, n, result, words, is_compact)
+
+
+cdef void round_rows(Rounding job, Py_ssize_t start, Py_ssize_t n, Rounded* result) noexcept nogil:
+    """Write the cells of a block of rows, and add them to `result`.
+
+    Each branch has a loop of its own, without the tests that would keep it from being vectorised.
+    """
+    cdef bint is_plain = job.source.factors == NULL and job.source.copies == NULL
+    cdef bint is_compact = job.cells.words < job.packing.words
+    if job.packing.words == 1:
+        job.source = Derived(job.source.g, NULL, NULL, NULL)
+        round_by_selection(job, start, n, result, 1, False)
+    elif is_plain and job.source.h != NULL and is_compact:
+        round_by_selection(job, start, n, result, 1, True)
+    elif is_plain and job.source.h != NULL and job.packing.words == 2:
+        round_by_selection(job, start, n, result, 2, False)
+    elif is_compact:
+        round_as(job, start, n, result, 1, True)
+    elif job.packing.words == 2:
+        round_as(job, start, n, result, 2, False)
+    else:
+        round_as(job, start, n, result, 4, False)

@@ -6,12 +6,17 @@
 # the next block's rows are requested while this one is added.
 
 ctypedef void (*Adder)(
-    int64_t* tables, const uint8_t** columns, const int64_t* cells, int64_t n, const char** lines
+    int64_t* tables,
+    const uint8_t** columns,
+    const int64_t* cells,
+    int64_t n,
+    const char** lines,
+    int64_t pace,
 ) noexcept nogil
 
 cdef extern from "adders.h" nogil:
     enum:
-        STRIP, TABLE_STRIDE, ROWS_PER_LINE
+        STRIP, TABLE_STRIDE, ROWS_PER_REQUEST
 
     ctypedef enum Spacing:
         CONSECUTIVE, GATHERED, ADJACENT
@@ -21,21 +26,39 @@ cdef extern from "adders.h" nogil:
     int fetch_add "__sync_fetch_and_add"(int* counter, int amount)
 
 
+cdef extern from "gather.h" nogil:
+    enum:
+        PREFETCH_ROWS
+
+    ctypedef struct Gather:
+        const uint64_t* panel
+        int64_t width, first, last
+        uint64_t* strips
+        int64_t stride
+        const int64_t* cells
+        int64_t* gathered_cells
+
+    void gather_rows(Gather gather, const uint32_t* rows, int64_t n, int words)
+
+
 cdef enum:
-    FILL_BLOCK = 2048
+    FILL_BLOCK = STRETCH_ROWS
     STRIP_STRIDE = FILL_BLOCK + 8  # the padding spreads strips over the cache's sets
-    MOST_LINES = 2 * FILL_BLOCK + FILL_BLOCK // 4  # an adder may read past the last
-    PREFETCH_ROWS = 16
+    MOST_LINES = 3 * FILL_BLOCK  # an adder may read past the last
     CACHED_BYTES = 1 << 20  # bins this small stay in the second-level cache anyway
+    LEAST_COMPACT_ROWS = 512  # to repay spilling the compact tables
 
 
 cdef struct Scratch:
     # One thread's buffers.
     uint64_t* strips  # (PANEL // STRIP, STRIP_STRIDE)
-    int64_t* cells  # FILL_BLOCK cells
+    int64_t* gathered_cells  # FILL_BLOCK
+    int64_t* widened_cells  # FILL_BLOCK
     uint32_t* rows  # of two blocks
     const char** lines  # MOST_LINES
     int64_t* tables  # zero between jobs
+    int64_t* compact_tables  # zero between jobs
+    bint has_compact_sums  # the compact tables are not zero
     int64_t* member_table  # of one feature of a bundle; zero between uses
     int64_t* histograms  # two of one feature, for nodes that are not kept
 
@@ -52,7 +75,7 @@ cdef struct Job:
 
 
 cdef struct Block:
-    # Up to FILL_BLOCK rows of a job, or a shard's block of consecutive ones.
+    # Up to FILL_BLOCK rows of a job. Those that are not gathered are consecutive.
     Job* job
     const uint32_t* rows
     Py_ssize_t n
@@ -65,13 +88,14 @@ cdef struct Ahead:
     # The next block's cache lines that are still to be requested.
     const char** lines
     const char** end
+    Py_ssize_t pace  # see `Adder`
 
 
 cdef struct Filler:
     Bins bins
     Shards shards
     Scanner scanner
-    const int64_t* cells  # one a row
+    RowCells cells
     const Buffer* slots
     const uint8_t* in_tree  # a flag a feature
     Py_ssize_t table_stride  # cells from one bundle's table to the next
@@ -92,46 +116,38 @@ cdef inline void add_strip(
     """Add n rows of up to STRIP columns."""
     cdef int done
     cdef Spacing spacing
-    cdef const char** lines
+    cdef Py_ssize_t pace
     while width:
         done = adder_width(width, words)
         spacing = CONSECUTIVE
-        lines = NULL
         if is_gathered:
             spacing = ADJACENT if columns[done - 1] - columns[0] == done - 1 else GATHERED
-            if ahead.lines < ahead.end:
-                lines = ahead.lines
-                ahead.lines += n // ROWS_PER_LINE
-        adder_for(done, spacing, words)(tables, columns, cells, n, lines)
+        pace = ahead.pace if ahead.lines < ahead.end else 0
+        adder_for(done, spacing, words)(tables, columns, cells, n, ahead.lines, pace)
+        ahead.lines += n // ROWS_PER_REQUEST * pace
         tables += done * TABLE_STRIDE * words
         columns += done
         width -= done
 
 
-cdef inline void gather(
-    const Filler* filler, const Block* block, Scratch* scratch, int words
-) noexcept nogil:
+cdef inline void gather(const Filler* filler, const Block* block, Scratch* scratch) noexcept nogil:
     cdef const Job* job = block.job
-    cdef const uint32_t* rows = block.rows
-    cdef uint64_t* strips = scratch.strips
-    cdef int64_t* gathered_cells = scratch.cells
-    cdef Py_ssize_t panel = job.bundles[0] // PANEL, n = block.n, i, strip, row
-    cdef Py_ssize_t width = panel_width(&filler.bins, panel) // STRIP
-    cdef Py_ssize_t first = job.bundles[0] % PANEL // STRIP
-    cdef Py_ssize_t last = job.bundles[job.n_bundles - 1] % PANEL // STRIP
-    cdef const int64_t* cells = filler.cells
-    cdef const uint64_t* source = <const uint64_t*>(
-        filler.bins.panels + panel * PANEL * filler.bins.n_rows
+    cdef Py_ssize_t panel = job.bundles[0] // PANEL
+    gather_rows(
+        Gather(
+            <const uint64_t*>(filler.bins.panels + panel * PANEL * filler.bins.n_rows),
+            panel_width(&filler.bins, panel) // STRIP,
+            job.bundles[0] % PANEL // STRIP,
+            job.bundles[job.n_bundles - 1] % PANEL // STRIP,
+            scratch.strips,
+            STRIP_STRIDE,
+            filler.cells.data,
+            scratch.gathered_cells,
+        ),
+        block.rows,
+        block.n,
+        filler.cells.words,
     )
-    for i in range(n):
-        row = rows[min(i + PREFETCH_ROWS, n - 1)]
-        prefetch(source + row * width)
-        prefetch(cells + row * words)
-        row = rows[i]
-        copy_cell(gathered_cells + i * words, cells + row * words, words)
-        for strip in range(PANEL // STRIP):
-            if first <= strip <= last:
-                strips[strip * STRIP_STRIDE + i] = source[row * width + strip]
 
 
 cdef inline void scan_task(
@@ -164,17 +180,22 @@ cdef inline void finish_table(
     cdef const Search* filled = &job.task.filled
     cdef const Search* derived = &job.task.derived
     cdef int n_bins = filler.bins.count[feature]
-    cdef Py_ssize_t b, at = filler.bins.first[feature] * words
+    cdef Py_ssize_t b, i, at = filler.bins.first[feature] * words
+    cdef Py_ssize_t size = n_bins * words, lined = size - size % 8
     cdef int64_t[4] running = [0, 0, 0, 0]
     cdef int64_t* own = scratch.histograms
-    cdef const int64_t* parent
     if filled.keep:
         own = <int64_t*>filler.slots[filled.slot].data + at
+    cdef const int64_t* parent = own
     if derived.node >= 0:
         parent = <int64_t*>filler.slots[derived.slot].data + at
-        for b from 0 <= b < n_bins * words by 8:
-            prefetch(parent + b)
-    for b in range(n_bins):
+    for b from 0 <= b < lined by 8:
+        prefetch(own + size + b)  # for the next feature, whose cells follow
+        prefetch(parent + size + b)
+        for i in range(8 // words):
+            add_cell(running, table + b + i * words, words)
+            copy_cell(own + b + i * words, running, words)
+    for b in range(lined // words, n_bins):
         add_cell(running, table + b * words, words)
         copy_cell(own + b * words, running, words)
     memset(table, 0, n_bins * words * sizeof(int64_t))
@@ -241,41 +262,78 @@ cdef void finish_tables(
             finish_bundle(filler, job, bundle, table, scratch, 4)
 
 
-cdef void add_block(
-    const Filler* filler,
-    const Block* block,
-    Ahead* ahead,
-    int64_t* tables,
-    Scratch* scratch,
-    bint is_whole_node,
+cdef void spill_tables(
+    const Filler* filler, const int32_t* bundles, int n, int64_t* compact, int64_t* tables, bint all
 ) noexcept nogil:
-    """If the block is the whole node, each strip is finished at once, in the same tables."""
+    """Move the sums of n compact tables to the full-width ones: all, or those that need it."""
+    cdef Packing packing = filler.scanner.packing
+    cdef int k, size
+    for k in range(n):
+        size = filler.bins.bundles[bundles[k]].size
+        if all or needs_spill(compact, size):
+            spill(compact, size, packing, tables)
+        compact += TABLE_STRIDE
+        tables += TABLE_STRIDE * packing.words
+
+
+cdef void add_block(
+    const Filler* filler, const Block* block, Ahead* ahead, int64_t* tables, Scratch* scratch
+) noexcept nogil:
+    """Add a block to its job's tables, and finish each strip that this completes.
+
+    If the block is the whole node, all its strips use the first strip's tables.
+    """
     cdef Job* job = block.job
     cdef const uint8_t* columns[STRIP]
-    cdef int first, width, k, bundle, words = filler.scanner.packing.words
-    cdef const int64_t* cells = scratch.cells
-    if not block.is_gathered:
-        cells = filler.cells + <Py_ssize_t>block.rows[0] * words
-    elif words == 1:
-        gather(filler, block, scratch, 1)
-    elif words == 2:
-        gather(filler, block, scratch, 2)
-    else:
-        gather(filler, block, scratch, 4)
+    cdef int32_t[MOST_STRETCHES + 1] bounds
+    cdef int first, width, k, bundle, stretch, n_stretches = 0
+    cdef int words = filler.scanner.packing.words, n, step = STRIP if block.is_gathered else 1
+    cdef bint finishes = block.is_last and job.partial == NULL
+    cdef const int64_t* cells = scratch.gathered_cells
+    cdef int64_t* compact = scratch.compact_tables
+    if block.is_gathered:
+        gather(filler, block, scratch)
+    elif block.n:
+        cells = filler.cells.data + <Py_ssize_t>block.rows[0] * filler.cells.words
+    if filler.cells.words < words:
+        bounds[0] = 0
+        if block.n >= LEAST_COMPACT_ROWS or scratch.has_compact_sums:
+            n_stretches = cut_stretches(cells, block.n, &bounds[1]) if block.n else 0
+        if n_stretches:
+            scratch.has_compact_sums = True
+        else:
+            widen_cells(cells, block.n, filler.scanner.packing, scratch.widened_cells)
+            cells = scratch.widened_cells
+
     for first from 0 <= first < job.n_bundles by STRIP:
         width = min(<int>STRIP, job.n_bundles - first)
-        for k in range(width):
+        for k in range(width if block.n else 0):
             bundle = job.bundles[first + k]
             if block.is_gathered:
                 columns[k] = <uint8_t*>(scratch.strips + bundle % PANEL // STRIP * STRIP_STRIDE)
                 columns[k] += bundle % STRIP
             else:
                 columns[k] = filler.bins.bundles[bundle].column + block.rows[0]
-        add_strip(tables, columns, cells, block.n, width, block.is_gathered, ahead, words)
-        if is_whole_node:
+        if block.n and not n_stretches:
+            add_strip(tables, columns, cells, block.n, width, block.is_gathered, ahead, words)
+        for stretch in range(n_stretches):
+            n = bounds[stretch + 1] - bounds[stretch]
+            add_strip(
+                compact, columns, cells + bounds[stretch], n, width, block.is_gathered, ahead, 1
+            )
+            for k in range(width):
+                columns[k] += n * step
+            if not block.is_last or stretch + 1 < n_stretches:
+                spill_tables(filler, job.bundles + first, width, compact, tables, False)
+        if block.is_last and scratch.has_compact_sums:
+            spill_tables(filler, job.bundles + first, width, compact, tables, True)
+        if finishes:
             finish_tables(filler, job, first, width, tables, scratch)
-        else:
+        if not (finishes and block.is_first):
             tables += STRIP * TABLE_STRIDE * words
+        if not (block.is_last and block.is_first):
+            compact += STRIP * TABLE_STRIDE
+    scratch.has_compact_sums &= not block.is_last
 
 
 cdef void add_two_byte_rows(
@@ -290,7 +348,7 @@ cdef void add_two_byte_rows(
         table = tables + k * filler.table_stride * words
         for i in range(n):
             row = rows[i]
-            add_cell(table + column[row] * words, filler.cells + row * words, words)
+            add_cell(table + column[row] * words, filler.cells.data + row * words, words)
 
 
 cdef Block first_block(const Filler* filler, Job* job, uint32_t* buffer) noexcept nogil:
@@ -319,25 +377,31 @@ cdef void list_rows(const Shards* shards, Block* block, uint32_t* buffer) noexce
             n = min(n, FILL_BLOCK - block.n)
             memcpy(buffer + block.n, rows, n * sizeof(uint32_t))
         else:
-            block.rows, n = rows, min(n, shards.block)
+            n = min(n, shards.block - block.position % shards.block, <Py_ssize_t>FILL_BLOCK)
+            block.rows = rows
         block.n, block.position = block.n + n, block.position + n
     block.is_last = True
 
 
-cdef Ahead look_ahead(const Filler* filler, const Block* block, const char** lines) noexcept nogil:
-    """List where a block's bins and cells are."""
+cdef Ahead look_ahead(
+    const Filler* filler, const Block* current, const Block* block, const char** lines
+) noexcept nogil:
+    """List where a block's bins and cells are, to be requested while `current` is added."""
     cdef const Bins* bins = &filler.bins
     if block.job == NULL or not block.is_gathered or bins.n_rows * bins.n_bundles <= CACHED_BYTES:
-        return Ahead(lines, lines)
+        return Ahead(lines, lines, 0)
     cdef Py_ssize_t i, n = block.n, panel = block.job.bundles[0] // PANEL
-    cdef uint32_t width = panel_width(bins, panel), size = 8 * filler.scanner.packing.words
+    cdef uint32_t width = panel_width(bins, panel), size = 8 * filler.cells.words
     cdef const char* source = <const char*>bins.panels + panel * PANEL * bins.n_rows
-    cdef const char* cells = <const char*>filler.cells
+    cdef const char* cells = <const char*>filler.cells.data
     cdef const uint32_t* rows = block.rows
     for i in range(n):
         lines[2 * i] = source + <size_t>rows[i] * width
         lines[2 * i + 1] = cells + <size_t>rows[i] * size
-    return Ahead(lines, lines + 2 * n)
+    cdef Py_ssize_t per_adder = adder_width(STRIP, filler.cells.words)
+    cdef Py_ssize_t n_requests = (current.job.n_bundles + per_adder - 1) // per_adder
+    n_requests *= current.n // ROWS_PER_REQUEST
+    return Ahead(lines, lines + 2 * n, min(2 * n // (n_requests + 1) + 1, <int>ROWS_PER_REQUEST))
 
 
 cdef void run_jobs(
@@ -349,7 +413,6 @@ cdef void run_jobs(
     cdef Job* job
     cdef int64_t* tables
     cdef int ticket, side = 0
-    cdef bint is_whole_node
     while following.job != NULL:
         block, job, side = following, following.job, 1 - side
         if not block.is_last:
@@ -362,15 +425,13 @@ cdef void run_jobs(
                 following = first_block(filler, &jobs[ticket], scratch.rows + side * FILL_BLOCK)
 
         tables = scratch.tables if job.partial == NULL else job.partial
-        is_whole_node = False
         if filler.bins.two_bytes:
             add_two_byte_rows(filler, job, tables, block.rows, block.n)
-        elif block.n:
-            ahead = look_ahead(filler, &following, scratch.lines)
-            is_whole_node = job.partial == NULL and block.is_first and block.is_last
-            add_block(filler, &block, &ahead, tables, scratch, is_whole_node)
-        if block.is_last and job.partial == NULL and not is_whole_node:
-            finish_tables(filler, job, 0, job.n_bundles, tables, scratch)
+            if block.is_last and job.partial == NULL:
+                finish_tables(filler, job, 0, job.n_bundles, tables, scratch)
+        else:
+            ahead = look_ahead(filler, &block, &following, scratch.lines)
+            add_block(filler, &block, &ahead, tables, scratch)
 
 
 cdef void merge_parts(const Filler* filler, Job* job, Scratch* scratch) noexcept nogil:

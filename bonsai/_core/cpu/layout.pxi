@@ -2,7 +2,7 @@
 
 cdef enum:
     PANEL = 64  # columns of the row-major copy that share a cache line
-    SHARD_BLOCK = 4096  # the most consecutive rows of one shard
+    SHARD_BLOCK = 3584  # the most consecutive rows of one shard
 
 
 cdef struct Bundle:
@@ -39,6 +39,8 @@ cdef struct Shards:
     Py_ssize_t block
     uint32_t* rows
     uint32_t* spare
+    uint8_t* bin_flags  # (count, flag_stride): room for a flag for each bin of a feature
+    Py_ssize_t flag_stride
     Run* runs  # (n_nodes, count, 2): the selected rows, then the others
 
 

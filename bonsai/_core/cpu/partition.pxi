@@ -1,11 +1,20 @@
 # Moving row numbers from a node to its children, and from the leaves to `leaf_of`.
 
 cdef extern from "divide.h" nogil:
-    int64_t divide_by_flags(const uint32_t*, const uint8_t*, int64_t n, uint32_t*, uint32_t*)
+    enum:
+        DIVIDE_AHEAD
+
+    int64_t divide_rows(
+        uint32_t* rows,
+        int64_t n,
+        const uint8_t* column,
+        int bin_bytes,
+        const uint8_t* goes_left,
+        uint32_t* spare,
+    )
 
 
 cdef enum:
-    DIVIDE_BLOCK = 256
     SLICE_ROWS = 1 << 15  # of a shard, whose leaves stay in the second-level cache
 
 ctypedef fused Bin:
@@ -39,22 +48,16 @@ cdef void list_root_rows(
     run_of(shards, 0, shard, True)[0] = Run(begin + n, begin + n + n_others, True, 0)
 
 
-cdef inline Py_ssize_t divide_rows(
-    const Bin* column, Route route, uint32_t* rows, uint32_t* spare, Py_ssize_t n
+cdef inline const uint8_t* flag_left_bins(
+    const Bins* bins, const Shards* shards, const Route* route, int shard
 ) noexcept nogil:
-    """Put the left child's rows first, keeping both sides ascending, and count them."""
-    cdef Bin[DIVIDE_BLOCK] values
-    cdef uint8_t[DIVIDE_BLOCK] flags
-    cdef Py_ssize_t start, size, i, n_left = 0
-    for start from 0 <= start < n by DIVIDE_BLOCK:
-        size = min(<Py_ssize_t>DIVIDE_BLOCK, n - start)
-        for i in range(size):
-            values[i] = column[rows[start + i]]
-        for i in range(size):
-            flags[i] = bin_goes_left(values[i], route.bin, route.also_left)
-        n_left += divide_by_flags(rows + start, flags, size, rows + n_left, spare + start - n_left)
-    memcpy(rows + n_left, spare, (n - n_left) * sizeof(uint32_t))
-    return n_left
+    """Return a flag for each bin of a route's feature that goes left."""
+    cdef uint8_t* flags = shards.bin_flags + shard * shards.flag_stride
+    cdef int n_bins = bins.count[route.feature]
+    memset(flags, 1, route.bin + 1)
+    memset(flags + route.bin + 1, 0, n_bins - route.bin - 1)
+    flags[n_bins - 1] = route.also_left >= 0
+    return flags
 
 
 cdef void divide_run(
@@ -64,12 +67,10 @@ cdef void divide_run(
     cdef uint32_t* rows = shards.rows + run.begin
     cdef uint32_t* spare = shards.spare + run_of(shards, 0, shard, False).begin
     cdef const uint8_t* column = bins.columns[route.feature]
-    cdef Py_ssize_t n = run.end - run.begin
-    cdef uint32_t middle = run.begin
-    if bins.two_bytes:
-        middle += divide_rows(<const uint16_t*>column, route[0], rows, spare, n)
-    else:
-        middle += divide_rows(column, route[0], rows, spare, n)
+    cdef const uint8_t* goes_left = flag_left_bins(bins, shards, route, shard)
+    cdef uint32_t middle = run.begin + divide_rows(
+        rows, run.end - run.begin, column, 1 + bins.two_bytes, goes_left, spare
+    )
     run_of(shards, route.left, shard, left_out)[0] = Run(run.begin, middle, True, 0)
     run_of(shards, route.left + 1, shard, left_out)[0] = Run(middle, run.end, True, 0)
 
@@ -143,7 +144,7 @@ cdef void locate_shard(
 
 
 cdef void measure_from_rows(
-    const Bins* bins, const Shards* shards, const int64_t* cells, Packing packing, Search* node
+    const Bins* bins, const Shards* shards, RowCells cells, Packing packing, Search* node
 ) noexcept nogil:
     """Set the left sums and the missing count of `node.best` without a histogram."""
     cdef Split* split = &node.best
@@ -158,6 +159,4 @@ cdef void measure_from_rows(
             value = bin_at(bins, split.feature, row)
             split.n_missing += value == missing
             if bin_goes_left(value, split.bin, missing if split.missing_left else -1):
-                split.left = add_sums(
-                    split.left, unpack_cell(cells + row * packing.words, packing, packing.words)
-                )
+                split.left = add_sums(split.left, sums_of_row(cells, packing, row))
