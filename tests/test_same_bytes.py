@@ -48,6 +48,7 @@ SHARED = {
     "max_bin": 255,
     "missing": math.nan,
     "categorical_features": None,
+    "offset_column": None,
     "early_stopping_rounds": None,
     "validation_fraction": 0.1,
     "scoring": None,

@@ -33,7 +33,7 @@ class Matcher:
     @classmethod
     def of(cls, model: Model) -> Self:
         schema = ensemble_of(model).schema
-        categories = {c: (*own.kept, *own.pooled) for c, own in schema.categories.items()}
+        categories = {c: tuple(own.codes) for c, own in schema.categories.items()}
         kinds = [schema.kind(column) for column in range(schema.n_columns)]
         return cls(schema.n_columns, schema.names, categories, kinds)
 

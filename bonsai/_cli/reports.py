@@ -161,5 +161,8 @@ def capabilities() -> str:
         **{task: config.allowed("objective", task) for task in config.ESTIMATORS},
         "model format": str(VERSION),
     }
-    plain = {name: fact.removeprefix("one of ").replace("'", "") for name, fact in facts.items()}
+    plain = {
+        name: fact.removeprefix("one of ").replace("'auto', ", "").replace("'", "")
+        for name, fact in facts.items()
+    }
     return "".join(f"{name:>16}: {fact}\n" for name, fact in plain.items())

@@ -13,7 +13,7 @@ from bonsai._dask.channel import Traffic
 from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
 from bonsai._dask.partitions import as_delayed, in_step, is_collection, join
-from bonsai._data.sources import Source
+from bonsai._data.dataset import Features
 from bonsai._estimators.arguments import Arguments
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
@@ -21,7 +21,6 @@ from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import check_presence
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.scoring import is_compiled, listed
-from bonsai._runtime.aliases import Floats
 
 
 class _OnCluster(BaseBonsai):
@@ -83,13 +82,13 @@ class _OnCluster(BaseBonsai):
         given |= {name: join(own) for name, own in blocks.items()}
         return np.asarray(given["y"]), predicted, given["sample_weight"]
 
-    def _read(self, X: Any, offset: Any) -> tuple[Source, Floats | None]:
+    def _features(self, X: Any) -> Features:
         if is_collection(X):
             raise TypeError(
                 "explain and the staged methods do not take Dask collections, whose rows they "
                 "would bring to the client. Pass computed rows, such as X.partitions[0].compute()."
             )
-        return super()._read(X, offset)
+        return super()._features(X)
 
 
 def _refuse_inexact(given: Arguments, params: Parameters, owner: str, classifies: bool) -> None:

@@ -60,6 +60,8 @@ def _without_rows(estimator: BaseBonsai, method: str) -> NDArray[Any]:
     ensemble = ensemble_of(estimator.model_)
     unnamed = replace(ensemble, schema=replace(ensemble.schema, labels=Labels()), has_offsets=False)
     row = np.full((1, ensemble.schema.n_columns), np.nan)
+    if ensemble.schema.offset_column is not None:
+        row[0, ensemble.schema.offset_column] = 1.0 if ensemble.schema.missing == 0 else 0.0
     return getattr(with_model(estimator, unnamed), method)(row)[:0]
 
 

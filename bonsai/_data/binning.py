@@ -1,7 +1,6 @@
 """Learning from a table how to bin it: its schema first, and then its cuts."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,14 +31,15 @@ class Binning(NamedTuple):
 
 def learn_binning(
     table: RawTable,
-    categorical: Sequence[int],
+    outline: Schema,
     rows: Indices | None,
     weights: Weights,
     max_bin: int,
-    missing: float,
     placement: Placement,
 ) -> tuple[Binning, Source]:
     """Learn from some `rows` of a table, or from all, which have these `weights`.
+
+    `outline` comes from `RawTable.outline`.
 
     Returns
     -------
@@ -47,7 +47,7 @@ def learn_binning(
     source : Source
         Every row of the table; as a copy on the GPU, if finding the cuts uploaded them all.
     """
-    schema = table.learn_schema(categorical, rows, weights, max_bin, missing)
+    schema = table.learn_schema(outline, rows, weights, max_bin)
     source = table.source(schema)
     sample, sample_weights = _take_sample(source if rows is None else source.take(rows), weights)
     cuts, uploaded = None, None

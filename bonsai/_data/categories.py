@@ -3,15 +3,16 @@
 import functools
 import itertools
 import math
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from bonsai._data.sources.columns import Coded, Column
-from bonsai._data.values import Category, as_category, missing_numbers
-from bonsai._runtime.aliases import Indices
+from bonsai._data.spelling import Spellings, parsed
+from bonsai._data.values import TIMES, Category, Kind, as_category, missing_numbers
+from bonsai._runtime.aliases import Indices, Mask
 from bonsai._runtime.communicator import Communicator
 
 POOLED = "(rare)"  # how the shared code is shown
@@ -21,6 +22,9 @@ POOLED = "(rare)"  # how the shared code is shown
 class Categories:
     """The values that training saw. Any other is missing.
 
+    A saved model holds None in place of a category that it treats as it does an unseen one, so that
+    its file does not give away what it has no use for. Such a category is *forgotten*.
+
     Attributes
     ----------
     kept : tuple
@@ -29,8 +33,8 @@ class Categories:
         Likewise ascending: the rarest, which share the code after those.
     """
 
-    kept: tuple[Category, ...]
-    pooled: tuple[Category, ...] = ()
+    kept: tuple[Category | None, ...]
+    pooled: tuple[Category | None, ...] = ()
 
     @classmethod
     def find(
@@ -68,30 +72,85 @@ class Categories:
         return max(len(self.kept) + bool(self.pooled), 1)
 
     @functools.cached_property
-    def _code_of(self) -> dict[Category | None, float]:
-        codes: dict[Category | None, float] = dict.fromkeys(self.pooled, len(self.kept))
-        return codes | {category: code for code, category in enumerate(self.kept)}
+    def codes(self) -> dict[Category, int]:
+        """The code of each category that is not forgotten, kept ones first."""
+        pairs = [*enumerate(self.kept), *zip(itertools.repeat(len(self.kept)), self.pooled)]
+        return {category: code for code, category in pairs if category is not None}
 
-    def encode(self, column: Coded) -> Column:
-        codes = map(self._code_of.get, column.values, itertools.repeat(math.nan))
-        return column.reading_as(list(codes), is_category=True)
+    @functools.cached_property
+    def forgotten(self) -> list[int]:
+        """The codes that stand for nothing. Every split sends them where missing values go."""
+        listed = [*self.kept, *self.pooled[:1]]
+        return [code for code, category in enumerate(listed) if category is None]
 
-    def other_kind(self, column: Coded) -> str | None:
-        """Say so if a column is all text where the categories are all numbers, or the reverse."""
-        ends = (*self.kept[:1], *self.kept[-1:], *self.pooled[:1], *self.pooled[-1:])
-        own = {isinstance(category, str) for category in ends}
-        if not own or any(isinstance(v, str) in own for v in column.values if v is not None):
-            return None
-        if all(value is None for value in column.values):
-            return None
-        return "numbers where it had text" if True in own else "text where it had numbers"
+    @functools.cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.codes)
 
-    def by_code(self) -> list[Category]:
+    def encode(self, column: Coded, kind: Kind) -> Column:
+        """Return a column's codes. `kind` is what the column held in training."""
+        codes = list(map(self.codes.get, column.values))  # type: ignore[arg-type]
+        parses = kind is not Kind.TEXT or Kind.INTERVAL in column.kinds
+        if parses or column.kinds != {Kind.TEXT}:
+            for index, value in enumerate(column.values):
+                if codes[index] is None and value is not None:
+                    codes[index] = self._spellings.code(value, parses=parses)
+        return column.reading_as([math.nan if c is None else c for c in codes], is_category=True)
+
+    def may_be_written_as(self, column: Coded, kind: Kind) -> bool:
+        """Return whether a column could be another typing of one that held this kind."""
+        if column.kinds & TIMES or kind in TIMES:
+            return column.kinds == {kind}
+        if kind is Kind.NUMBER:
+            return any(
+                not isinstance(v, str) or parsed(v) is not None
+                for v in column.values
+                if v is not None
+            )
+        return column.kinds != {Kind.NUMBER} or bool(self.forgotten) or self._spellings.has_numbers
+
+    def forgetting(self, is_told: Mask) -> Self:
+        """Return these with None for each category whose code is not flagged."""
+        kept = tuple(own if told else None for own, told in zip(self.kept, is_told, strict=False))
+        return type(self)(kept, self.pooled if not self.pooled or is_told[-1] else (None,))
+
+    def covers(self, other: "Categories") -> bool:
+        """Return whether `other` has the same categories, but for those that are forgotten here."""
+        return (
+            len(self.kept) == len(other.kept)
+            and all(a is None or a == b for a, b in zip(self.kept, other.kept, strict=True))
+            and (self.pooled == other.pooled or (self.pooled == (None,) and bool(other.pooled)))
+        )
+
+    def recalling(self, found: "Categories") -> Self:
+        """Fill the forgotten places, as far as the order allows, from categories found afresh.
+
+        A model treats such a place as it treats any unseen value, so no prediction changes. On the
+        rows that these were learnt from, it undoes `forgetting`.
+        """
+        new = deque(own for own in found.kept if own not in self.codes)
+        kept, free = list(self.kept), deque[int]()
+        for place, bound in enumerate([*self.kept, None]):
+            if bound is None and place < len(kept):
+                free.append(place)
+                continue
+            while new and (bound is None or _order(new[0]) < _order(bound)):
+                own = new.popleft()
+                if free:
+                    kept[free.popleft()] = own
+            free.clear()
+        pooled = self.pooled
+        if pooled == (None,):
+            pooled = tuple(own for own in found.pooled if own not in self.codes) or pooled
+        return type(self)(tuple(kept), pooled)
+
+    def by_code(self) -> list[Category | None]:
         return [*self.kept, POOLED] if self.pooled else list(self.kept)
 
     def named(self, codes: list[int]) -> list[Category]:
+        """Return what to show for some codes. Forgotten ones go with missing, and are left out."""
         names = self.by_code()
-        return [names[code] for code in codes if code < len(names)]
+        return [name for code in codes if code < len(names) and (name := names[code]) is not None]
 
     def to_json(self) -> dict[str, list[Any]]:
         return {
@@ -107,16 +166,22 @@ class Categories:
             if type(stored[name]) is not list:
                 raise ValueError("its categories are not lists")
             categories = [float(v["float"]) if type(v) is dict else v for v in stored[name]]
+            known = [v for v in categories if v is not None]
             if not all(
-                type(v) in (str, int, float) and type(as_category(v)) is type(v) for v in categories
+                type(v) in (str, int, float) and type(as_category(v)) is type(v) for v in known
             ):
                 raise ValueError("its categories are not text or numbers")
-            if categories != _ascending(categories):
+            if known != _ascending(known):
                 raise ValueError("its categories are not sorted")
             parts.append(tuple(categories))
-        if len({*parts[0], *parts[1]}) < len(parts[0]) + len(parts[1]):
+        own, n_forgotten = cls(*parts), parts[0].count(None) + (parts[1] == (None,))
+        if len(own.codes) + n_forgotten < len(parts[0]) + len(parts[1]):
             raise ValueError("its categories repeat")
-        return cls(*parts)
+        return own
+
+
+def _order(category: Any) -> tuple[bool, Any]:
+    return type(category) is str, category
 
 
 def _ascending(categories: list[Any]) -> list[Category]:

@@ -145,9 +145,11 @@ def as_weights(
 
 
 def as_offsets(offset: Any, n_rows: int, n_outputs: int, name: str) -> Floats | None:
-    """Return offsets of shape (n_rows, n_outputs); one column serves every output."""
+    """Return offsets of shape (n_rows, n_outputs); one number or column serves them all."""
     if offset is None:
         return None
+    if np.isscalar(offset):
+        offset = np.full(n_rows, offset)
     array = as_row_values(offset, n_rows, name, max_ndim=2).reshape(n_rows, -1)
     if array.shape[1] not in (1, n_outputs):
         raise ValueError(

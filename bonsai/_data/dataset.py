@@ -16,8 +16,14 @@ from bonsai._data.checks import as_weights, check_width
 from bonsai._data.labels import Labels, check_labels
 from bonsai._data.schema import Schema, same_number
 from bonsai._data.sources import Placement, Source
-from bonsai._data.sources.raw import RawTable, choose_categorical, lists_columns
+from bonsai._data.sources.raw import (
+    RawTable,
+    choose_categorical,
+    choose_offset_column,
+    reads_by_column,
+)
 from bonsai._data.weights import Weights
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.devices import gpu_index
 from bonsai._runtime.threads import resolve_threads
 
@@ -29,6 +35,7 @@ class Contents(NamedTuple):
 
     schema: Schema
     matrix: BinnedMatrix
+    offsets: Floats | None
     categorical_by_type: list[int]
 
 
@@ -53,6 +60,8 @@ class Dataset:
     categorical_features : "from_dtype", list or None, default="from_dtype"
         Text and category columns; or names, indices or a mask. It must choose the same columns as
         the estimator's.
+    offset_column : str, int or None, default=None
+        A column whose values are kept as offsets, and not binned. It must equal the estimator's.
     device : str, default="cpu"
         With "cuda" or "cuda:N", the bins stay on that GPU for every fit and prediction there.
     n_jobs : int or None, default=None
@@ -79,6 +88,7 @@ class Dataset:
         max_bin: int = DEFAULT_MAX_BIN,
         missing: float = math.nan,
         categorical_features: Any = "from_dtype",
+        offset_column: int | str | None = None,
         device: str = "cpu",
         n_jobs: int | None = None,
     ) -> None:
@@ -87,45 +97,51 @@ class Dataset:
         rules.MAX_BIN.check("max_bin", max_bin)
         rules.MISSING.check("missing", missing)
         rules.CATEGORICAL_FEATURES.check("categorical_features", categorical_features)
+        rules.OFFSET_COLUMN.check("offset_column", offset_column)
         categorical_features = rules.unwrapped(categorical_features)
         if isinstance(X, Dataset):
             raise TypeError("X is already a Dataset. To bin it differently, pass the raw rows.")
+        params = {
+            "max_bin": max_bin,
+            "missing": missing,
+            "categorical_features": categorical_features,
+            "offset_column": offset_column,
+        }
         binning = None if reference is None else binning_of(getattr(reference, "model_", reference))
-        has_categories = (
-            binning.schema.categories if binning else lists_columns(categorical_features)
+        table = RawTable(
+            X, "X", not binning.schema.is_plain if binning else reads_by_column(params)
         )
-        table = RawTable(X, "X", bool(has_categories))
         n_rows, n_columns = table.shape
         limits.check_shape(n_rows, n_columns)
         if device == "cpu":
             limits.check_bins_fit(n_rows, n_columns)
         weight = as_weights(sample_weight, n_rows, "sample_weight")
+        rows = None if weight is None else np.flatnonzero(weight)
+        positive = None if weight is None else weight[weight > 0]
+        weights = Weights.of(positive, n_rows if positive is None else len(positive))
         placement = Placement(gpu_index(device), resolve_threads(n_jobs, n_rows * n_columns))
         if binning is None:
-            by_type, names = table.categorical_by_type(), table.labels.names
-            categorical = choose_categorical(categorical_features, by_type, n_columns, names)
-            rows = None if weight is None else np.flatnonzero(weight)
-            positive = None if weight is None else weight[weight > 0]
-            weights = Weights.of(positive, n_rows if positive is None else len(positive))
-            binning, source = learn_binning(
-                table, categorical, rows, weights, int(max_bin), float(missing), placement
+            by_type = table.categorical_by_type()
+            outline = table.outline(params, by_type)
+            (schema, mapper), source = learn_binning(
+                table, outline, rows, weights, int(max_bin), placement
             )
         else:
-            schema, by_type = binning.schema, list(binning.schema.categories)
+            (schema, mapper), by_type = binning, list(binning.schema.categories)
             check_columns(table.labels, n_columns, schema, "the reference")
-            asked = {
-                "max_bin": binning.mapper.max_bin if max_bin == DEFAULT_MAX_BIN else max_bin,
+            params |= {
+                "max_bin": mapper.max_bin if max_bin == DEFAULT_MAX_BIN else max_bin,
                 "missing": schema.missing if math.isnan(missing) else missing,
-                "categorical_features": categorical_features,
+                "offset_column": schema.offset_column if offset_column is None else offset_column,
             }
-            check_binning(binning, asked, by_type, "the reference")
+            check_binning(binning, params, by_type, "the reference")
             if isinstance(reference, Dataset):
                 by_type = reference._contents.categorical_by_type
-            source = table.source(schema)
-            binning = Binning(replace(schema, labels=table.labels), binning.mapper)
+            schema = table.recall_categories(schema, rows, weights, mapper.max_bin)
+            schema, source = replace(schema, labels=table.labels), table.source(schema)
         self.device = device
-        matrix = bin_source(source, binning.mapper, placement)
-        self._contents = Contents(binning.schema, matrix, by_type)
+        matrix = bin_source(source, mapper, placement)
+        self._contents = Contents(schema, matrix, table.offsets(schema), by_type)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -144,7 +160,10 @@ class Dataset:
         if np.ndim(rows) != 1:
             raise IndexError("Index a Dataset with a slice, a list of rows or a mask.")
         view = copy.copy(self)
-        view._contents = self._contents._replace(matrix=self._contents.matrix.take(rows.copy()))
+        _, matrix, offsets, _ = self._contents
+        view._contents = self._contents._replace(
+            matrix=matrix.take(rows.copy()), offsets=None if offsets is None else offsets[rows]
+        )
         return view
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
@@ -176,7 +195,7 @@ def binning_of(reference: Any) -> Binning:
 def check_binning(
     binning: Binning, params: Mapping[str, Any], by_type: list[int], owner: str
 ) -> None:
-    """Raise unless an existing binning is what the three parameters that make one ask for."""
+    """Raise unless an existing binning is what the parameters that make one ask for."""
     schema, choice = binning.schema, params["categorical_features"]
     for name, own in [("max_bin", binning.mapper.max_bin), ("missing", schema.missing)]:
         if not same_number(float(params[name]), own):
@@ -185,6 +204,14 @@ def check_binning(
                 "alike; a Dataset built with reference= takes both from its reference."
             )
     names = schema.names
+    if (
+        choose_offset_column(params["offset_column"], schema.n_columns, names)
+        != schema.offset_column
+    ):
+        raise ValueError(
+            f"offset_column={params['offset_column']!r} differs from "
+            f"offset_column={schema.offset_column!r} of {owner}. Set the two alike."
+        )
     if choose_categorical(choice, by_type, schema.n_columns, names) != list(schema.categories):
         listed = [names[column] if names else column for column in schema.categories]
         raise ValueError(
@@ -200,20 +227,32 @@ def check_columns(
     check_width(n_columns, schema.n_columns, owner, name)
 
 
-def read_features(X: Any, binning: Binning, owner: str, name: str = "X") -> Source:
+class Features(NamedTuple):
+    """Rows as a model reads them. `offsets` are those of its offset column, if it has one."""
+
+    source: Source
+    offsets: Floats | None
+
+
+def open_table(X: Any, schema: Schema, owner: str, name: str = "X") -> RawTable:
+    table = RawTable(X, name, not schema.is_plain)
+    check_columns(table.labels, table.shape[1], schema, owner, name)
+    return table
+
+
+def read_features(X: Any, binning: Binning, owner: str, name: str = "X") -> Features:
     """Check raw or binned rows against a model's columns and bins, and return a view of them."""
     schema = binning.schema
     if not isinstance(X, Dataset):
-        table = RawTable(X, name, bool(schema.categories))
-        check_columns(table.labels, table.shape[1], schema, owner, name)
-        return table.source(schema)
-    own, matrix, _ = X._contents
+        table = open_table(X, schema, owner, name)
+        return Features(table.source(schema), table.offsets(schema))
+    own, matrix, offsets, _ = X._contents
     check_columns(own.labels, own.n_columns, schema, owner, name)
-    if not (matrix.mapper.same_as(binning.mapper) and own.reads_like(schema)):
+    if not (matrix.mapper.same_as(binning.mapper) and schema.covers(own)):
         raise ValueError(
             f"{name} is a Dataset with other cuts than those of {owner}. Build it with "
             "reference= the fitted estimator or its training Dataset, or pass the raw rows."
         )
     if not len(X):
         raise ValueError(f"{name} is a Dataset with 0 rows, while at least 1 is required.")
-    return matrix
+    return Features(matrix, offsets)

@@ -100,6 +100,7 @@ DEVICE = Rule(
 N_JOBS = Rule(lambda value: is_integer(value) and value != 0, "an integer other than 0") | NONE
 MAX_BIN = integer(2, MOST_BINS)
 MISSING = Rule(is_number, "a number or NaN")
+OFFSET_COLUMN = instance(str, "a column's name") | integer(0) | NONE
 CATEGORICAL_FEATURES = (
     one_of("from_dtype")
     | Rule(lambda value: is_sequence(unwrapped(value)), "a list of names or indices, or a mask")

@@ -28,6 +28,9 @@ class Kind(StrEnum):
     UNKNOWN = "unknown"  # several of those, or nothing but missing values
 
 
+TIMES = frozenset([Kind.DATETIME, Kind.DURATION])
+
+
 class UnusableError(TypeError):
     """What is wrong with a column, and the remedy. Whoever knows its name reports it."""
 
@@ -38,6 +41,7 @@ class UnusableError(TypeError):
         "or intervals: convert or drop it.",
     ) -> None:
         super().__init__(f"{fault}. {remedy}")
+        self.fault = fault
 
 
 def missing_numbers(missing: float) -> list[float]:

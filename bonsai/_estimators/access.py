@@ -29,7 +29,10 @@ class Wrapper:
 
 
 class Fitted(NamedTuple):
-    """A fitted `BonsaiRegressor` or `BonsaiClassifier`, with its parts. `classes` may be None."""
+    """A fitted `BonsaiRegressor` or `BonsaiClassifier`, with its parts.
+
+    `ensemble` is as a file would hold it, and `classes` is None for a regressor.
+    """
 
     estimator: BaseBonsai
     ensemble: Ensemble
@@ -47,7 +50,9 @@ def unwrap(estimator: Any) -> Fitted:
         )
     check_is_fitted(estimator)
     own = estimator if isinstance(estimator, BaseBonsai) else estimator.estimator_
-    return Fitted(own, ensemble_of(own.model_), own._objective(), getattr(own, "classes_", None))
+    return Fitted(
+        own, ensemble_of(own.model_).discreet, own._objective(), getattr(own, "classes_", None)
+    )
 
 
 def default_parameters(kind: type[BaseBonsai]) -> Parameters:
@@ -69,7 +74,7 @@ def train_here(
 def watched_loss(estimator: BaseBonsai, sample: Sample) -> float:
     """Return what `history_` would record for these rows under a fitted estimator's model."""
     params, ensemble = estimator.params_, ensemble_of(estimator.model_)
-    features = estimator._read(sample.X, None)[0]
+    features = estimator._features(sample.X).source
     task = estimator._make_task(params, sample.y, features.shape[0], None, True)
     rows = read_rows(sample, task, task.targets, "").of_positive_weight().with_features(features)
     metric = make_metrics(

@@ -1,11 +1,13 @@
-"""Several fitted estimators as one, whose raw score is the mean of theirs."""
+"""The estimators of several folds as one: their average, or a refit on all rows."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from bonsai._estimators.arguments import Sample
 from bonsai._estimators.base import BaseBonsai, Estimator, with_model
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
@@ -26,6 +28,25 @@ def average(members: Sequence[Estimator]) -> Estimator:
         _mean_model(models, turns),
         history_=_mean_history(members, [step for step, _ in turns]),
         params_=members[0].params_ | {"n_estimators": len(turns)},
+    )
+
+
+def refit(members: Sequence[Estimator], sizes: Sequence[int], whole: Sample) -> Estimator:
+    """Return one model of all rows, with the settings of the member that was trained on the most.
+
+    Its rounds are that member's, or the members' median if that is more: one fold stops by chance.
+    """
+    largest = members[int(np.argmax(sizes))]
+    n_rounds = max(largest.n_iter_, int(np.median([member.n_iter_ for member in members])))
+    params = largest.params_ | {"n_estimators": n_rounds, "early_stopping_rounds": None}
+    single = copy.copy(largest)
+    single.__dict__.update(params, warm_start=False)
+    single.fit(**whole.keywords())
+    return with_model(
+        largest,
+        ensemble_of(single.model_),
+        history_=_mean_history(members, list(range(n_rounds))),
+        params_=largest.params_ | {"n_estimators": n_rounds},
     )
 
 

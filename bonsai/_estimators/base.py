@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data.checks import as_offsets
+from bonsai._data.dataset import Features
 from bonsai._data.rules import Rule
 from bonsai._data.sources import Source
 from bonsai._estimators import storage
@@ -27,7 +28,7 @@ from bonsai._estimators.parameters import (
     resolve,
     unsettled,
 )
-from bonsai._estimators.preparation import prepare
+from bonsai._estimators.preparation import choose_offset, prepare
 from bonsai._estimators.tasks import Task
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import Model, ensemble_of, inference_of
@@ -59,6 +60,7 @@ class BaseBonsai(BaseEstimator):
     params_: Parameters
     history_: History
     n_features_in_: int
+    n_iter_: int
 
     def _store(self, arguments: dict[str, Any]) -> None:
         for name, value in arguments.items():
@@ -104,7 +106,8 @@ class BaseBonsai(BaseEstimator):
         sample_weight : array-like of shape (n_rows,), optional
             Rows of weight zero are left out.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
-            Where each row's raw score starts, such as a log exposure.
+            Where each row's raw score starts, such as a log exposure. The model then needs one
+            to predict. One number serves all rows.
         X_val, y_val, sample_weight_val, offset_val : optional
             A validation set, for `history_` and early stopping.
         callbacks : callable or list of callables, optional
@@ -164,13 +167,17 @@ class BaseBonsai(BaseEstimator):
             state["feature_names_in_"] = np.array(names, object)
         self.__dict__ = state
 
-    def _read(self, X: Any, offset: Any) -> tuple[Source, Floats | None]:
+    def _features(self, X: Any) -> Features:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         RULES["n_jobs"].check("n_jobs", self.n_jobs)
         RULES["device"].check("device", self.device)
-        source = inference_of(self.model_).read(X, type(self).__name__)
-        return source, as_offsets(offset, source.shape[0], self.model_.n_outputs, "offset")
+        return inference_of(self.model_).read(X, type(self).__name__)
+
+    def _read(self, X: Any, offset: Any) -> tuple[Source, Floats | None]:
+        (source, in_column), ensemble = self._features(X), ensemble_of(self.model_)
+        offset = choose_offset(offset, in_column, "offset", is_needed=bool(ensemble.has_offsets))
+        return source, as_offsets(offset, source.shape[0], ensemble.n_outputs, "offset")
 
     def _raw(self, X: Any, offset: Any) -> Floats:
         """Return fresh raw scores of shape (n_rows, n_outputs)."""
@@ -205,7 +212,7 @@ class BaseBonsai(BaseEstimator):
         -------
         array of shape (n_rows, n_trees)
         """
-        source, _ = self._read(X, None)
+        source = self._features(X).source
         n_trees = len(ensemble_of(self.model_).forest)
         return inference_of(self.model_).leaves(source, self.n_jobs, 0, n_trees)
 
@@ -234,9 +241,7 @@ class BaseBonsai(BaseEstimator):
             self.predict_contributions(X, offset=offset),
             getattr(self, "classes_", None),
         )
-        return as_explanation(
-            values, self._read(X, None)[0], ensemble_of(self.model_).schema, labels
-        )
+        return as_explanation(values, self._features(X), ensemble_of(self.model_).schema, labels)
 
     @property
     def feature_importances_(self) -> Floats:

@@ -13,19 +13,26 @@ from sklearn.utils.validation import check_is_fitted
 from bonsai._data import rules
 from bonsai._data.checks import as_offsets, as_weights, check_has_target
 from bonsai._data.dataset import Dataset
-from bonsai._data.sources.raw import RawTable, lists_columns
+from bonsai._data.sources.raw import RawTable, reads_by_column
 from bonsai._estimators.arguments import VALIDATION, Sample
-from bonsai._estimators.averaging import average
+from bonsai._estimators.averaging import average, refit
 from bonsai._estimators.base import BaseBonsai, Estimator
 from bonsai._estimators.classifier import BonsaiClassifier
-from bonsai._estimators.folds import CV, make_folds
+from bonsai._estimators.folds import CV, leaves_rows_out, make_folds
 from bonsai._estimators.parameters import Parameters, resolve
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.tasks import Task
 from bonsai._runtime.aliases import Floats
 
 PATIENCE = 40
-_BINNING_PARAMETERS = ("max_bin", "missing", "categorical_features", "device", "n_jobs")
+_BINNING_PARAMETERS = (
+    "max_bin",
+    "missing",
+    "categorical_features",
+    "offset_column",
+    "device",
+    "n_jobs",
+)
 
 
 def _fold_estimator(template: Estimator, seed: int, fold: int) -> Estimator:
@@ -71,6 +78,9 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
     ) -> Self:
         """Bin once, fit each fold and average. If this raises, the estimator is as it was before.
 
+        If the folds leave some rows untrained, as those of a time series leave the latest, they
+        only choose the rounds, and one model is fitted on all rows.
+
         Parameters
         ----------
         X, y, sample_weight, offset
@@ -104,7 +114,10 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
             )
             for index, (train, validation) in enumerate(folds)
         ]
-        self.estimator_ = average(members)
+        if leaves_rows_out(folds, weighs):
+            self.estimator_ = refit(members, [len(fold.train) for fold in folds], whole)
+        else:
+            self.estimator_ = average(members)
         return self
 
     def _template(self) -> Estimator:
@@ -183,7 +196,7 @@ class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
     _inner = BonsaiRegressor
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
+        """Return R²; under the quantile objective, the D² pinball score, averaged over outputs."""
         return self._fitted().score(X, y, sample_weight, offset=offset)
 
 
@@ -237,7 +250,7 @@ def _count_rows(X: Any, params: Parameters) -> int:
     """Read X only if it cannot say, or is no matrix, which reading it reports."""
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if not isinstance(X, Dataset) and (len(shape) != 2 or 0 in shape):
-        shape = RawTable(X, "X", lists_columns(params["categorical_features"])).shape
+        shape = RawTable(X, "X", reads_by_column(params)).shape
     return int(shape[0])
 
 

@@ -16,10 +16,12 @@ max_leaves : int, "auto" or None, default="auto"
     Leafwise only. "auto" is from 4 to 63, by the data. None is unlimited.
 min_data_in_leaf : int, default=20
     The fewest rows in a leaf, whatever their weights. The oblivious grower ignores it.
-min_child_hess : float, default=1e-3
-    The least sum of weighted hessians in a leaf.
-lambda_l2, lambda_l1 : float, default=1.0 and 0.0
-    Penalties on leaf values.
+min_child_hess : float or "auto", default="auto"
+    The least sum of weighted hessians in a leaf. "auto" is a thousandth of `lambda_l2`'s.
+lambda_l2 : float or "auto", default="auto"
+    The L2 penalty on leaf values. "auto" is 1, times the scale of the weights and of the hessian.
+lambda_l1 : float, default=0.0
+    The L1 penalty on leaf values.
 min_gain_to_split : float, default=0.0
     The least gain of a split, or of an oblivious level.
 feature_fraction, feature_fraction_bynode : float or "auto", default="auto"
@@ -44,6 +46,8 @@ missing : float, default=nan
 categorical_features : "from_dtype", list or None, default="from_dtype"
     The columns to split by sets of categories: the text and category columns of a frame; or those
     given by names, indices or a mask; or none.
+offset_column : str, int or None, default=None
+    A column of X that is added to the raw score, such as a log exposure, and is no feature.
 early_stopping_rounds : int or None, default=None
     Stop after this many rounds without a better validation loss, and keep the best round.
 validation_fraction : float, default=0.1

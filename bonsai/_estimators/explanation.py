@@ -5,19 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._data.dataset import Features
 from bonsai._data.schema import Schema
-from bonsai._data.sources import Source, as_values
+from bonsai._data.sources import as_values
 from bonsai._runtime.aliases import Floats
 
 
 def as_explanation(
-    values: Floats, source: Source, schema: Schema, classes: NDArray[Any] | None
+    values: Floats, features: Features, schema: Schema, classes: NDArray[Any] | None
 ) -> Any:
     try:
         import shap
     except ImportError as error:
         raise ImportError("explain needs shap: pip install 'bonsai-boost[shap]'") from error
-    data, has_classes = as_values(source), classes is not None and values.ndim == 3
+    data = schema.spread(as_values(features.source))
+    if features.offsets is not None:
+        data[:, schema.offset_column] = features.offsets
+    has_classes = classes is not None and values.ndim == 3
     return shap.Explanation(
         np.moveaxis(values[..., :-1], -1, 1),
         base_values=values[..., -1],

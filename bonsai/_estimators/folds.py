@@ -21,6 +21,7 @@ CV = (
         "an iterable of (train, test) indices",
     )
 )
+_MISSED_SHARE = 0.01
 
 
 class Fold(NamedTuple):
@@ -54,6 +55,20 @@ def make_folds(
     if scored and task.classes is not None:
         folds = [_watching_every_kind(fold, kinds) for fold in folds]
     return [Fold(np.append(train, weightless), validation) for train, validation in folds]
+
+
+def leaves_rows_out(folds: list[Fold], weighs: Mask) -> bool:
+    """Return whether the folds' models together would have learnt too little of some rows.
+
+    Random splits miss a few rows by chance. Splits in time miss the last rows by design, however
+    few those are, and each of their training parts ends before its validation part does.
+    """
+    is_missed = weighs.copy()
+    for fold in folds:
+        is_missed[fold.train] = False
+    last = np.flatnonzero(weighs)[-1]
+    is_forward = all(fold.validation.max() > fold.train[weighs[fold.train]].max() for fold in folds)
+    return bool(is_missed.sum() > _MISSED_SHARE * weighs.sum() or (is_forward and is_missed[last]))
 
 
 def _group_codes(groups: Any, weighs: Mask) -> Indices:

@@ -15,7 +15,9 @@ from bonsai._data.rules import NONE, Rule, find_column, instance, integer, numbe
 from bonsai._data.schema import Schema
 from bonsai._estimators.scoring import SCORER
 from bonsai._model.forest import MOST_LEVELS
-from bonsai._training.automatic import PILOT
+from bonsai._objectives.custom import regression_class
+from bonsai._objectives.regression import BY_NAME, SquaredError
+from bonsai._training.automatic import PENALTIES, PILOT
 from bonsai._training.engines import GROWERS
 from bonsai._training.settings import Overrides, Settings
 
@@ -24,6 +26,8 @@ Parameters = dict[str, Any]
 # How a fit is run. They cannot change the model, so files do not hold them.
 RUN_PARAMETERS = ("device", "n_jobs", "verbose", "warm_start")
 AUTO_DEPTH = 6
+# The parameters of single objectives, and what "auto" is unless the objective asks the data.
+_OWN_DEFAULTS = {"quantile": 0.5, "huber_delta": 1.0, "tweedie_power": 1.5}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +49,13 @@ def _is_group(value: Any) -> bool:
     return rules.is_sequence(rules.unwrapped(value)) or isinstance(value, set | frozenset)
 
 
+def _one_or_list(rule: Rule) -> Rule:
+    return rule | Rule(
+        lambda value: rules.is_sequence(value) and len(value) and all(map(rule.accepts, value)),
+        "a list of such numbers",
+    )
+
+
 def _lists_scorers(value: Any) -> bool:
     if not isinstance(value, list | tuple) or not value:
         return False
@@ -54,23 +65,17 @@ def _lists_scorers(value: Any) -> bool:
 
 
 RULES: dict[str, Rule] = {
-    "quantile": _FRACTION
-    | Rule(
-        lambda value: (
-            rules.is_sequence(value) and len(value) and all(map(_FRACTION.accepts, value))
-        ),
-        "a list of such numbers",
-    ),
-    "huber_delta": number("(0, inf)"),
-    "tweedie_power": number("[1, 2]"),
+    "quantile": _one_or_list(_FRACTION) | _AUTO,
+    "huber_delta": _one_or_list(number("(0, inf)")) | _AUTO,
+    "tweedie_power": number("[1, 2]") | _AUTO,
     "n_estimators": integer(1) | _AUTO,
     "learning_rate": number("(0, inf)") | _AUTO,
     "grower": one_of(*GROWERS),
     "max_depth": integer(1) | _AUTO | NONE,
     "max_leaves": integer(2) | _AUTO | NONE,
     "min_data_in_leaf": integer(1),
-    "min_child_hess": _PENALTY,
-    "lambda_l2": _PENALTY,
+    "min_child_hess": _PENALTY | _AUTO,
+    "lambda_l2": _PENALTY | _AUTO,
     "lambda_l1": _PENALTY,
     "min_gain_to_split": _PENALTY,
     "feature_fraction": _SHARE | _AUTO,
@@ -89,6 +94,7 @@ RULES: dict[str, Rule] = {
     "max_bin": rules.MAX_BIN,
     "missing": rules.MISSING,
     "categorical_features": rules.CATEGORICAL_FEATURES,
+    "offset_column": rules.OFFSET_COLUMN,
     "early_stopping_rounds": integer(1) | NONE,
     "validation_fraction": _FRACTION,
     "scoring": SCORER | Rule(_lists_scorers, "a list of those, in which no name repeats"),
@@ -126,8 +132,11 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
     params = {name: _plain(value) for name, value in given.items()}
     if params["max_depth"] == "auto":
         params["max_depth"] = None if params["grower"] == "leafwise" else AUTO_DEPTH
+    if _OWN_DEFAULTS.keys() <= params.keys():
+        _settle_objective(params)
     if earlier is not None:
-        params |= {name: earlier[name] for name in unsettled(params)}
+        is_alike = params["objective"] == earlier["objective"] or callable(params["objective"])
+        params |= {name: earlier[name] for name in unsettled(params) if is_alike or name in PILOT}
     if not rules.is_integer(params["random_state"]):
         params["random_state"] = (
             int(check_random_state(params["random_state"]).randint(2**32, dtype=np.int64))
@@ -139,7 +148,37 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
 
 
 def unsettled(params: Parameters) -> list[str]:
-    return [name for name in PILOT if params[name] == "auto"]
+    """Return the automatic parameters that only the data can settle."""
+    return [
+        name
+        for name in (*PILOT, *PENALTIES, *_OWN_DEFAULTS, "objective")
+        if _is_auto(params.get(name))
+    ]
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def implied_objective(params: Parameters) -> Any:
+    """Return a regressor's objective. If it is "auto", that is the one whose parameter is given."""
+    if not _is_auto(params["objective"]):
+        return params["objective"]
+    takers = {own.parameter_name: name for name, own in BY_NAME.items() if own.parameter_name}
+    given = [name for name in takers if not _is_auto(params[name])]
+    if len(given) > 1:
+        raise ValueError(
+            f"{' and '.join(given)} belong to different objectives. Name one with objective=."
+        )
+    return takers[given[0]] if given else SquaredError.name
+
+
+def _settle_objective(params: Parameters) -> None:
+    params["objective"] = implied_objective(params)
+    kind = regression_class(params["objective"])
+    for name, value in _OWN_DEFAULTS.items():
+        if _is_auto(params[name]) and not (kind.parameter_name == name and kind.calibrates):
+            params[name] = value
 
 
 def _plain(value: Any) -> Any:
@@ -184,7 +223,7 @@ def make_settings(
     params: Parameters, schema: Schema, n_threads: int, overrides: Overrides
 ) -> Settings:
     """Until they are chosen, the unsettled parameters have the pilot's values."""
-    params = params | {name: PILOT[name] for name in unsettled(params)}
+    params = params | {name: (PILOT | PENALTIES).get(name) for name in unsettled(params)}
     shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
     return Settings(
         **{name: params[name] for name in shared},
@@ -237,6 +276,10 @@ def _monotone(constraints: Any, schema: Schema) -> NDArray[np.int8]:
         column = find_column(key, schema.n_columns, schema.names, "monotone_constraints")
         if seen.setdefault(column, direction) != direction:
             raise ValueError(f"'monotone_constraints' gives column {key!r} two directions.")
+        if direction and column == schema.offset_column:
+            raise ValueError(
+                f"'monotone_constraints' cannot hold column {key!r}, the offset_column."
+            )
         monotone[column] = direction
     return schema.per_feature(monotone)
 

@@ -10,24 +10,32 @@ import numpy as np
 from bonsai._data import checks, limits
 from bonsai._data.binned import bin_source
 from bonsai._data.binning import Binning, learn_binning
-from bonsai._data.categories import Categories
-from bonsai._data.dataset import Dataset, binning_of, check_binning, contents_of, read_features
+from bonsai._data.dataset import (
+    Dataset,
+    binning_of,
+    check_binning,
+    contents_of,
+    open_table,
+    read_features,
+)
 from bonsai._data.rows import Rows
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement, Source
-from bonsai._data.sources.raw import RawTable, choose_categorical, lists_columns
+from bonsai._data.sources.raw import RawTable, reads_by_column
 from bonsai._data.weights import Weights
 from bonsai._estimators.absent_classes import check_classes_were_learnt, without_absent_classes
 from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
 from bonsai._estimators.hold_out import hold_out
-from bonsai._estimators.parameters import Parameters, make_settings
+from bonsai._estimators.parameters import Parameters, make_settings, unsettled
 from bonsai._estimators.scoring import listed, make_metrics
 from bonsai._estimators.tasks import Task
 from bonsai._metrics.base import Metric
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
+from bonsai._objectives.custom import regression_class
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.threads import resolve_threads
+from bonsai._training import automatic
 from bonsai._training.loop import Callback, Training
 from bonsai._training.settings import Overrides, Purpose, Settings
 from bonsai._training.tracking import scores_of
@@ -57,7 +65,9 @@ def prepare(
     _check_monotone(features.outline, settings)
     _check_fit(task, settings, earlier)
 
-    rows = read_rows(replace(sample, sample_weight=weight), task, task.targets, "")
+    had_offsets = earlier.has_offsets if earlier else False
+    offset = choose_offset(sample.offset, features.offsets, "offset", is_needed=bool(had_offsets))
+    rows = read_rows(replace(sample, sample_weight=weight, offset=offset), task, task.targets, "")
     rows, validation = rows.of_positive_weight(), None
     if given.validation.X is None and settings.early_stopping_rounds:
         rows, validation = hold_out(
@@ -67,7 +77,7 @@ def prepare(
             stratify=task.classes is not None,
             every_class=task.classes is not None and params["scoring"] is not None,
         )
-    _warn_of_small_weights(rows.weights, settings)
+    _warn_of_small_weights(rows.weights, params)
     if earlier is not None and task.classes is not None:
         check_classes_were_learnt(task.classes, earlier, rows)
     binning, source = features.learn(rows, settings.placement)
@@ -79,18 +89,15 @@ def prepare(
     matrix = bin_source(own, binning.mapper, settings.placement)
 
     start = earlier or Ensemble(np.zeros(1), Forest.join([]), *binning)
-    if earlier is None or earlier.has_offsets is not None:
-        start = replace(start, has_offsets=start.has_offsets or rows.offsets is not None)
+    start = replace(
+        start, schema=binning.schema, has_offsets=sample.offset is not None or had_offsets
+    )
     rows = replace(rows, features=matrix)
     training = Training(start, task.objective, settings, rows, matrix, validation, {}, callbacks)
     classes = task.classes
     if classes is not None:
         training, classes = without_absent_classes(training, classes)
-    if earlier is None:
-        base_scores = training.objective.start_scores(training.rows, n_threads)
-        if not np.isfinite(base_scores).all():
-            raise ValueError("offset is too large for this objective: it is on the raw scale.")
-        training = replace(training, start=replace(start, base_scores=base_scores))
+    training = _settled(training, params, is_new=earlier is None)
     if training.validation is not None:
         watched = sample if given.validation.X is None else given.validation
         parts = {"train": (sample, training.rows), "validation": (watched, training.validation)}
@@ -100,6 +107,29 @@ def prepare(
         training = replace(training, metrics=metrics)
         _try_named_scorers(training, params["scoring"])
     return training, task
+
+
+def _settled(training: Training, params: Parameters, *, is_new: bool) -> Training:
+    """Find the starting scores, and put into `params` what depends on the scale of the data."""
+
+    def started(training: Training) -> Training:
+        if not is_new:
+            return training
+        base_scores = training.objective.start_scores(training.rows, training.settings.n_threads)
+        if not np.isfinite(base_scores).all():
+            raise ValueError("offset is too large for this objective: it is on the raw scale.")
+        return replace(training, start=replace(training.start, base_scores=base_scores))
+
+    training = started(training)
+    if names := automatic.PENALTIES.keys() & unsettled(params):
+        chosen: Parameters = {n: v for n, v in automatic.penalties(training).items() if n in names}
+        params |= chosen
+        training = replace(training, settings=replace(training.settings, **chosen))
+    if own := automatic.calibrate(training):
+        params |= own
+        objective = regression_class(params["objective"])(params, len(training.rows.targets))
+        training = started(replace(training, objective=objective))
+    return training
 
 
 def check_presence(given: Arguments, params: Parameters, owner: str) -> None:
@@ -118,6 +148,19 @@ def check_presence(given: Arguments, params: Parameters, owner: str) -> None:
             "A callable objective has no loss to watch on validation rows: set scoring, such as "
             "scoring='neg_mean_squared_error'."
         )
+
+
+def choose_offset(offset: Any, in_column: Floats | None, name: str, is_needed: bool = False) -> Any:
+    """Return the offsets of the argument or of the offset column, whichever there are."""
+    if offset is not None and in_column is not None:
+        raise ValueError(f"{name} cannot be given beside offset_column, which holds the offsets.")
+    if offset is None and is_needed:
+        raise ValueError(
+            "This model was fitted with offset, so it needs one here too. Pass offset=, or "
+            "offset=0 for the rate alone. For a search, a pipeline or a scorer, make the offsets a "
+            "column of X and fit with offset_column."
+        )
+    return offset if in_column is None else in_column
 
 
 def read_rows(sample: Sample, task: Task, targets: Floats, suffix: str) -> Rows:
@@ -145,47 +188,56 @@ def _as_callbacks(callbacks: Any) -> list[Callback]:
     return listed
 
 
-class _Features(NamedTuple):
-    """The training features, before it is known which rows are trained on.
+class _Opened(NamedTuple):
+    """X, before it is known which rows are trained on.
 
-    `outline` has their labels and says which columns are categorical. Given the training rows,
+    `outline` has its labels and says which columns are categorical. Given the training rows,
     `learn` returns the binning and the features of all rows.
     """
 
     n_rows: int
     outline: Schema
+    offsets: Floats | None
     learn: Callable[[Rows, Placement], tuple[Binning, Source]]
 
 
 def _open_features(
     sample: Sample, params: Parameters, earlier: Ensemble | None, owner: str
-) -> _Features:
-    X, choice = sample.X, params["categorical_features"]
+) -> _Opened:
+    X, max_bin = sample.X, params["max_bin"]
     if earlier is not None:
-        binning, holder = earlier.binning, "the warm-start model"
-        by_type = list(earlier.schema.categories)
+        known = earlier.discreet.binning  # so that a loaded model continues in the same way
+        check_binning(known, params, list(known.schema.categories), "the warm-start model")
     elif isinstance(X, Dataset):
-        binning, holder, by_type = binning_of(X), "the Dataset", contents_of(X).categorical_by_type
+        known = binning_of(X)
+        check_binning(known, params, contents_of(X).categorical_by_type, "the Dataset")
     else:
-        table = RawTable(X, "X", lists_columns(choice))
-        (n_rows, n_columns), by_type = table.shape, table.categorical_by_type(sample.communicator)
-        categorical = choose_categorical(choice, by_type, n_columns, table.labels.names)
-        max_bin, missing = params["max_bin"], float(params["missing"])
-        return _Features(
-            n_rows,
-            Schema(n_columns, table.labels, categories=dict.fromkeys(categorical, Categories(()))),
+        table = RawTable(X, "X", reads_by_column(params))
+        outline = table.outline(params, table.categorical_by_type(sample.communicator))
+        return _Opened(
+            table.shape[0],
+            outline,
+            table.offsets(outline),
             lambda rows, placement: learn_binning(
-                table, categorical, rows.origin, rows.weights, max_bin, missing, placement
+                table, outline, rows.origin, rows.weights, max_bin, placement
             ),
         )
-    check_binning(binning, params, by_type, holder)
-    source = read_features(X, binning, owner)
-    return _Features(source.shape[0], binning.schema, lambda rows, placement: (binning, source))
+    if isinstance(X, Dataset):
+        source, offsets = read_features(X, known, owner)
+        schema = replace(known.schema, categories=contents_of(X).schema.categories)
+        return _Opened(len(X), schema, offsets, lambda *_: (Binning(schema, known.mapper), source))
+    table = open_table(X, known.schema, owner)
+
+    def recall(rows: Rows, placement: Placement) -> tuple[Binning, Source]:
+        schema = table.recall_categories(known.schema, rows.origin, rows.weights, max_bin)
+        return Binning(schema, known.mapper), table.source(schema)
+
+    return _Opened(table.shape[0], known.schema, table.offsets(known.schema), recall)
 
 
 def _check_monotone(schema: Schema, settings: Settings) -> None:
     for column in schema.categories:
-        if settings.monotone[column]:
+        if settings.monotone[schema.feature_of(column)]:
             raise ValueError(
                 "monotone_constraints cannot be used on the categorical column "
                 f"{schema.names[column] if schema.names else column!r}: its categories have no "
@@ -216,7 +268,8 @@ def _check_fit(task: Task, settings: Settings, earlier: Ensemble | None) -> None
 
 
 def _read_validation(sample: Sample, task: Task, binning: Binning, owner: str) -> Rows:
-    source = read_features(sample.X, binning, owner, "X_val")
+    source, in_column = read_features(sample.X, binning, owner, "X_val")
+    sample = replace(sample, offset=choose_offset(sample.offset, in_column, "offset_val"))
     targets = task.encode(sample.y, source.shape[0], "y_val")
     return read_rows(sample, task, targets, VALIDATION).of_positive_weight().with_features(source)
 
@@ -236,11 +289,12 @@ def _try_named_scorers(training: Training, scoring: Any) -> None:
             metric("validation", scores, training.snapshot(start.forest))
 
 
-def _warn_of_small_weights(weights: Weights, settings: Settings) -> None:
-    mean = float(weights.total / weights.n_all_rows)
-    if mean < 0.1 and weights.total <= 20 * max(settings.lambda_l2, settings.min_child_hess):
+def _warn_of_small_weights(weights: Weights, params: Parameters) -> None:
+    """Penalties that were given as numbers do not follow the scale of the weights."""
+    stated = [params[name] for name in automatic.PENALTIES if name not in unsettled(params)]
+    if weights.total < 0.1 * weights.n_all_rows and weights.total <= 20 * max(stated, default=0):
         checks.warn(
             f"The weights add up to only {float(weights.total):.3g}, so lambda_l2 and "
-            "min_child_hess will keep the trees from learning. Rescale them to a mean of 1: "
-            "sample_weight / sample_weight.mean()."
+            "min_child_hess will keep the trees from learning. Leave those two at 'auto', or "
+            "rescale the weights to a mean of 1."
         )

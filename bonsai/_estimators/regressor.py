@@ -1,5 +1,6 @@
 """The regressor."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from bonsai._data import rules
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
-from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.parameters import Parameters, implied_objective
 from bonsai._estimators.tasks import RegressionTask
 from bonsai._objectives.custom import regression_class
 from bonsai._objectives.links import IDENTITY, LOG
@@ -25,15 +26,17 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
     Parameters
     ----------
-    objective : str or callable, default="squared_error"
-        Also "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". A callable
-        maps ``(y, raw)`` to an unweighted ``(gradient, hessian)``; its scores start at 0.
-    quantile : float or list of floats, default=0.5
-        For "quantile". A list gives one column each, and the columns never cross.
-    huber_delta : float, default=1.0
-        For "huber": the error at which the loss turns linear.
-    tweedie_power : float, default=1.5
-        For "tweedie": from 1 (Poisson) to 2 (gamma).
+    objective : str or callable, default="auto"
+        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". A
+        callable maps ``(y, raw)`` to an unweighted ``(gradient, hessian)``. "auto" is the squared
+        error, or else the objective of whichever of the next three is given.
+    quantile : float, list of floats or "auto", default="auto"
+        For "quantile". A list gives one column each, and the columns never cross. "auto" is 0.5.
+    huber_delta : float, list of floats or "auto", default="auto"
+        For "huber": the error at which the loss turns linear, or one for each target. "auto" is
+        twice the median error of a short fit.
+    tweedie_power : float or "auto", default="auto"
+        For "tweedie": from 1 (Poisson) to 2 (gamma). "auto" is 1.5.
     {parameters}
 
     Attributes
@@ -43,25 +46,25 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
     __module__ = "bonsai"
     _kind = "regressor"
-    _objectives = rules.one_of(*BY_NAME) | rules.CALLABLE
+    _objectives = rules.one_of("auto", *BY_NAME) | rules.CALLABLE
 
     objective: Any
 
     def __init__(
         self,
         *,
-        objective: Any = "squared_error",
-        quantile: Any = 0.5,
-        huber_delta: float = 1.0,
-        tweedie_power: float = 1.5,
+        objective: Any = "auto",
+        quantile: Any = "auto",
+        huber_delta: Any = "auto",
+        tweedie_power: float | str = "auto",
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
         grower: str = "leafwise",
         max_depth: int | str | None = "auto",
         max_leaves: int | str | None = "auto",
         min_data_in_leaf: int = 20,
-        min_child_hess: float = 1e-3,
-        lambda_l2: float = 1.0,
+        min_child_hess: float | str = "auto",
+        lambda_l2: float | str = "auto",
         lambda_l1: float = 0.0,
         min_gain_to_split: float = 0.0,
         feature_fraction: float | str = "auto",
@@ -76,6 +79,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         max_bin: int = 255,
         missing: float = np.nan,
         categorical_features: Any = "from_dtype",
+        offset_column: int | str | None = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
         scoring: Any = None,
@@ -101,14 +105,17 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         return self._staged(X, offset, type(self)._predictions)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """Return R²; for a list of quantiles, the mean of their D² pinball scores."""
+        """Return R²; under the quantile objective, the D² pinball score, averaged over outputs."""
         y, predicted, sample_weight = self._to_score(X, y, sample_weight, offset)
         objective = self._objective()
-        if not objective.lists_outputs:
+        if objective.quantiles is None:
             return float(r2_score(y, predicted, sample_weight=sample_weight))
+        if not objective.lists_outputs:
+            alpha = objective.quantiles[0]
+            return float(d2_pinball_score(y, predicted, sample_weight=sample_weight, alpha=alpha))
         scores = [
             d2_pinball_score(y, column, sample_weight=sample_weight, alpha=quantile)
-            for column, quantile in zip(predicted.T, objective.parameters, strict=True)
+            for column, quantile in zip(predicted.T, objective.quantiles, strict=True)
         ]
         return float(np.mean(scores))
 
@@ -143,6 +150,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        is_named = isinstance(self.objective, str) and self.objective in BY_NAME
-        tags.target_tags.positive_only = is_named and BY_NAME[self.objective].link is LOG
+        with contextlib.suppress(ValueError, KeyError):  # `fit` reports bad parameters
+            kind = regression_class(implied_objective(self._own_parameters()))
+            tags.target_tags.positive_only = kind.link is LOG
         return tags

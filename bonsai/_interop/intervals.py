@@ -7,10 +7,10 @@ from bonsai._data.values import Kind
 
 def warn_of_intervals(schema: Schema) -> None:
     """The readers take intervals, and pandas' text for them, as unseen categories, silently."""
-    for column, own in schema.categories.items():
+    for column in schema.categories:
         if schema.kind(column) is Kind.INTERVAL:
             checks.warn(
                 f"Column {schema.titles()[column]!r} holds intervals. The file matches them only "
-                f"as text, spelt like {own.by_code()[0]!r} with no '.0'; interval objects and "
+                f"as text, spelt like '(0, 2.5]' with no '.0'; interval objects and "
                 "other spellings count as missing."
             )

@@ -71,6 +71,8 @@ def to_lightgbm(estimator: Any, path: str | os.PathLike[str]) -> None:
 
 def _text(fitted: Fitted) -> str:
     model = fitted.ensemble
+    if model.schema.offset_column is not None:
+        raise ValueError("LightGBM cannot add an offset_column. Fit with offset= instead.")
     objective = _objective(fitted.objective, fitted.estimator.params_["objective"])
     categories = {feature: _categories(model, feature) for feature in model.schema.categories}
     missing_type = _ZERO_IS_MISSING if model.schema.missing == 0 else _NAN_IS_MISSING
@@ -131,8 +133,7 @@ def _objective(objective: Objective, name: Any) -> str | None:
 def _categories(model: Ensemble, feature: int) -> _Numbering:
     """Small whole numbers stand for themselves, so that arrays need no recoding."""
     own = model.schema.categories[feature]
-    values = [*own.kept, *own.pooled]
-    codes = np.minimum(np.arange(len(values)), len(own.kept))
+    values, codes = list(own.codes), np.array(list(own.codes.values()), np.int64)
     others = [value for value in values if not (isinstance(value, int) and 0 <= value < _ID_LIMIT)]
     if not others:
         ids = np.array(values, np.int64)

@@ -64,6 +64,8 @@ class _Graph:
 
 def build(fitted: Fitted) -> onnx.ModelProto:
     model, graph = fitted.ensemble, _Graph()
+    if model.schema.offset_column is not None:
+        raise ValueError("to_onnx cannot add an offset_column. Fit with offset= instead.")
     _check_size(len(model.forest.value) * _BYTES_A_LEAF)
     scores = _walk_trees(graph, model, _read_columns(graph, model))
     if fitted.classes is not None:
@@ -119,7 +121,7 @@ def _read_columns(graph: _Graph, model: Ensemble) -> str:
         ]
     for feature, own in categories.items():
         if len(keys[feature]):
-            codes = np.minimum(np.arange(float(len(keys[feature]))), len(own.kept))
+            codes = np.array(list(own.codes.values()), np.float64)
             columns[feature] = graph.apply(
                 "LabelEncoder",
                 columns[feature],
@@ -133,7 +135,7 @@ def _read_columns(graph: _Graph, model: Ensemble) -> str:
 
 def _keys(categories: Categories, column: str) -> NDArray[Any]:
     """Return a column's categories, kept ones first, in one type that holds all exactly."""
-    values = [*categories.kept, *categories.pooled]
+    values = list(categories.codes)
     kinds = set(map(type, values))
     if kinds == {str}:
         return np.array(values, object)

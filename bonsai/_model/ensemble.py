@@ -1,5 +1,6 @@
 """The parts of a fitted model, under plain names."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -25,7 +26,7 @@ class Ensemble:
         Round after round, with one tree for each output.
     schema, mapper : Schema, BinMapper
     has_offsets : bool or None
-        Whether the fit had offsets; None if its file, of format 1, does not say.
+        Whether the fit was given `offset`; None if its file, of format 1, does not say.
     reading : dict or None
         How the command line read the training file, in JSON's types.
     """
@@ -55,6 +56,15 @@ class Ensemble:
 
     def without_trees(self) -> Self:
         return replace(self, forest=Forest.join([]))
+
+    @functools.cached_property
+    def discreet(self) -> Self:
+        """The same, less the categories that no split tells from an unseen one. Files hold this."""
+        schema, categories = self.schema, {}
+        for column, own in schema.categories.items():
+            told = self.forest.parted_from_missing(schema.feature_of(column), own.n_codes)
+            categories[column] = own.forgetting(told)
+        return replace(self, schema=replace(schema, categories=categories))
 
     def feature_titles(self) -> list[str]:
         """Return what to call each feature when showing a split."""

@@ -13,7 +13,7 @@ from bonsai._model.forest import LAYOUT, Forest
 
 def to_parts(ensemble: Ensemble) -> tuple[Header, Arrays]:
     header = {
-        "schema": ensemble.schema.to_json(),
+        "schema": ensemble.discreet.schema.to_json(),
         "max_bin": ensemble.mapper.max_bin,
         "has_offsets": ensemble.has_offsets,
         "reading": ensemble.reading,
@@ -47,6 +47,7 @@ def _from_version_1(model: Header, arrays: Arrays) -> Header:
             for own in model["categories"]
         ],
         "missing": repr(missing),
+        "offset_column": None,
     }
     return {"schema": schema, "max_bin": model["max_bin"], "has_offsets": None, "reading": None}
 
@@ -58,12 +59,15 @@ def from_parts(header: Header, arrays: Arrays) -> Ensemble:
     rules.MAX_BIN.check("max_bin", model["max_bin"])
     edges, first_edge = typed(arrays, "edges", "f8"), typed(arrays, "first_edge", "i8")
     mapper = BinMapper(edges, first_edge, model["max_bin"])
-    if mapper.n_features != schema.n_columns:
+    if mapper.n_features != schema.n_columns - (schema.offset_column is not None):
         raise ValueError("its bins do not match its columns")
     mapper.check(schema.n_codes)
     forest = Forest(**{name: typed(arrays, name, kind) for name, (kind, _) in LAYOUT.items()})
     forest.check(mapper.n_features)
     forest.check_splits(mapper)
+    for feature, own in schema.feature_categories.items():
+        if own.forgotten and forest.parted_from_missing(feature, own.n_codes)[own.forgotten].any():
+            raise ValueError("it splits on a category that it does not name")
     base_scores = typed(arrays, "base_scores", "f8")
     if not len(base_scores) or len(forest) % len(base_scores):
         raise ValueError("its trees do not make whole rounds")

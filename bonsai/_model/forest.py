@@ -1,7 +1,7 @@
 """Trees as flat arrays."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -68,6 +68,31 @@ class Forest:
             return np.arange(n_codes) <= self.threshold[split]
         words = self.set_words[self.set_size[:split].sum() :][:size].astype("<u4")
         return np.unpackbits(words.view(np.uint8), count=n_codes, bitorder="little") == 1
+
+    def parted_from_missing(self, feature: int, n_codes: int) -> NDArray[np.bool_]:
+        """Flag the codes of a categorical feature that some split sends the other way."""
+        splits, n_words = np.flatnonzero(self.feature == feature), (n_codes + 31) // 32
+        is_whole = self.set_size[splits] == n_words  # as all are that a fit makes
+        starts = _running_total(self.set_size)[splits[is_whole], np.newaxis]
+        words = self.set_words[starts + np.arange(n_words)]
+        words[self.missing_left[splits[is_whole]] == 1] ^= np.uint32(2**32 - 1)
+        parted = np.bitwise_or.reduce(words, axis=0).astype("<u4").view(np.uint8)
+        flags = np.unpackbits(parted, count=n_codes, bitorder="little") == 1
+        for split in splits[~is_whole]:
+            flags |= self.left_codes(split, n_codes) != self.missing_left[split]
+        return flags
+
+    def with_missing(self, codes: Mapping[int, Sequence[int]]) -> Self:
+        """Return a forest whose set splits send some codes of some features as missing values."""
+        words, starts = self.set_words.copy(), _running_total(self.set_size)
+        for split in np.flatnonzero(np.isin(self.feature, list(codes))):
+            own = np.array(codes[self.feature[split]])
+            places, bits = starts[split] + own // 32, (1 << own % 32).astype(np.uint32)
+            if self.missing_left[split]:
+                np.bitwise_or.at(words, places, bits)
+            else:
+                np.bitwise_and.at(words, places, ~bits)
+        return replace(self, set_words=words)
 
     def with_stumps(self, before: Indices) -> Self:
         """Return a forest with a tree that adds nothing inserted before each of some trees."""

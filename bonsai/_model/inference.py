@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bonsai._core.predict import Predictor
 from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
-from bonsai._data.dataset import read_features
+from bonsai._data.dataset import Dataset, Features, read_features
 from bonsai._data.sources import Placement, Source
 from bonsai._model import on_device
 from bonsai._model.ensemble import Ensemble
@@ -42,9 +42,9 @@ class Inference:
     @functools.cached_property
     def row_scorer(self) -> RowScorer:
         schema, base_scores = self._ensemble.schema, self._ensemble.base_scores
-        takes_arrays = schema.names is None and not schema.categories
+        takes_arrays = schema.names is None and schema.is_plain and not self._ensemble.has_offsets
         return RowScorer(
-            self.predictor, base_scores, schema.n_columns, schema.missing, takes_arrays
+            self.predictor, base_scores, len(schema.feature_columns), schema.missing, takes_arrays
         )
 
     @functools.cached_property
@@ -62,8 +62,11 @@ class Inference:
         self._ensemble.forest.require_statistics("SHAP values")
         return Explainer(self.predictor, self._ensemble.forest.cover)
 
-    def read(self, X: Any, owner: str = "the model") -> Source:
-        return read_features(X, self._binning, owner)
+    def read(self, X: Any, owner: str = "the model") -> Features:
+        is_binned = isinstance(X, Dataset)  # by categories that may have been saved and recalled
+        return read_features(
+            X, self._ensemble.discreet.binning if is_binned else self._binning, owner
+        )
 
     @contextmanager
     def given(self, X: Any, scores: Floats) -> Iterator[None]:
@@ -138,7 +141,7 @@ class Inference:
         ):
             explainer.explain(source.on_host(), values, _threads(source, n_jobs, n_leaves))
         values[:, :, -1] = self._start(source, offsets) + explainer.expected
-        return values
+        return ensemble.schema.spread(values)
 
     def _start(self, source: Source, offsets: Floats | None) -> Floats:
         base_scores = self._ensemble.base_scores

@@ -88,5 +88,5 @@ def link(ensemble: Ensemble, index: int) -> LinkedTree:
 
 
 def _members(ensemble: Ensemble, tree: Forest, split: int) -> NDArray[np.bool_] | None:
-    categories = ensemble.schema.categories.get(int(tree.feature[split]))
+    categories = ensemble.schema.feature_categories.get(int(tree.feature[split]))
     return None if categories is None else tree.left_codes(split, categories.n_codes)

@@ -73,12 +73,17 @@ class Model:
     def predict_raw(self, X: Any, n_rounds: int | None = None) -> Floats:
         """Return the raw scores after the first `n_rounds` rounds, by default all.
 
+        They include an offset column of X, and no other offset.
+
         Returns
         -------
         array of shape (n_rows,), or (n_rows, n_outputs) with several outputs
         """
         (rules.integer(0, self.n_rounds) | rules.NONE).check("n_rounds", n_rounds)
-        scores = self._inference.scores(self._inference.read(X), None, None, n_rounds)
+        source, offsets = self._inference.read(X)
+        scores = self._inference.scores(
+            source, None if offsets is None else offsets[:, None], None, n_rounds
+        )
         return scores[:, 0] if self.n_outputs == 1 else scores
 
     def importance(self, kind: str = "gain") -> Floats:

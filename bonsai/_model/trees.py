@@ -45,7 +45,9 @@ class Tree(ABC):
 
     def predict(self, X: Any) -> Floats:
         """Return what this tree adds to the raw score of each row."""
-        leaves = self._inference.leaves(self._inference.read(X), None, self._index, self._index + 1)
+        leaves = self._inference.leaves(
+            self._inference.read(X).source, None, self._index, self._index + 1
+        )
         return self.leaf_values[leaves[:, 0]]
 
     def __repr__(self) -> str:
@@ -62,7 +64,7 @@ class Tree(ABC):
     def _split_text(self, split: int, names: Sequence[str]) -> str:
         arrays = self._arrays
         test = f"<= {float(arrays.threshold[split])!r}"
-        categories = self._ensemble.schema.categories.get(int(arrays.feature[split]))
+        categories = self._ensemble.schema.feature_categories.get(int(arrays.feature[split]))
         if categories is not None:
             codes = np.flatnonzero(arrays.left_codes(split, categories.n_codes)).tolist()
             test = f"in {categories.named(codes)}"

@@ -1,7 +1,7 @@
 """What training, prediction and export ask of a loss."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,8 @@ class Objective:
         What people call `mean_loss`.
     scale : float
         What turns the formula's mean into that.
+    step_bound : float
+        The most that a leaf may add to a score, learning rate included.
     boosting : float
         A factor on how much boosting the automatic values choose.
     """
@@ -47,6 +49,7 @@ class Objective:
     formula: ClassVar[str]
     title: ClassVar[str]
     scale: ClassVar[float] = 1.0
+    step_bound: ClassVar[float] = math.inf
     boosting: ClassVar[float] = 1.0
     refits_leaves: ClassVar[bool] = False
     has_loss: ClassVar[bool] = True
@@ -71,6 +74,18 @@ class Objective:
     def start_scores(self, rows: Rows, n_threads: int) -> Floats:
         """Return the constant scores that fit best, given the offsets."""
         raise NotImplementedError
+
+    def curvature(self, rows: Rows, base_scores: Floats) -> float:
+        """Return the unit of the hessian on these targets. The default penalties follow it."""
+        return 1.0
+
+    def scout(self) -> "Objective | None":
+        """Return a loss whose short fit gives the residuals that `calibrated` needs, if it does."""
+        return None
+
+    def calibrated(self, residuals: Floats, weights: Weights) -> dict[str, Any]:
+        """Return the estimator's parameters that were left to the data."""
+        return {}
 
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.compute_gradients()

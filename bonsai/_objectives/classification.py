@@ -17,6 +17,8 @@ _MATCHING_STEPS, _MATCHING_TOLERANCE = 50, 1e-4
 
 class LogLoss(Objective):
     name, title, boosting = "log_loss", "Log loss", 2 / 3
+    # Newton's step is G / H, and H vanishes where the model is sure and wrong.
+    step_bound = 2.0
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes = n_classes

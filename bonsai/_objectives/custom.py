@@ -1,6 +1,7 @@
 """A user's own derivatives, and finding the class that an `objective` parameter stands for."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,12 @@ from bonsai._core.engine import Engine
 from bonsai._data.rows import Rows
 from bonsai._objectives.regression import BY_NAME, Regression
 from bonsai._runtime.aliases import Floats
+
+_MOST_DOUBLINGS, _MOST_STEPS = 80, 60
+
+
+class _UndefinedError(ValueError):
+    """The function has no usable derivatives at these scores."""
 
 
 def regression_class(objective: Any) -> type[Regression]:
@@ -25,7 +32,28 @@ class Custom(Regression):
         self._function = params["objective"]
 
     def start_scores(self, rows: Rows, n_threads: int) -> Floats:
-        return np.zeros(self.n_outputs)
+        """Return, an output after another, the constant at which the gradients sum to zero."""
+        scores = np.zeros(self.n_outputs)
+        self._derivatives(rows.targets, rows.start_scores(scores))  # any fault is reported here
+        for output in range(self.n_outputs):
+
+            def slope(score: float, output: int = output) -> float:
+                scores[output] = score
+                try:
+                    with np.errstate(all="ignore"):
+                        gradients, _ = self._derivatives(rows.targets, rows.start_scores(scores))
+                except _UndefinedError:
+                    return math.nan
+                return rows.weights.mean(gradients[output])
+
+            scores[output] = _root(slope)
+        return scores
+
+    def curvature(self, rows: Rows, base_scores: Floats) -> float:
+        """Return the mean hessian at the start."""
+        gradients, hessians = self._derivatives(rows.targets, rows.start_scores(base_scores))
+        means = [rows.weights.mean(own) for own in np.broadcast_to(hessians, gradients.shape)]
+        return min((mean for mean in means if mean > 0), default=1.0)
 
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.set_gradients(*self._derivatives(rows.targets, engine.scores()))
@@ -46,10 +74,41 @@ class Custom(Regression):
                 f"not {gradients.shape} and {hessians.shape}."
             )
         if not (np.isfinite(gradients).all() and np.isfinite(hessians).all()):
-            raise ValueError("The objective returned a gradient or hessian that is not finite.")
+            raise _UndefinedError(
+                "The objective returned a gradient or hessian that is not finite."
+            )
         if hessians.min() < 0:
-            raise ValueError(
+            raise _UndefinedError(
                 f"The objective returned a negative hessian, {hessians.min()}. "
                 "Clip it to a small positive number."
             )
         return gradients.T, hessians.T
+
+
+def _root(slope: Callable[[float], float]) -> float:
+    """Return where a rising function crosses zero, or 0 if that is not found.
+
+    It goes downhill from 0 in doubling strides, since Newton's step can overflow an exponential.
+    Then it narrows the last stride by false position, halving the end that stays (Illinois).
+    """
+    near, at_near = 0.0, slope(0.0)
+    if not abs(at_near) > 0:
+        return 0.0
+    far = -math.copysign(1.0, at_near)
+    for _ in range(_MOST_DOUBLINGS):
+        at_far = slope(far)
+        if not at_far * math.copysign(1.0, at_near) > 0:
+            break
+        near, at_near, far = far, at_far, 2 * far
+    if not at_far * math.copysign(1.0, at_near) <= 0:
+        return 0.0
+    for _ in range(_MOST_STEPS):
+        middle = (near * at_far - far * at_near) / (at_far - at_near)
+        if abs(middle - far) <= 1e-13 * abs(middle) or math.isnan(at_middle := slope(middle)):
+            break
+        if (at_middle > 0) == (at_far > 0):
+            at_near /= 2
+        else:
+            near, at_near = far, at_far
+        far, at_far = middle, at_middle
+    return far

@@ -30,6 +30,8 @@ class Regression(Objective):
         The estimator's `objective` that stands for it.
     parameter_name : str or None
         The estimator's parameter that the formula takes. Without one it takes `fixed_parameter`.
+    calibrates : bool
+        The data decide that parameter unless it is given; see `scout`.
     lists_outputs : bool
         Predictions have a column for each output even if there is only one.
     quantiles : tuple or None
@@ -41,6 +43,7 @@ class Regression(Objective):
     name: ClassVar[str]
     parameter_name: ClassVar[str | None] = None
     fixed_parameter: ClassVar[float] = 0.0
+    calibrates: ClassVar[bool] = False
     lists_outputs = False
     quantiles: tuple[float, ...] | None = None
     variance_power = 0.0
@@ -141,9 +144,35 @@ class AbsoluteError(Pinball):
 
 class Huber(Robust):
     name, formula, title, parameter_name = "huber", "huber", "Huber loss", "huber_delta"
+    calibrates = True
+
+    def __init__(self, params: Mapping[str, Any], n_targets: int) -> None:
+        delta = params["huber_delta"]
+        self._is_automatic = isinstance(delta, str)
+        listed = delta if is_sequence(delta) else [1.0 if self._is_automatic else delta] * n_targets
+        if len(listed) != n_targets:
+            raise ValueError(
+                f"huber_delta lists {len(listed)} numbers, but y has {n_targets} column(s)."
+            )
+        self.parameters = tuple(map(float, listed))
 
     def statistic(self, output: int) -> tuple[float, float]:
         return 0.5, self.parameters[output]
+
+    def scout(self) -> Objective | None:
+        return AbsoluteError({}, self.n_outputs) if self._is_automatic else None
+
+    def calibrated(self, residuals: Floats, weights: Weights) -> dict[str, Any]:
+        """Take twice the median error: under normal noise, Huber's own 1.345 deviations.
+
+        Errors of zero are left out, as a target that is mostly one value has little else.
+        """
+        deltas = []
+        for sizes in np.abs(residuals):
+            one_leaf, is_error = np.zeros(len(sizes), np.int32), (sizes > 0).view(np.uint8)
+            median = refit_leaves(sizes, weights, one_leaf, is_error, 1, 0.5, 0.0, 1)[0]
+            deltas.append(2 * float(median) or 1.0)
+        return {"huber_delta": deltas if len(deltas) > 1 else deltas[0]}
 
 
 class Quantile(Pinball):
@@ -188,6 +217,18 @@ class Deviance(Regression):
         if least < 0 or (is_gamma and least == 0):
             allowed = "above zero" if is_gamma else "zero or more"
             raise ValueError(f"{name} must be {allowed} under this objective, but holds {least}.")
+
+    def curvature(self, rows: Rows, base_scores: Floats) -> float:
+        """Return the hessian of a row that predicts the mean positive target: for counts, an event.
+
+        Of several targets the least decides, so that none is kept from learning.
+        """
+        units = []
+        for y in rows.targets:
+            total, share = rows.weights.mean(y), rows.weights.mean((y > 0).astype(np.float64))
+            if total > 0:
+                units.append((2 - self.variance_power) * exact.log(total / share))
+        return float(LOG.inverse(np.array([min(units, default=0.0)]))[0])
 
     def check_offsets(self, offsets: Floats, name: str) -> None:
         if (size := np.abs(offsets).max()) > _LARGEST_EXPONENT:

@@ -61,7 +61,7 @@ def _question(model: Ensemble, tree: LinkedTree, split: int) -> tuple[str, int, 
     if flags is not None:
         if 2 * flags.sum() > len(flags):  # the shorter list is easier to read
             flags, yes, no, takes_missing = ~flags, no, yes, True
-        categories = model.schema.categories[feature].named(np.flatnonzero(flags).tolist())
+        categories = model.schema.feature_categories[feature].named(np.flatnonzero(flags).tolist())
         if not categories and takes_missing:
             return f"{name}\nis missing", yes, no
         test = f"in {{{_listed([shortened(str(own), _CATEGORY_LENGTH) for own in categories])}}}"

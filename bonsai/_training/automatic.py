@@ -18,6 +18,7 @@ from bonsai._runtime.aliases import Floats
 from bonsai._training.booster import Booster
 from bonsai._training.evaluation import measure
 from bonsai._training.loop import Training
+from bonsai._training.settings import Settings
 
 # Each automatic parameter, with its value in the pilot.
 PILOT: dict[str, Any] = {
@@ -28,6 +29,7 @@ PILOT: dict[str, Any] = {
     "feature_fraction": 1.0,
     "feature_fraction_bynode": 1.0,
 }
+PENALTIES = {"lambda_l2": 1.0, "min_child_hess": 1e-3}  # at a unit hessian
 ROUNDS, STOPPING_ROUNDS = 500, 2000
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
 _LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_ROUNDS = 200, 30
@@ -76,10 +78,31 @@ def _worths(rounds: int, drop_rate: float) -> Floats:
     return np.cumsum(1 / np.maximum(1, drop_rate * np.arange(rounds)))
 
 
-def _share_left(training: Training) -> float:
-    objective = training.objective
-    if not objective.has_loss:
-        return _UNKNOWN_SHARE
+def penalties(training: Training) -> dict[str, float]:
+    """Return the default penalties, in the units that the weights and the targets give a hessian.
+
+    Whole weights stand for repeated rows, so their unit is 1.
+    """
+    weights = training.rows.weights
+    unit = 1.0 if weights.factors is None else float(weights.total / weights.n_all_rows)
+    unit *= training.objective.curvature(training.rows, training.start.base_scores)
+    return {name: unit * value for name, value in PENALTIES.items()}
+
+
+def calibrate(training: Training) -> dict[str, Any]:
+    """Return the objective's own parameters that it leaves to the data."""
+    rows, start, scout = training.rows, training.start, training.objective.scout()
+    if scout is None:
+        return {}
+    if not start.n_rounds:
+        start = replace(start, base_scores=scout.start_scores(rows, training.settings.n_threads))
+    booster, settings = _pilot(replace(training, start=start, objective=scout))
+    for _ in range(settings.n_estimators):
+        booster.add_round()
+    return training.objective.calibrated(rows.targets - booster.scores(), rows.weights)
+
+
+def _pilot(training: Training) -> tuple[Booster, Settings]:
     settings = replace(
         training.settings,
         **PILOT,
@@ -90,7 +113,15 @@ def _share_left(training: Training) -> float:
     )
     if training.settings.grower == "oblivious":  # which ignores that parameter
         settings = replace(settings, min_data_in_leaf=_OBLIVIOUS_PILOT_FLOOR)
-    booster = Booster(training.start, training.rows, training.matrix, objective, settings)
+    booster = Booster(training.start, training.rows, training.matrix, training.objective, settings)
+    return booster, settings
+
+
+def _share_left(training: Training) -> float:
+    objective = training.objective
+    if not objective.has_loss:
+        return _UNKNOWN_SHARE
+    booster, settings = _pilot(training)
     before = measure(Loss(objective), booster, settings)
     for _ in range(settings.n_estimators):
         booster.add_round()

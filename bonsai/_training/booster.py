@@ -1,5 +1,6 @@
 """One round of boosting after another."""
 
+import math
 from dataclasses import replace
 from fractions import Fraction
 
@@ -46,6 +47,8 @@ class Booster:
         self._n_earlier, self._builder = start.n_rounds, ForestBuilder(start.forest)
         self._rounds: list[list[Forest]] = []  # this fit's again, if DART may drop them
         self._scores: Floats | None = None
+        categories = start.schema.feature_categories
+        self._forgotten = {f: own.forgotten for f, own in categories.items() if own.forgotten}
         self._is_monotone = bool(settings.monotone.any())
         self._engine = make_engine(matrix, rows.weights, objective.n_outputs, settings)
         self._grower = make_grower(self._engine, settings)
@@ -161,6 +164,8 @@ class Booster:
                 len(value),
                 settings.n_threads,
             )
+        if (bound := self._objective.step_bound) < math.inf:
+            value = np.clip(value, -bound, bound)
         set_size, set_words = self._grower.categories.sets(feature, bins)
         tree = Forest.single(
             oblivious=settings.grower == "oblivious",
@@ -174,6 +179,8 @@ class Booster:
             value=value,
             cover=cover,
         )
+        if self._forgotten:  # no row has such a code, so the scores are as they were
+            tree = tree.with_missing(self._forgotten)
         if self._is_monotone and settings.monotone[feature].any():
             if settings.grower == "oblivious":
                 return replace(tree, value=monotone.project_oblivious(tree, settings.monotone))

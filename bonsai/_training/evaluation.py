@@ -1,5 +1,6 @@
 """Measuring a fit after each round, and the history that comes of it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -53,6 +54,7 @@ class Evaluation:
         settings: Settings,
     ) -> None:
         self._metrics, self._settings = metrics, settings
+        self._loss, self._lowest_loss = Loss(objective), math.inf
         self._validation, self._sample = track(start, validation, objective, settings), None
         is_costly = any(isinstance(own, Metric) and own.is_costly for own in metrics.values())
         if is_costly and train.weights.n_all_rows > SAMPLE_ROWS:
@@ -62,6 +64,20 @@ class Evaluation:
     def validation_loss(self, snapshot: Snapshot) -> float:
         """Return the first metric, as things stand."""
         return self._measure(self._metrics[""], "validation", self._validation, snapshot)
+
+    def is_learning(self) -> bool:
+        """Return whether the objective's validation loss is the lowest that this was asked at.
+
+        An objective that has no loss counts as learning for as long as the score stands still.
+        """
+        if not self._loss.objective.has_loss:
+            scores = self._losses["validation"]
+            return not scores or scores[-1] == scores[0]
+        if isinstance(self._metrics[""], Loss):
+            return False
+        before = self._lowest_loss
+        self._lowest_loss = min(before, measure(self._loss, self._validation, self._settings))
+        return self._lowest_loss < before
 
     def add_round(
         self, change: Sequence[Forest], booster: Scored, snapshot: Snapshot

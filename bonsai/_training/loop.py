@@ -69,7 +69,8 @@ def train(training: Training) -> tuple[Ensemble, History]:
                 settings.early_stopping_rounds, first_round=start.n_rounds or 1
             )
             if start.n_rounds:
-                stopping.add(evaluation.validation_loss(training.snapshot(start.forest)))
+                loss = evaluation.validation_loss(training.snapshot(start.forest))
+                stopping.add(loss, evaluation.is_learning())
     booster = Booster(start, training.rows, training.matrix, training.objective, settings)
 
     bar = ProgressBar(settings.n_estimators) if settings.verbose else None
@@ -81,8 +82,8 @@ def train(training: Training) -> tuple[Ensemble, History]:
                 continue
             snapshot = training.snapshot(booster.forest())
             losses = evaluation.add_round(change, booster, snapshot) if evaluation else {}
-            if stopping:
-                stopping.add(losses["validation"])
+            if stopping and evaluation:
+                stopping.add(losses["validation"], stopping.is_waiting and evaluation.is_learning())
             progress = Progress(booster.n_rounds, losses, snapshot)
             answers = [listener(progress) for listener in listeners]
             if any(map(_is_true, answers)) or (stopping and stopping.is_over):

@@ -16,6 +16,7 @@ from bonsai import BonsaiClassifier, BonsaiRegressor, BonsaiRegressorCV, Dataset
 from bonsai._core.matrix import Table
 from bonsai._data.binned import bin_source
 from bonsai._data.binning import learn_binning
+from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement
 from bonsai._data.sources.raw import RawTable
 from bonsai._data.weights import Weights
@@ -41,7 +42,9 @@ def assert_bins_equal_the_hosts(X, rows, max_bin, missing, chunk_bytes):
         Weights.of(None, len(X if rows is None else rows)),
     )
     (expected, source), (found, uploaded) = (
-        learn_binning(RawTable(X), [], rows, weights, max_bin, missing, placement)
+        learn_binning(
+            RawTable(X), Schema(X.shape[1], missing=missing), rows, weights, max_bin, placement
+        )
         for placement in (Placement(None, 1), on_gpu)
     )
     assert_identical(found.mapper.edges, expected.mapper.edges)

@@ -30,7 +30,7 @@ def small(**params):
 
 
 def codes_of(fitted, rows):
-    return as_values(fitted.model_._inference.read(rows))
+    return as_values(fitted.model_._inference.read(rows).source)
 
 
 def levels_of(fitted):
@@ -125,9 +125,10 @@ def test_validation_rows_add_no_levels():
 def test_past_max_bin_the_rarest_levels_share_the_last_code(max_bin, weights, kept, tmp_path):
     frame = pd.DataFrame({"c": list("eedddbbca")})
     fitted = small(max_bin=max_bin, lambda_l2=0).fit(frame, y[:9], weights)
+    expected = [kept.index(level) if level in kept else len(kept) for level in frame["c"]]
+    assert codes_of(fitted, frame)[:, 0].tolist() == expected
     for estimator in copies_of(fitted, tmp_path):
-        expected = [kept.index(level) if level in kept else len(kept) for level in frame["c"]]
-        assert codes_of(estimator, frame)[:, 0].tolist() == expected
+        assert_identical(estimator.apply(frame), fitted.apply(frame))
         assert estimator.model_._ensemble.mapper.n_bins.tolist() == [max_bin]
 
 
@@ -204,7 +205,10 @@ def test_levels_that_floats_would_merge_or_json_lacks_survive_saving(levels, tmp
     values = levels[CODES % 3, None]
     with np.errstate(invalid="ignore"):  # pandas 2.2 tries huge floats as integers
         nullable = pd.DataFrame(values).convert_dtypes()
-    for estimator in copies_of(small(categorical_features=[0]).fit(values, y), tmp_path):
+    # Missing values have a target of their own, so that the model tells every category from them.
+    with_gaps = np.ma.masked_array(values, np.arange(len(y)) % 2)
+    fitted = small(categorical_features=[0]).fit(with_gaps, np.arange(len(y)) % 2)
+    for estimator in copies_of(fitted, tmp_path):
         for rows in (values, pd.DataFrame(values), nullable):
             assert codes_of(estimator, rows)[:, 0].tolist() == (CODES % 3).tolist()
 
@@ -247,9 +251,9 @@ def test_the_missing_value_is_no_level_and_touches_no_code(missing):
     np.testing.assert_array_equal(codes_of(fitted, values)[:5, 0], [np.nan, np.nan, 0, 1, 2])
 
 
-def test_numbers_in_place_of_text_levels_warn():
+def test_numbers_in_place_of_text_categories_are_refused():
     fitted = small().fit(FRAME, y)
-    with pytest.warns(UserWarning, match="Column 'city' of X has numbers where it had text"):
+    with pytest.raises(TypeError, match="Column 'city' of X holds numbers, but held text"):
         fitted.predict(FRAME.assign(city=CODES))
     with warnings.catch_warnings(action="error"):
         fitted.predict(FRAME.assign(city=np.nan))

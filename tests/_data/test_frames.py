@@ -73,8 +73,8 @@ def assert_same_model(column, plain):
     assert without_kinds(actual) == without_kinds(expected)
     for rows in (np.s_[:], np.s_[13:210], np.s_[5:6], np.s_[HOLES.argmax() : HOLES.argmax() + 1]):
         np.testing.assert_array_equal(
-            as_values(actual.model_._inference.read(frame[rows])),
-            as_values(expected.model_._inference.read(plain[rows])),
+            as_values(actual.model_._inference.read(frame[rows]).source),
+            as_values(expected.model_._inference.read(plain[rows]).source),
         )
         assert_identical(actual.predict(frame[rows]), expected.predict(plain[rows]))
 
@@ -285,7 +285,9 @@ def test_fractions_of_a_second_read_alike_in_every_unit_and_form():
     ticks = np.random.RandomState(0).randint(-(2**42), 2**42, 2000).astype("M8[ms]")
     forms = [ticks, ticks.astype("M8[us]"), ticks.astype("M8[ns]")]
     forms += [pd.Series(ticks.tolist(), dtype=object), pd.Series(ticks).astype(object)]
-    read = as_values(RawTable(pd.DataFrame(dict(enumerate(forms)))).source(Schema(5)))
+    read = as_values(
+        RawTable(pd.DataFrame(dict(enumerate(forms)))).source(Schema(5, is_complete=False))
+    )
     assert (read == read[:, :1]).all()
     np.testing.assert_allclose(read[:, 0], ticks.astype(np.int64) / 1000, rtol=1e-15)
 

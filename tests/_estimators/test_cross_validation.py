@@ -350,3 +350,23 @@ def test_nothing_is_passed_on_before_a_fit(tmp_path):
     assert not hasattr(BonsaiClassifierCV(), "classes_")
     with pytest.raises(NotFittedError, match="BonsaiRegressorCV"):
         BonsaiRegressorCV().save(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        TimeSeriesSplit(3),
+        TimeSeriesSplit(2, test_size=4, gap=3),
+        [(np.arange(100, 1000), np.arange(100))],
+    ],
+    ids=["time", "short horizon", "one hold-out"],
+)
+def test_rows_that_no_fold_trains_on_are_learnt_by_a_refit(cv):
+    X, y = make_table(1000, 3)
+    X[:, 0] = np.arange(1000)
+    y += X[:, 0] / 5
+    found = BonsaiRegressorCV(BonsaiRegressor(n_estimators=60), cv=cv).fit(X, y)
+    single = BonsaiRegressor(**found.params_ | {"early_stopping_rounds": None}).fit(X, y)
+    assert_identical(found.predict(X), single.predict(X))
+    assert len(found.history_["validation"]) == found.n_iter_
+    assert np.abs(found.predict(X) - y)[[*range(50), *range(950, 1000)]].mean() < 3

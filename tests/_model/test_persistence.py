@@ -97,11 +97,11 @@ def test_a_pickle_holds_the_model_as_versioned_bytes_under_public_names():
 def test_a_parameter_that_a_pickle_or_file_lacks_loads_at_its_default(path):
     fitted = BonsaiRegressor(n_estimators=2).fit(X, y)
     header, arrays = container.unpack(file_bytes(fitted))
-    del header["parameters"]["lambda_l2"], header["resolved"]["lambda_l2"]
+    del header["parameters"]["lambda_l1"], header["resolved"]["lambda_l1"]
     path.write_bytes(container.pack(header, arrays))
-    del fitted.lambda_l2, fitted.params_["lambda_l2"]
+    del fitted.lambda_l1, fitted.params_["lambda_l1"]
     for old in (bonsai.load(path), pickle.loads(pickle.dumps(fitted))):
-        assert old.get_params()["lambda_l2"] == old.params_["lambda_l2"] == 1.0
+        assert old.get_params()["lambda_l1"] == old.params_["lambda_l1"] == 0.0
 
 
 def test_a_file_whose_automatic_values_are_not_resolved_is_refused(path):
@@ -272,7 +272,7 @@ def test_absent_resized_or_retyped_arrays_under_a_valid_checksum_are_refused(goo
         *(
             (["model", "schema", "categories", 0, "kept"], levels)
             for levels in (
-                *("ab", ["a"], ["a", "b", "c"], ["b", "a"], ["a", "a"], ["a", 1], [None, "a"]),
+                *("ab", ["a"], ["a", "b", "c"], ["b", "a"], ["a", "a"], ["a", 1]),
                 *([True, "a"], [1.0, "a"], [[1], "a"], [{"float": "nan"}, "a"], [{}, "a"]),
             )
         ),

@@ -208,8 +208,10 @@ def test_an_offset_equals_shifting_the_target(objective):
     offset = 10 * X[:, 3]
     shifted = BonsaiRegressor(objective=objective, n_estimators=5).fit(X, y - offset)
     fitted = BonsaiRegressor(objective=objective, n_estimators=5).fit(X, y, offset=offset)
-    np.testing.assert_allclose(fitted.predict(X), shifted.predict(X), rtol=1e-6)
-    np.testing.assert_allclose(fitted.predict(X, offset=offset), fitted.predict(X) + offset)
+    np.testing.assert_allclose(fitted.predict(X, offset=0), shifted.predict(X), rtol=1e-6)
+    np.testing.assert_allclose(
+        fitted.predict(X, offset=offset), fitted.predict(X, offset=0) + offset
+    )
 
 
 def test_log_exposure_as_offset_recovers_rates():
@@ -218,7 +220,7 @@ def test_log_exposure_as_offset_recovers_rates():
     exposure = rng.uniform(1, 2, 4000) * (1 + 9 * group[:, 0])
     counts = rng.poisson(exposure * np.where(group[:, 0], 0.5, 3))
     estimator = BonsaiRegressor(objective="poisson").fit(group, counts, offset=np.log(exposure))
-    np.testing.assert_allclose(estimator.predict([[0], [1]]), [3, 0.5], rtol=0.05)
+    np.testing.assert_allclose(estimator.predict([[0], [1]], offset=0), [3, 0.5], rtol=0.05)
     np.testing.assert_allclose(estimator.predict([[0]], offset=np.log([10])), [30], rtol=0.05)
 
 
@@ -232,7 +234,7 @@ def test_a_classifier_adds_offsets_in_fit_validation_and_every_predict_method(n_
     for losses in estimator.history_.values():
         assert losses[-1] == pytest.approx(metrics.log_loss(labels, probabilities))
     raw = estimator.decision_function(X, offset=offset)
-    np.testing.assert_allclose(raw, estimator.decision_function(X) + offset, atol=1e-12)
+    np.testing.assert_allclose(raw, estimator.decision_function(X, offset=0) + offset, atol=1e-12)
     contributions = estimator.predict_contributions(X, offset=offset)
     np.testing.assert_allclose(contributions.sum(axis=-1), raw, atol=1e-12)
     assert_identical(estimator.predict(X, offset=offset), probabilities.argmax(axis=1))

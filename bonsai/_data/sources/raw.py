@@ -1,6 +1,7 @@
 """From any kind of X to its schema, and from X and a schema to a `Source`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from bonsai._core.matrix import Table
 from bonsai._data import checks, rules
 from bonsai._data.categories import Categories
 from bonsai._data.labels import Labels
+from bonsai._data.precision import large_integers, loses_a_bin
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Source
 from bonsai._data.sources.batches import BatchSource
@@ -20,6 +22,7 @@ from bonsai._data.sources.columns import (
     Coded,
     Numbers,
     as_coded,
+    as_floats,
     as_numbers,
     from_numpy,
     kinds_of,
@@ -28,18 +31,26 @@ from bonsai._data.sources.device import DeviceSource
 from bonsai._data.sources.frames import as_frame
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.sparse import as_compressed, dense_column
-from bonsai._data.values import Kind, UnusableError
+from bonsai._data.values import Kind, UnusableError, missing_numbers
 from bonsai._data.weights import Weights
-from bonsai._runtime.aliases import Indices
+from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import as_device_array
+
+_PLURALS = {
+    Kind.NUMBER: "numbers",
+    Kind.TEXT: "text",
+    Kind.DATETIME: "dates",
+    Kind.DURATION: "durations or times of day",
+    Kind.INTERVAL: "intervals",
+}
 
 
 class RawTable:
     """X as it was given, whose columns have not yet been told apart as numbers and categories.
 
-    `name` is the argument's, for errors. `has_categories` says that some columns will be read as
-    categories, so an array need not hold numbers alone.
+    `name` is the argument's, for errors. `by_column` says that some columns will be read apart, as
+    categories, times or offsets, so an array need not hold numbers alone.
 
     Attributes
     ----------
@@ -47,13 +58,14 @@ class RawTable:
     shape : (n_rows, n_columns)
     """
 
-    def __init__(self, X: Any, name: str = "X", has_categories: bool = False) -> None:
+    def __init__(self, X: Any, name: str = "X", by_column: bool = False) -> None:
         self._name = name
         self._frame_labels: list[Any] | None = None
         self._matrix: Any = None  # what holds the columns that `_columns` lacks
         self._exact: Any = None  # the same, before it was converted to floats
+        self._integers: NDArray[Any] | None = None  # likewise, of an array of 64-bit integers
         self._columns: dict[int, AnyColumn] = {}
-        self._batches = X if isinstance(X, BatchSource) and not has_categories else None
+        self._batches = X if isinstance(X, BatchSource) and not by_column else None
         if self._batches:
             self.labels = Labels()
             self.shape, self._on_gpu = self._batches.shape, None
@@ -61,7 +73,7 @@ class RawTable:
         if isinstance(X, BatchSource):
             X = np.concatenate(X.blocks)
         on_gpu = self._on_gpu = None if type(X) is np.ndarray else as_device_array(X, name)
-        if on_gpu is not None and (has_categories or not _is_float_matrix(on_gpu)):
+        if on_gpu is not None and (by_column or not _is_float_matrix(on_gpu)):
             X, on_gpu, self._on_gpu = on_gpu.to_host(), None, None
         frame = None if type(X) is np.ndarray or on_gpu else as_frame(X, name)
         self.labels = Labels.of(frame.labels if frame else getattr(X, "columns", None))
@@ -72,13 +84,15 @@ class RawTable:
             self._read_columns(frame.sources, frame.read)
         elif type(X) is not np.ndarray and issparse(X):
             self._matrix = as_compressed(X, name)
-            self._exact = X if X.format in ("csr", "csc") else X.tocsc() if has_categories else None
+            self._exact = X if X.format in ("csr", "csc") else X.tocsc() if by_column else None
             self.shape = self._matrix.shape
-        elif has_categories and (array := _as_mixed_array(X)) is not None:
+        elif by_column and (array := _as_mixed_array(X)) is not None:
             self.shape = array.shape
             self._read_columns(array.T, from_numpy)
         else:
             self._matrix = checks.as_features(X, name)
+            if type(X) is np.ndarray and X.dtype.kind in "iu" and X.itemsize == 8:
+                self._integers = X
             self.shape = self._matrix.shape
 
     def _read_columns(self, sources: Iterable[Any], read: Any) -> None:
@@ -93,14 +107,24 @@ class RawTable:
         label = column if self._frame_labels is None else self._frame_labels[column]
         return f"Column {label!r} of {self._name}"
 
-    def _coded(self, column: int) -> Coded:
+    @contextmanager
+    def _naming(self, column: int) -> Iterator[None]:
+        try:
+            yield
+        except UnusableError as error:
+            raise TypeError(f"{self._title(column)} {error}") from None
+
+    def _column(self, column: int) -> AnyColumn:
         if column in self._columns:
-            values = self._columns[column]
-        elif self._exact is None:
-            values = self._matrix[:, column]
-        else:
-            values = from_numpy(dense_column(self._exact, column))
-        coded = self._columns[column] = as_coded(values)
+            return self._columns[column]
+        if isinstance(self._matrix, np.ndarray):
+            return self._matrix[:, column]
+        return from_numpy(
+            dense_column(self._matrix if self._exact is None else self._exact, column)
+        )
+
+    def _coded(self, column: int) -> Coded:
+        coded = self._columns[column] = as_coded(self._column(column))
         return coded
 
     def categorical_by_type(self, communicator: Communicator = ALONE) -> list[int]:
@@ -119,21 +143,56 @@ class RawTable:
             if any(each.get(column) for each in found) or all(column in each for each in found)
         ]
 
-    def learn_schema(
-        self,
-        categorical: Sequence[int],
-        rows: Indices | None,
-        weights: Weights,
-        max_bin: int,
-        missing: float,
-    ) -> Schema:
-        """Return the schema, with the categories of some `rows`, which have these `weights`."""
-        communicator = weights.communicator
-        categories = {
-            column: Categories.find(
-                self._coded(column), rows, weights.integers, max_bin, missing, communicator
+    def outline(self, params: Mapping[str, Any], by_type: list[int]) -> Schema:
+        """Return what the parameters say of these columns: a schema with nothing learnt yet."""
+        n_columns, names = self.shape[1], self.labels.names
+        categorical = choose_categorical(params["categorical_features"], by_type, n_columns, names)
+        offset_column = choose_offset_column(params["offset_column"], n_columns, names)
+        if offset_column in categorical:
+            raise ValueError(
+                f"{self._title(offset_column)} is categorical, so it cannot be the offset_column."
             )
-            for column in categorical
+        if offset_column is not None and n_columns == 1:
+            raise ValueError(
+                f"{self._name} has no column to be a feature, beside the offset_column."
+            )
+        categories = dict.fromkeys(categorical, Categories(()))
+        return Schema(
+            n_columns, self.labels, {}, categories, float(params["missing"]), offset_column
+        )
+
+    def _find_categories(
+        self, column: int, schema: Schema, rows: Indices | None, weights: Weights, max_bin: int
+    ) -> Categories:
+        return Categories.find(
+            self._coded(column),
+            rows,
+            weights.integers,
+            max_bin,
+            schema.missing,
+            weights.communicator,
+        )
+
+    def recall_categories(
+        self, schema: Schema, rows: Indices | None, weights: Weights, max_bin: int
+    ) -> Schema:
+        """Return a schema whose forgotten categories are filled in from some of these rows."""
+        recalled = {
+            column: own.recalling(self._find_categories(column, schema, rows, weights, max_bin))
+            for column, own in schema.categories.items()
+            if own.forgotten
+        }
+        return replace(schema, categories={**schema.categories, **recalled})
+
+    def learn_schema(
+        self, outline: Schema, rows: Indices | None, weights: Weights, max_bin: int
+    ) -> Schema:
+        """Complete an outline, with the categories of some `rows`, which have these `weights`."""
+        communicator = weights.communicator
+        self._check_precision(outline, max_bin - 1, communicator)
+        categories = {
+            column: self._find_categories(column, outline, rows, weights, max_bin)
+            for column in outline.categories
         }
         found: dict[int, set[Kind]] = {}
         for own in communicator.gather({c: kinds_of(v) for c, v in self._columns.items()}):
@@ -144,32 +203,82 @@ class RawTable:
                 found[column].clear()  # whatever unused categories its type lists
         by_column = {c: min(own) if len(own) == 1 else Kind.UNKNOWN for c, own in found.items()}
         others = {column: kind for column, kind in by_column.items() if kind != Kind.NUMBER}
-        return Schema(self.shape[1], self.labels, others, categories, missing)
+        return replace(outline, kinds=others, categories=categories)
+
+    def _check_precision(self, outline: Schema, n_bins: int, communicator: Communicator) -> None:
+        columns = dict(self._columns)
+        if self._integers is not None:
+            columns |= {column: self._integers[:, column] for column in range(self.shape[1])}
+        own = {}
+        for column in sorted(columns.keys() - outline.categories.keys()):
+            with self._naming(column):
+                if pair := large_integers(columns[column]):
+                    own[column] = pair
+        found = communicator.gather(own)
+        for column in sorted(set().union(*found)):
+            pairs = zip(*(each[column] for each in found if column in each), strict=True)
+            exact, floats = map(np.concatenate, pairs)
+            if loses_a_bin(exact, floats, n_bins):
+                raise ValueError(
+                    f"{self._title(column)} has values that are too close for their size: float64 "
+                    "cannot tell them apart. Subtract a constant near them, or list the column in "
+                    "categorical_features if they are ids."
+                )
+
+    def offsets(self, schema: Schema) -> Floats | None:
+        """Return the values of the schema's offset column, if it has one."""
+        if (column := schema.offset_column) is None:
+            return None
+        try:
+            values = as_floats(self._column(column))
+        except UnusableError as error:
+            raise TypeError(f"{self._title(column)}, the offset_column, {error.fault}.") from None
+        values[np.isin(values, missing_numbers(schema.missing))] = np.nan
+        return checks.as_row_values(values, len(values), f"offset_column of {self._name}")
 
     def source(self, schema: Schema) -> Source:
-        """Return a view in which categories read as their codes, and all else as numbers."""
+        """Return a view of the features: categories as their codes, and all else as numbers."""
         if self._batches:
             return replace(self._batches, missing=schema.missing)
         if self._on_gpu:
             return DeviceSource(self._on_gpu, None, schema.missing)
-        if not schema.categories and not self._columns:
+        if schema.is_plain and not self._columns:
             return HostSource(Table(self._matrix, None, schema.missing))
         columns: dict[int, Numbers] = {}
-        for column, own in schema.categories.items():
-            coded = self._coded(column)
-            if change := own.other_kind(coded):
-                checks.warn(
-                    f"{self._title(column)} has {change} in training, so all its values are "
-                    "unseen categories, which count as missing."
-                )
-            columns[column] = own.encode(coded)
         try:
-            for column, values in self._columns.items():
-                if column not in schema.categories:
-                    columns[column] = as_numbers(values)
+            for column in {**self._columns, **schema.kinds, **schema.categories}:
+                columns[column] = self._as_feature(column, schema)
         except UnusableError as error:
             raise TypeError(f"{self._title(column)} {error}") from None
-        return HostSource(Table(self._matrix, None, schema.missing, None, columns))
+        matrix = self._matrix
+        if schema.offset_column is not None:
+            if isinstance(matrix, np.ndarray):
+                columns = dict(enumerate(matrix.T)) | columns
+                matrix = None
+            elif matrix is not None:
+                matrix = as_compressed(matrix[:, schema.feature_columns], self._name)
+            columns.pop(schema.offset_column, None)
+            columns = {schema.feature_of(column): values for column, values in columns.items()}
+        return HostSource(Table(matrix, None, schema.missing, None, columns))
+
+    def _as_feature(self, column: int, schema: Schema) -> Numbers:
+        """Raise if a column holds another kind than in training: its numbers would mislead."""
+        kind, categories = schema.kind(column), schema.categories.get(column)
+        values = self._column(column) if categories is None else self._coded(column)
+        if kind is Kind.NUMBER and type(values) is np.ndarray:
+            return values
+        kinds = kinds_of(values)
+        is_alike = kind is Kind.UNKNOWN or kinds <= {kind}
+        if categories is None:
+            numbers = as_numbers(values)
+            if is_alike or np.isnan(as_floats(numbers)).all():
+                return numbers
+        elif is_alike or categories.may_be_written_as(as_coded(values), kind):
+            return categories.encode(as_coded(values), kind)
+        raise UnusableError(
+            f"holds {_PLURALS[min(kinds - {kind})]}, but held {_PLURALS[kind]} in training",
+            "Convert it to the type that it had then.",
+        )
 
 
 def _is_float_matrix(array: Any) -> bool:
@@ -186,6 +295,14 @@ def _as_mixed_array(X: Any) -> NDArray[Any] | None:
     else:
         array = np.asarray(X) if isinstance(X, np.ndarray) else np.array(X, object)
     return array if array.ndim == 2 else None
+
+
+def reads_by_column(params: Mapping[str, Any]) -> bool:
+    return lists_columns(params["categorical_features"]) or params["offset_column"] is not None
+
+
+def choose_offset_column(choice: Any, n_columns: int, names: Sequence[str] | None) -> int | None:
+    return None if choice is None else rules.find_column(choice, n_columns, names, "offset_column")
 
 
 def lists_columns(categorical_features: Any) -> bool:

@@ -1,0 +1,47 @@
+"""Refusing integers that float64, in which features are compared, cannot tell apart."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._data.sources.columns import AnyColumn, Coded, Column, as_floats
+
+_EXACT = 2**53
+_SAMPLE_ROWS = 20_000
+
+Rounded = tuple[NDArray[Any], NDArray[np.float64]]
+
+
+def large_integers(column: AnyColumn) -> Rounded | None:
+    """Return some of a column's integers and what they read as, if any is beyond 2^53."""
+    if isinstance(column, Coded):
+        if not any(type(value) is int and abs(value) > _EXACT for value in column.values):
+            return None
+        codes = column.codes[:: _step(column.codes)]
+        floats = as_floats(column._replace(codes=codes))
+        exact = np.array([*column.values, None], object)[codes]
+        return exact[floats == floats], floats[floats == floats]
+    chunks = [chunk.values for chunk in column.chunks] if isinstance(column, Column) else [column]
+    if chunks[0].dtype.kind not in "iu" or chunks[0].itemsize < 8:
+        return None
+    if not any(len(own) and max(int(own.max()), -int(own.min())) > _EXACT for own in chunks):
+        return None
+    exact, floats = np.concatenate(chunks), as_floats(column)
+    exact, floats = exact[:: _step(exact)], floats[:: _step(exact)]
+    return exact[floats == floats], floats[floats == floats]
+
+
+def _step(values: NDArray[Any]) -> int:
+    return len(values) // _SAMPLE_ROWS | 1
+
+
+def loses_a_bin(exact: NDArray[Any], floats: NDArray[np.float64], n_bins: int) -> bool:
+    """Return whether rounding joins values that would otherwise lie in different bins."""
+    distinct, first, counts = np.unique(exact, return_index=True, return_counts=True)
+    _, starts, sizes = np.unique(floats[first], return_index=True, return_counts=True)
+    if (sizes <= 1).all():
+        return False
+    # Where values share bins anyway, the rows beside a float's commonest value must fill one.
+    others = np.add.reduceat(counts, starts) - np.maximum.reduceat(counts, starts)
+    return bool(len(distinct) <= n_bins or others.max() * n_bins >= 2 * len(exact))
