@@ -8,8 +8,8 @@ from bonsai._core.memory cimport Buffer
 cdef class CategoryOrder:
     cdef Engine engine
     cdef uint16_t[::1] ranks
-    cdef Buffer sum_buffer, level_buffer
+    cdef Buffer sum_buffer, keyed_buffer
 
     cdef int arrange(
-        self, const uint8_t* features, Sums total, const int64_t* census, int g_shift
+        self, const uint8_t* features, Sums total, const int64_t* exponents, int g_shift
     ) except -1 nogil

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.stdlib cimport free
 
 from bonsai._core.engine cimport Engine
-from bonsai._core.formulas cimport Route, Search, Task, gain_noise, node_score, score_at
+from bonsai._core.formulas cimport Route, Search, Siblings, gain_noise, node_score, score_at
 from bonsai._core.grower cimport Grower, Node
 from bonsai._core.memory cimport Buffer, reserve
 
@@ -53,17 +53,17 @@ cdef class DepthwiseGrower(Grower):
         return node_score(self.nodes[node].total, &self.rules)
 
     cdef int search_root(self) except -1 nogil:
-        cdef Task task
+        cdef Siblings pair
         if self.may_split(0):
-            self.plan_alone(0, &task)
-            self.run(&task, 1)
+            self.plan_alone(0, &pair)
+            self.run(&pair, 1)
         return 0
 
     cdef int expand(self, const int32_t* parents, int n) except -1 nogil:
         """Make the children of some nodes, and find the best split of each child."""
         cdef Route* routes = <Route*>reserve(&self.route_buffer, n * sizeof(Route))
-        cdef Task* tasks = <Task*>reserve(&self.task_buffer, 2 * n * sizeof(Task))
-        cdef int i, left, n_routes = 0, n_tasks = 0
+        cdef Siblings* pairs = <Siblings*>reserve(&self.pair_buffer, 2 * n * sizeof(Siblings))
+        cdef int i, left, n_routes = 0, n_pairs = 0
         for i in range(n):
             self.make_children(parents[i])
             left = self.nodes[parents[i]].left
@@ -77,15 +77,15 @@ cdef class DepthwiseGrower(Grower):
         self.engine.partition(routes, n_routes)
         for i in range(n_routes):
             left = routes[i].left
-            n_tasks += self.plan_children(
-                routes[i].node, self.may_split(left), self.may_split(left + 1), tasks + n_tasks
+            n_pairs += self.plan_children(
+                routes[i].node, self.may_split(left), self.may_split(left + 1), pairs + n_pairs
             )
             if self.n_free < 2 or i == n_routes - 1:
-                self.run(tasks, n_tasks)
-                n_tasks = 0
+                self.run(pairs, n_pairs)
+                n_pairs = 0
         return 0
 
-    cdef int run(self, Task* tasks, int n) except -1 nogil:
+    cdef int run(self, Siblings* pairs, int n) except -1 nogil:
         """Search a batch, record the splits that gain enough and free the idle slots."""
         cdef Py_ssize_t i, width = self.engine.n_features if self.restricts_features() else 0
         cdef uint8_t* masks = <uint8_t*>reserve(&self.mask_buffer, 2 * n * width)
@@ -93,7 +93,7 @@ cdef class DepthwiseGrower(Grower):
         cdef Node* node
         cdef double score
         for i in range(2 * n):
-            search = &tasks[i // 2].derived if i % 2 else &tasks[i // 2].filled
+            search = &pairs[i // 2].subtracted if i % 2 else &pairs[i // 2].built
             if search.node < 0:
                 continue
             search.scan = self.may_split(search.node)
@@ -105,10 +105,10 @@ cdef class DepthwiseGrower(Grower):
                 self.choose_features(search.node, masks + i * width)
                 search.allowed = masks + i * width
 
-        self.engine.search(tasks, n, &self.rules)
+        self.engine.search(pairs, n, &self.rules)
 
         for i in range(2 * n):
-            search = &tasks[i // 2].derived if i % 2 else &tasks[i // 2].filled
+            search = &pairs[i // 2].subtracted if i % 2 else &pairs[i // 2].built
             if search.node < 0:
                 continue
             node = &self.nodes[search.node]

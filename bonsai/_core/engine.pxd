@@ -1,6 +1,7 @@
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t
 
-from bonsai._core.formulas cimport Route, Rules, Scale, Search, Split, Sums, Task
+from bonsai._core.formulas cimport Packing, Route, Rules, Scale, Search, Siblings, Split, Sums
+from bonsai._core.memory cimport Buffer
 
 
 cdef class Engine:
@@ -9,18 +10,38 @@ cdef class Engine:
     cdef readonly bint weighted
     cdef readonly double weight_unit
     cdef public int n_slots, batch
+    cdef Py_ssize_t n_own  # the rows that this engine holds
+    cdef object communicator
     cdef const int32_t[::1] n_bins
     cdef const int8_t[::1] monotone
-    cdef int64_t[::1] first_bin, first_level
+    cdef int64_t[::1] first_bin  # where each feature starts among the bins of all
+    cdef int64_t[::1] first_category  # likewise among the bins of categorical features
+    cdef bint wide_sums, unit_hessians
 
-    cdef int check_loss(self, int n_parameters, int n_targets, int length, int n_own) except -1
-    cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil
+    # Of the tree that is growing.
+    cdef Packing packing
+    cdef int64_t[::1] first_cell  # where each feature starts in a flat histogram
+    cdef bint holds_root  # `flat_buffer` has the root's, built and reduced
+    cdef Buffer flat_buffer
+
+    cdef int check_loss(self, int n_parameters, int n_targets, int length) except -1
+    cdef void lay_out_tree(self, Scale g, Scale h, const uint8_t* features) noexcept nogil
+    cdef Py_ssize_t flat_words(self) noexcept nogil
+    cdef int64_t* build_and_reduce(self, Siblings* pairs, int n) except NULL nogil
+    cdef const int64_t* hold_root(self) except NULL nogil
+
+    cdef int count_exponents(self, int output, int64_t* g, int64_t* h) except -1 nogil
     cdef int begin_tree(
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
     ) except -1 nogil
-    cdef int sum_levels(self, Sums* sums) except -1 nogil
-    cdef int rank_rows(self, const uint16_t* ranks) except -1 nogil
-    cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil
+    cdef int sum_categories(self, Sums* sums) except -1 nogil
+    cdef int order_categories(self, const uint16_t* ranks) except -1 nogil
+    cdef int search(self, Siblings* pairs, int n, const Rules* rules) except -1 nogil
+    cdef int build_histograms(self, Siblings* pairs, int n, int64_t* flat) except -1 nogil
+    cdef int reduce(self, int64_t* sums, Py_ssize_t n) except -1 nogil
+    cdef int scan_histograms(
+        self, Siblings* pairs, int n, const int64_t* flat, const Rules* rules
+    ) except -1 nogil
     cdef int score_level(
         self, const Search* nodes, int n, const Rules* rules, bint first
     ) except -1 nogil

@@ -22,7 +22,7 @@ class Engine:
     @property
     def weight_unit(self) -> float: ...
 
-    # What the booster calls. Each engine defines these; cpu_engine.pyx documents them.
+    # What the booster calls. Each engine defines these; cpu/scores.pxi documents them.
     def set_loss(
         self, loss: int, parameters: NDArray[np.float64], targets: NDArray[np.float64]
     ) -> None: ...

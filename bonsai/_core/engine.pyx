@@ -1,8 +1,15 @@
 """What a grower asks of a device."""
 
+from libc.stdlib cimport free
+from libc.string cimport memset
+
 from bonsai._core.arguments cimport expect
+from bonsai._core.formulas cimport bit_length, power_of_two, round_hessian, unpack_cell
+from bonsai._core.memory cimport reserve
 
 import numpy as np
+
+cdef int64_t MOST_FLAT_WORDS = 4 << 20  # of the histograms that are reduced at once
 
 
 cdef int not_implemented() except -1 with gil:
@@ -12,9 +19,27 @@ cdef int not_implemented() except -1 with gil:
 cdef class Engine:
     """The rows of one fit on one device: their bins, scores, gradients and place in the tree.
 
-    A grower sees node numbers, histogram slots and sums, never rows. Whatever an engine returns
-    is an integer sum over rows or is computed from such sums, so each return is the one place
-    where engines that hold different rows add their parts together; see `SharedEngine`.
+    An engine does all the work that touches rows, and decides nothing. The booster hands it
+    gradients and leaf values, through the methods in engine.pyi. A grower calls the steps below,
+    and sees only node numbers, histogram slots and sums.
+
+    Once in a fit, the booster calls `set_loss` and `set_scores`. Then, in each round:
+
+    1. The booster calls `compute_gradients` or `set_gradients`, and may select rows.
+    2. For each output, the grower chooses a scale from `count_exponents`, and `begin_tree` rounds
+       the gradients to integers.
+    3. If there are categorical features, it ranks their categories from `sum_categories` and
+       passes the ranks to `order_categories`.
+    4. It alternates `search`, which finds the best splits of some nodes, with `partition`, which
+       moves their rows to the children. An oblivious tree also uses `score_level` and
+       `choose_level`.
+    5. It ends the tree with `weigh_leaves` and `locate_rows`.
+    6. The booster calls `add_to_scores`, and goes on to the next output at step 2.
+
+    A search is three steps: `build_histograms`, `reduce` and `scan_histograms`. Between them the
+    histograms are flat, a layout that is the same for every engine: the tree's features in
+    ascending order, a cell for each of their bins, packed as in cells.h. An engine overrides
+    `search` to fuse the steps, and `ClusterEngine` runs them apart to add up several engines' sums.
 
     Parameters
     ----------
@@ -26,7 +51,7 @@ cdef class Engine:
     Attributes
     ----------
     n_rows : int
-        Of the whole fit, those that other workers hold included.
+        Of the whole fit, those that other members of a cluster hold included.
     n_slots : int
         How many histograms the engine can hold; at least 4.
     batch : int
@@ -35,12 +60,13 @@ cdef class Engine:
 
     def __init__(self, matrix, weights, int n_outputs, settings):
         self.n_rows, self.n_features = weights.n_all_rows, matrix.shape[1]
-        self.n_outputs = n_outputs
+        self.n_own, self.communicator = matrix.shape[0], weights.communicator
+        self.n_outputs, self.wide_sums = n_outputs, settings.overrides.wide_sums
         self.n_bins = matrix.mapper.n_bins
         self.first_bin = np.concatenate([[0], np.cumsum(matrix.mapper.n_bins, dtype=np.int64)])
-        # Like `first_bin`, but counting only the bins of categorical features.
+        self.first_cell = np.zeros(self.n_features + 1, np.int64)
         counts = matrix.mapper.n_bins * matrix.mapper.categorical
-        self.first_level = np.append(0, np.cumsum(counts, dtype="i8"))
+        self.first_category = np.append(0, np.cumsum(counts, dtype="i8"))
         self.monotone = settings.monotone
         expect(
             matrix.bins.shape == matrix.shape[::-1]
@@ -51,35 +77,112 @@ cdef class Engine:
         self.weighted = weights.integers is not None
         self.weight_unit = weights.unit
 
-    cdef int check_loss(self, int n_parameters, int n_targets, int length, int n_own) except -1:
+    def __dealloc__(self):
+        free(self.flat_buffer.data)
+
+    cdef int check_loss(self, int n_parameters, int n_targets, int length) except -1:
         return expect(
-            n_parameters == self.n_outputs and n_targets in (1, self.n_outputs) and length == n_own,
+            n_parameters == self.n_outputs
+            and n_targets in (1, self.n_outputs)
+            and length == self.n_own,
             "parameters and targets that match the scores",
         )
 
-    cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil:
+    cdef void lay_out_tree(self, Scale g, Scale h, const uint8_t* features) noexcept nogil:
+        """Choose the narrowest cell that no sum can overflow, and lay out the flat histograms."""
+        cdef int i, room = 63 - bit_length(self.n_rows)
+        self.packing = Packing(4, bit_length(self.n_rows), round_hessian(1, power_of_two(h.shift)))
+        if not self.wide_sums:
+            if self.unit_hessians and not self.weighted and bit_length(g.bound) <= room:
+                self.packing.words = 1
+            elif bit_length(h.bound) <= room:
+                self.packing.words = 2
+        for i in range(self.n_features):
+            self.first_cell[i + 1] = self.first_cell[i] + (self.n_bins[i] if features[i] else 0)
+        self.holds_root = False
+
+    cdef Py_ssize_t flat_words(self) noexcept nogil:
+        """Return the size of one flat histogram."""
+        return self.first_cell[self.n_features] * self.packing.words
+
+    cdef int64_t* build_and_reduce(self, Siblings* pairs, int n) except NULL nogil:
+        cdef Py_ssize_t size = n * self.flat_words()
+        cdef int64_t* flat = <int64_t*>reserve(&self.flat_buffer, size * sizeof(int64_t))
+        self.build_histograms(pairs, n, flat)
+        self.reduce(flat, size)
+        return flat
+
+    cdef const int64_t* hold_root(self) except NULL nogil:
+        """Return the root's flat histogram early. The tree's first `search` then only scans it."""
+        cdef Siblings root
+        if not self.holds_root:
+            memset(&root, 0, sizeof(Siblings))
+            root.subtracted.node = -1
+            self.build_and_reduce(&root, 1)
+            self.holds_root = True
+        return <const int64_t*>self.flat_buffer.data
+
+    cdef int count_exponents(self, int output, int64_t* g, int64_t* h) except -1 nogil:
         """Count all rows by the exponents of their weighted gradients and hessians."""
         return not_implemented()
 
     cdef int begin_tree(
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
     ) except -1 nogil:
-        """Round the derivatives, put the selected rows in node 0 and sum them.
+        """Call `lay_out_tree`, round the gradients, put the selected rows in node 0 and sum them.
 
         `features` flags the columns that this tree may use.
         """
         return not_implemented()
 
-    cdef int sum_levels(self, Sums* sums) except -1 nogil:
-        """Sum the selected rows' derivatives by level, for the tree's categorical features."""
+    cdef int sum_categories(self, Sums* sums) except -1 nogil:
+        """Sum the selected rows by category, for the tree's categorical features.
+
+        The root's histogram holds just these sums.
+        """
+        cdef const int64_t* root = self.hold_root()
+        cdef Py_ssize_t feature, code, first, words = self.packing.words
+        for feature in range(self.n_features):
+            first = self.first_category[feature]
+            if self.first_category[feature + 1] > first:
+                for code in range(self.first_cell[feature + 1] - self.first_cell[feature]):
+                    sums[first + code] = unpack_cell(
+                        root + (self.first_cell[feature] + code) * words, self.packing, words
+                    )
+        return 0
+
+    cdef int order_categories(self, const uint16_t* ranks) except -1 nogil:
+        """Take each category's rank for this tree.
+
+        The rows keep their codes, and so do flat histograms. A `Split` or a `Route` on a
+        categorical feature has a rank in place of a bin.
+        """
         return not_implemented()
 
-    cdef int rank_rows(self, const uint16_t* ranks) except -1 nogil:
-        """Make each row's bin in the tree's categorical features the rank of its level."""
+    cdef int search(self, Siblings* pairs, int n, const Rules* rules) except -1 nogil:
+        """Make the histograms of some pairs of nodes, and set each node's `best`."""
+        cdef int count
+        if self.holds_root:  # a tree's first search is of its root alone
+            self.holds_root = False
+            return self.scan_histograms(pairs, 1, <const int64_t*>self.flat_buffer.data, rules)
+        while n:
+            count = min(n, max(1, MOST_FLAT_WORDS // max(1, self.flat_words())))
+            self.scan_histograms(pairs, count, self.build_and_reduce(pairs, count), rules)
+            pairs, n = pairs + count, n - count
+        return 0
+
+    cdef int build_histograms(self, Siblings* pairs, int n, int64_t* flat) except -1 nogil:
+        """Sum this engine's rows of each `built` node into a flat histogram."""
         return not_implemented()
 
-    cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:
-        """Fill, subtract and scan the histograms of a batch of nodes."""
+    cdef int reduce(self, int64_t* sums, Py_ssize_t n) except -1 nogil:
+        """Turn sums over this engine's rows into sums over all rows. Alone, they already are."""
+        return 0
+
+    cdef int scan_histograms(
+        self, Siblings* pairs, int n, const int64_t* flat, const Rules* rules
+    ) except -1 nogil:
+        """Given the `built` nodes' histograms, subtract for their siblings, keep and scan both."""
         return not_implemented()
 
     cdef int score_level(
@@ -91,7 +194,7 @@ cdef class Engine:
     cdef int choose_level(self, Search* nodes, int n, Split* best) except -1 nogil:
         """Pick the level's candidate that beats `best`, and set each node's `best` to it.
 
-        A node without a slot has its left sums taken from its rows.
+        A node without a slot has its left sums taken from this engine's rows.
         """
         return not_implemented()
 

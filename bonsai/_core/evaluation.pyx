@@ -11,7 +11,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 
 from bonsai._core.arguments cimport checked_address, expect
 from bonsai._core.formulas cimport (
-    CENSUS_SIZE,
+    N_EXPONENTS,
     SOFTMAX,
     Limbs,
     Loss,
@@ -269,7 +269,7 @@ def sum_losses(
         scores.shape[0],
         cap,
     )
-    parts = np.zeros((n_threads, 2 * CENSUS_SIZE), np.int64)
+    parts = np.zeros((n_threads, 2 * N_EXPONENTS), np.int64)
     cdef int64_t[:, ::1] sums = parts
     for start in prange(0, n_rows, LOSS_BLOCK, nogil=True, num_threads=n_threads):
         sum_block(&rows, start, &sums[threadid(), 0])

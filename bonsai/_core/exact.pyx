@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport (
-    CENSUS_SIZE,
+    N_EXPONENTS,
     LIMB_BITS,
     N_LOSSES,
     Limbs,
@@ -38,7 +38,7 @@ def exact_sum(const double[::1] values, const int64_t[::1] copies=None, int n_th
     cdef bint has_copies = copies is not None
     expect(not has_copies or copies.shape[0] == values.shape[0], "copies of each value")
     expect(n_threads > 0, "a thread")
-    parts = np.zeros((n_threads, 2 * CENSUS_SIZE), np.int64)
+    parts = np.zeros((n_threads, 2 * N_EXPONENTS), np.int64)
     cdef int64_t[:, ::1] limbs = parts
     for i in prange(values.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
         add_limbs(&limbs[threadid(), 0], limbs_of(values[i], copies[i] if has_copies else 1))
@@ -47,7 +47,7 @@ def exact_sum(const double[::1] values, const int64_t[::1] copies=None, int n_th
 
 def as_fraction(totals):
     """Return what the sums of `Limbs`, two for each exponent, come to; None if it is not finite."""
-    if totals[2 * (CENSUS_SIZE - 1)]:
+    if totals[2 * (N_EXPONENTS - 1)]:
         return None
     cdef const int64_t[::1] sums = totals
     cdef Py_ssize_t at, lowest = -1

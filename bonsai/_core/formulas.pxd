@@ -41,7 +41,7 @@ cdef extern from "losses.h" nogil:
 
 cdef extern from "fixed_point.h" nogil:
     enum:
-        CENSUS_SIZE
+        N_EXPONENTS
         LIMB_BITS
 
     ctypedef struct Scale:
@@ -53,9 +53,9 @@ cdef extern from "fixed_point.h" nogil:
         int64_t low, high
 
     Limbs limbs_of(double value, int64_t copies)
-    int64_t census_rows(const int64_t* census)
-    Scale gradient_scale(const int64_t* census, int64_t rows, int highest)
-    Scale hessian_scale(const int64_t* census, int64_t rows, int highest)
+    int64_t rows_counted(const int64_t* exponents)
+    Scale gradient_scale(const int64_t* exponents, int64_t rows, int highest)
+    Scale hessian_scale(const int64_t* exponents, int64_t rows, int highest)
     int64_t round_gradient(double g, double unit)
     int64_t round_hessian(double h, double unit)
 
@@ -82,8 +82,8 @@ cdef extern from "splits.h" nogil:
         const uint8_t* allowed
         int32_t node, slot, scan, keep
 
-    ctypedef struct Task:
-        Search filled, derived
+    ctypedef struct Siblings:
+        Search built, subtracted
 
     ctypedef struct Route:
         int32_t node, left, feature, bin, also_left, leaf

@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 from bonsai._core.categories cimport CategoryOrder
 from bonsai._core.engine cimport Engine
-from bonsai._core.formulas cimport Route, Rules, Search, Split, Sums, Task
+from bonsai._core.formulas cimport Route, Rules, Search, Siblings, Split, Sums
 from bonsai._core.memory cimport Buffer
 
 
@@ -24,8 +24,8 @@ cdef class Grower:
     cdef double learning_rate, lambda_l1, lambda_l2, min_child_hess, min_gain_to_split
     cdef double node_fraction
     cdef int max_depth
-    cdef const uint8_t[:, ::1] groups
-    cdef int64_t[:, ::1] census
+    cdef const uint8_t[:, ::1] interaction_sets  # features that may share a path
+    cdef int64_t[:, ::1] exponents
     cdef uint64_t[::1] draws
 
     cdef Rules rules
@@ -35,7 +35,7 @@ cdef class Grower:
     cdef Node* nodes
     cdef int n_nodes, n_free
     cdef int32_t[::1] free_slots
-    cdef Buffer node_buffer, task_buffer, route_buffer, mask_buffer, order_buffer, weight_buffer
+    cdef Buffer node_buffer, pair_buffer, route_buffer, mask_buffer, order_buffer, weight_buffer
 
     cdef int begin(self, int output, uint64_t key) except -1 nogil
     cdef int grow_nodes(self) except -1 nogil
@@ -47,9 +47,9 @@ cdef class Grower:
     cdef void release_slot(self, int node) noexcept nogil
     cdef bint has_spare_slots(self) noexcept nogil
     cdef void describe(self, int node, Search* search) noexcept nogil
-    cdef void plan_alone(self, int node, Task* task) noexcept nogil
+    cdef void plan_alone(self, int node, Siblings* pair) noexcept nogil
     cdef int plan_children(
-        self, int parent, bint left_wanted, bint right_wanted, Task* tasks
+        self, int parent, bint left_wanted, bint right_wanted, Siblings* pairs
     ) noexcept nogil
     cdef void route_of(self, int node, Route* route) noexcept nogil
     cdef bint restricts_features(self) noexcept nogil

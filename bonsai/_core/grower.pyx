@@ -8,9 +8,9 @@ from libc.string cimport memcpy, memset
 from bonsai._core.arguments cimport expect
 from bonsai._core.draws cimport keep_random_subset
 from bonsai._core.formulas cimport (
-    CENSUS_SIZE,
+    N_EXPONENTS,
     Scale,
-    census_rows,
+    rows_counted,
     clamp,
     gradient_scale,
     hessian_scale,
@@ -36,6 +36,19 @@ cdef int raise_overflow() except -1 with gil:
 cdef class Grower:
     """Grows one tree at a time on an engine. Only buffers outlive a tree.
 
+    A grower decides which nodes to split and in what order, and leaves all work on rows to the
+    engine. The booster makes one for a fit and calls `grow` for each tree, which runs these steps:
+
+    1. `begin` chooses the scale that makes the gradients integers, restates the penalties in that
+       scale, ranks the categories and makes the root.
+    2. `grow_nodes` splits nodes until the tree is done. It asks for histograms with `plan_alone`
+       and `plan_children`, which decide what is built, what is subtracted and in which slot.
+    3. `order_nodes` lists the nodes breadth-first, whatever order they grew in.
+    4. `settle` weighs the nodes, calls `choose_missing_sides` and has every row's leaf found.
+    5. `export` returns the tree as arrays, in the data's own units.
+
+    A subclass defines `grow_nodes`, `choose_missing_sides` and `export`.
+
     Parameters
     ----------
     engine : Engine
@@ -52,17 +65,17 @@ cdef class Grower:
         self.min_gain_to_split = settings.min_gain_to_split
         self.node_fraction = settings.feature_fraction_bynode
         self.max_depth = min(settings.max_depth or engine.n_rows, engine.n_rows)
-        self.groups = settings.interaction_groups
-        expect(self.groups.shape[1] == engine.n_features, "groups with a flag for each feature")
+        self.interaction_sets = settings.interaction_groups
+        expect(self.interaction_sets.shape[1] == engine.n_features, "sets that flag each feature")
         self.rules.min_rows = 1
         self.rules.bounded = False
-        self.census = np.empty((2, CENSUS_SIZE), np.int64)
+        self.exponents = np.empty((2, N_EXPONENTS), np.int64)
         self.draws = np.empty(engine.n_features, np.uint64)
         self.free_slots = np.empty(engine.n_slots, np.int32)
 
     def __dealloc__(self):
         free(self.node_buffer.data)
-        free(self.task_buffer.data)
+        free(self.pair_buffer.data)
         free(self.route_buffer.data)
         free(self.mask_buffer.data)
         free(self.order_buffer.data)
@@ -110,12 +123,12 @@ cdef class Grower:
         """Choose the tree's units, restate the settings in them and make the root."""
         cdef int slot
         cdef Scale g, h
-        self.engine.take_census(output, &self.census[0, 0], &self.census[1, 0])
-        if self.census[0, CENSUS_SIZE - 1] or self.census[1, CENSUS_SIZE - 1]:
+        self.engine.count_exponents(output, &self.exponents[0, 0], &self.exponents[1, 0])
+        if self.exponents[0, N_EXPONENTS - 1] or self.exponents[1, N_EXPONENTS - 1]:
             raise_overflow()
-        cdef int64_t rows = census_rows(&self.census[0, 0])
-        g = gradient_scale(&self.census[0, 0], rows, CENSUS_SIZE - 2)
-        h = hessian_scale(&self.census[1, 0], rows, CENSUS_SIZE - 2)
+        cdef int64_t rows = rows_counted(&self.exponents[0, 0])
+        g = gradient_scale(&self.exponents[0, 0], rows, N_EXPONENTS - 2)
+        h = hessian_scale(&self.exponents[1, 0], rows, N_EXPONENTS - 2)
         self.g_shift, self.h_shift = g.shift, h.shift
         self.rules.l1 = min(ldexp(self.lambda_l1, g.shift), HUGE_PENALTY)
         self.rules.l2 = min(ldexp(self.lambda_l2, h.shift), HUGE_PENALTY)
@@ -133,7 +146,7 @@ cdef class Grower:
         cdef Node* root = self.nodes
         memset(root, 0, sizeof(Node))
         self.engine.begin_tree(output, g, h, self.features, &root.total)
-        self.categories.arrange(self.features, root.total, &self.census[0, 0], g.shift)
+        self.categories.arrange(self.features, root.total, &self.exponents[0, 0], g.shift)
         root.value = newton_step(root.total, &self.rules)
         root.lower, root.upper = -INFINITY, INFINITY
         root.key = key
@@ -195,28 +208,32 @@ cdef class Grower:
         search.lower, search.upper = source.lower, source.upper
         search.best.feature = -1
 
-    cdef void plan_alone(self, int node, Task* task) noexcept nogil:
-        """Write the task that sums a node from its rows and derives no sibling."""
-        self.describe(node, &task.filled)
-        memset(&task.derived, 0, sizeof(Search))
-        task.derived.node = -1
+    cdef void plan_alone(self, int node, Siblings* pair) noexcept nogil:
+        """Ask for a node's histogram to be built from its rows, with no sibling subtracted."""
+        self.describe(node, &pair.built)
+        memset(&pair.subtracted, 0, sizeof(Search))
+        pair.subtracted.node = -1
 
     cdef int plan_children(
-        self, int parent, bint left_wanted, bint right_wanted, Task* tasks
+        self, int parent, bint left_wanted, bint right_wanted, Siblings* pairs
     ) noexcept nogil:
-        """Write the tasks, two at most, that give the wanted children's histograms."""
+        """Ask for the wanted children's histograms, and return how many `pairs` that takes.
+
+        If the parent's histogram was kept, the smaller child is built and the larger subtracted.
+        Otherwise each is built alone.
+        """
         cdef int left = self.nodes[parent].left, right = left + 1, n = 0
         cdef int smaller = left if self.nodes[left].total.n <= self.nodes[right].total.n else right
         cdef int larger = left + right - smaller
         if self.nodes[parent].slot >= 0 and (left_wanted if larger == left else right_wanted):
             self.nodes[larger].slot, self.nodes[parent].slot = self.nodes[parent].slot, -1
-            self.describe(smaller, &tasks[0].filled)
-            self.describe(larger, &tasks[0].derived)
+            self.describe(smaller, &pairs[0].built)
+            self.describe(larger, &pairs[0].subtracted)
             return 1
         self.release_slot(parent)
         for smaller in range(left, right + 1):
             if left_wanted if smaller == left else right_wanted:
-                self.plan_alone(smaller, &tasks[n])
+                self.plan_alone(smaller, &pairs[n])
                 n += 1
         return n
 
@@ -227,22 +244,22 @@ cdef class Grower:
         route.also_left = self.engine.n_bins[split.feature] - 1 if split.missing_left else -1
 
     cdef bint restricts_features(self) noexcept nogil:
-        return self.node_fraction < 1 or self.groups.shape[0] > 0
+        return self.node_fraction < 1 or self.interaction_sets.shape[0] > 0
 
     cdef void choose_features(self, int node, uint8_t* allowed) noexcept nogil:
         """Flag the tree's features that may join the node's path, then draw among them."""
-        cdef int n_features = self.engine.n_features, group, feature, above
-        if self.groups.shape[0]:
+        cdef int n_features = self.engine.n_features, i, feature, above
+        if self.interaction_sets.shape[0]:
             memset(allowed, 0, n_features)
         else:
             memcpy(allowed, self.features, n_features)
-        for group in range(self.groups.shape[0]):
+        for i in range(self.interaction_sets.shape[0]):
             above = self.nodes[node].parent
-            while above >= 0 and self.groups[group, self.nodes[above].split.feature]:
+            while above >= 0 and self.interaction_sets[i, self.nodes[above].split.feature]:
                 above = self.nodes[above].parent
             if above < 0:
                 for feature in range(n_features):
-                    allowed[feature] |= self.groups[group, feature] & self.features[feature]
+                    allowed[feature] |= self.interaction_sets[i, feature] & self.features[feature]
         keep_random_subset(
             allowed,
             n_features,

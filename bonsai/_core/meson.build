@@ -2,6 +2,7 @@ core_modules = [
   'arrow',
   'binning',
   'categories',
+  'cluster_engine',
   'curves',
   'cutting',
   'dense_grower',

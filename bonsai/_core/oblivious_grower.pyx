@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memset
 
-from bonsai._core.formulas cimport Route, Search, Split, Sums, Task
+from bonsai._core.formulas cimport Route, Search, Siblings, Split, Sums
 from bonsai._core.grower cimport Grower
 from bonsai._core.memory cimport Buffer, reserve
 
@@ -50,14 +50,14 @@ cdef class ObliviousGrower(Grower):
 
     cdef int score_nodes(self, int first, const uint8_t* allowed) except -1 nogil:
         """Make the histograms of the level that starts at node `first`, and sum their gains."""
-        cdef int n_parents = (first + 1) // 2, n_routes = 0, n_tasks = 0, i, left
+        cdef int n_parents = (first + 1) // 2, n_routes = 0, n_pairs = 0, i, left
         cdef Route* routes = <Route*>reserve(&self.route_buffer, n_parents * sizeof(Route))
-        cdef Task* tasks = <Task*>reserve(&self.task_buffer, (first + 1) * sizeof(Task))
+        cdef Siblings* pairs = <Siblings*>reserve(&self.pair_buffer, (first + 1) * sizeof(Siblings))
         self.level = <Search*>reserve(&self.level_buffer, (first + 1) * sizeof(Search))
         self.n_level = 0
         if first == 0:
-            self.plan_alone(0, tasks)
-            return self.run(tasks, 1, allowed)
+            self.plan_alone(0, pairs)
+            return self.run(pairs, 1, allowed)
 
         for i in range(n_parents - 1, first):
             if self.nodes[i].total.n:
@@ -66,38 +66,38 @@ cdef class ObliviousGrower(Grower):
         self.engine.partition(routes, n_routes)
         for i in range(n_routes):
             left = routes[i].left
-            n_tasks += self.plan_children(
+            n_pairs += self.plan_children(
                 routes[i].node,
                 self.nodes[left].total.n > 0,
                 self.nodes[left + 1].total.n > 0,
-                tasks + n_tasks,
+                pairs + n_pairs,
             )
             if self.n_free < 2 or i == n_routes - 1:
-                self.run(tasks, n_tasks, allowed)
-                n_tasks = 0
+                self.run(pairs, n_pairs, allowed)
+                n_pairs = 0
         return 0
 
-    cdef int run(self, Task* tasks, int n, const uint8_t* allowed) except -1 nogil:
-        """Fill a batch of histograms, and add their nodes to the level."""
+    cdef int run(self, Siblings* pairs, int n, const uint8_t* allowed) except -1 nogil:
+        """Make a batch of histograms, and add their nodes to the level."""
         cdef int start = self.n_level, i, side
-        cdef bint derived_first
+        cdef bint subtracted_first
         cdef Search* search
         for i in range(n):
-            derived_first = 0 <= tasks[i].derived.node < tasks[i].filled.node
+            subtracted_first = 0 <= pairs[i].subtracted.node < pairs[i].built.node
             for side in range(2):
-                search = &tasks[i].filled if side == derived_first else &tasks[i].derived
+                search = &pairs[i].built if side == subtracted_first else &pairs[i].subtracted
                 if search.node >= 0 and search.total.n:
                     search.allowed = allowed
                     self.level[self.n_level] = search[0]
                     self.n_level += 1
                     search.keep = True
 
-        self.engine.search(tasks, n, &self.rules)
+        self.engine.search(pairs, n, &self.rules)
         self.engine.score_level(self.level + start, self.n_level - start, &self.rules, start == 0)
 
         for i in range(n):
-            if tasks[i].filled.total.n == 0:
-                self.release_slot(tasks[i].filled.node)
+            if pairs[i].built.total.n == 0:
+                self.release_slot(pairs[i].built.node)
         for i in range(start, self.n_level):
             if not self.level[i].keep:
                 self.release_slot(self.level[i].node)

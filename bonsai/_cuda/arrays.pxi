@@ -205,7 +205,7 @@ def to_device(values, int device, int n_threads):
     if values is None:
         return None
     array = DeviceArray.empty(values.shape, values.dtype, device)
-    copy(values.reshape(len(values), -1), array, n_threads)
+    copy(values.reshape(len(values), math.prod(values.shape[1:])), array, n_threads)
     return array
 
 

@@ -8,6 +8,7 @@
 
 #include <string>
 
+#include "cells.h"
 #include "fixed_point.h"
 #include "losses.h"
 #include "splits.h"
@@ -33,7 +34,7 @@ enum Change { COPY, HIDE_MISSING, BIN };
 struct Coding {
     Change change;
     double missing, rounded_missing;
-    const double *edges; /* see `Cuts` */
+    const double *edges; /* see `BinMapper` */
     const int64_t *first_edge;
 };
 
@@ -106,11 +107,12 @@ struct Problem {
     View columns; /* packed bins, which must outlive the fit */
     int n_outputs;
     const int32_t *n_bins;
-    const int64_t *first_level; /* see `Engine` */
+    const int64_t *first_category; /* see `Engine` */
     const int8_t *monotone;
     const double *factors; /* see `Weights`; each of the three may be null */
     const int64_t *copies, *integers;
     int wanted_slots;
+    bool shares_rows; /* with a cluster, so that the grower's sums count others' rows too */
     bool wide_sums, one_table; /* see `Overrides` */
     int64_t memory_limit;
 };
@@ -127,14 +129,18 @@ void set_targets(Fit *fit, const double *on_device, int n_targets);
 void fill_scores(Fit *fit, const double *by_output);
 void compute_gradients(Fit *fit, Loss loss, const double *parameters);
 void sum_training_losses(Fit *fit, Loss loss, const double *parameters, int64_t *limbs);
-void sample_rows(Fit *fit, uint64_t key, double rate);
-void take_census(Fit *fit, int output, int64_t *g, int64_t *h);
+/* Draw for n rows from `first_row` on, which stand at `position` among those of the whole fit. */
+void sample_rows(Fit *fit, uint64_t key, double rate, int64_t first_row, int64_t n, int64_t position);
+void count_exponents(Fit *fit, int output, int64_t *g, int64_t *h);
 Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features);
 
-void sum_levels(Fit *fit, Sums *sums);
-void rank_rows(Fit *fit, const uint16_t *ranks);
+void sum_categories(Fit *fit, Sums *sums);
+void order_categories(Fit *fit, const uint16_t *ranks);
 
-void search(Fit *fit, Task *tasks, int n, const Rules *rules);
+void search(Fit *fit, Siblings *pairs, int n, const Rules *rules);
+void build_histograms(Fit *fit, const Siblings *pairs, int n, Packing packing, int64_t *flat);
+void scan_histograms(Fit *fit, Siblings *pairs, int n, Packing packing, const int64_t *flat,
+                     const Rules *rules);
 void score_level(Fit *fit, const Search *nodes, int n, const Rules *rules, bool first);
 void choose_level(Fit *fit, Search *nodes, int n, Split *best);
 

@@ -12,13 +12,11 @@ int64_t lay_out(Fit *fit, char *start) {
     const Problem &problem = fit->problem;
     Bins &bins = fit->bins;
     Arena arena = {(uintptr_t)start};
-    int64_t n = bins.n_rows, width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
-    int64_t n_categorical = 0;
-    for (int f = 0; f < bins.n_features; f++) n_categorical += fit->first_level[f] < fit->first_level[f + 1];
-    bins.columns = (uint8_t *)problem.columns.data;
-    if (n_categorical) arena.place(bins.columns, n * bins.n_features * (1 + bins.two_bytes));
+    int64_t n = std::max<int64_t>(bins.n_rows, 1); /* a null array would mean that it is unused */
+    int64_t width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
     arena.place(bins.rows, bins.two_bytes ? 0 : n * width);
-    arena.place(bins.codes, n * n_categorical * (1 + bins.two_bytes));
+    arena.place(bins.ranks, fit->first_category.back());
+    arena.place(bins.first_rank, width);
     arena.place(bins.count, width);
     arena.place(bins.first_line, bins.n_panels + 1);
     arena.place(fit->monotone, width);
@@ -70,19 +68,26 @@ void allocate(Fit *fit) {
     fit->queue.clear(fit->arrivals, sizeof(int) * fit->n_accumulators * fit->bins.n_panels);
 }
 
-/* Make the fit's own layouts of the bins. */
-void arrange_bins(Fit *fit) {
+/* Copy one-byte bins row by row, so that a block reads a panel of a row at once. */
+void copy_rows(Fit *fit) {
     const Bins &bins = fit->bins;
+    if (bins.two_bytes || bins.n_rows == 0) return;
     View from = fit->problem.columns, to = from;
-    to.data = (char *)bins.columns;
-    if (to.data != from.data) transfer(from, to, {COPY}, 1, 0);
-    if (!bins.two_bytes) {
-        to.data = (char *)bins.rows, to.row_stride = bins.n_panels * PANEL, to.feature_stride = 1;
-        if (bins.n_features % PANEL) fit->queue.clear(to.data, bins.n_rows * to.row_stride);
-        fit->queue.wait();
-        transfer(from, to, {COPY}, 1, 0);
+    to.data = (char *)bins.rows, to.row_stride = bins.n_panels * PANEL, to.feature_stride = 1;
+    if (bins.n_features % PANEL) fit->queue.clear(to.data, bins.n_rows * to.row_stride);
+    fit->queue.wait();
+    transfer(from, to, {COPY}, 1, 0);
+}
+
+void prepare_ranks(Fit *fit) {
+    const std::vector<int64_t> &first = fit->first_category;
+    if (first.back() == 0) return;
+    std::vector<int64_t> first_rank(fit->n_bins.size(), -1);
+    for (int feature = 0; feature < fit->bins.n_features; feature++) {
+        if (first[feature] < first[feature + 1]) first_rank[feature] = first[feature];
     }
-    keep_codes(fit);
+    fit->queue.upload(fit->bins.first_rank, first_rank.data(), first_rank.size() * sizeof(int64_t));
+    fit->queue.clear(fit->bins.ranks, first.back() * sizeof(uint16_t));
 }
 
 std::pair<void *, size_t> locate(const Fit *fit, Plane plane) {
@@ -102,9 +107,11 @@ Fit *open_fit(const Problem &problem) {
     CHECK(cudaDeviceGetAttribute(&fit->shared_limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
 
     Bins &bins = fit->bins;
+    bins.columns = (const uint8_t *)problem.columns.data;
     bins.n_rows = problem.columns.n_rows, bins.n_features = n_features;
     bins.n_panels = divide_up(n_features, PANEL);
-    std::vector<int32_t> count(problem.n_bins, problem.n_bins + n_features);
+    std::vector<int32_t> &count = fit->n_bins;
+    count.assign(problem.n_bins, problem.n_bins + n_features);
     std::vector<int8_t> monotone(problem.monotone, problem.monotone + n_features);
     count.resize(bins.n_panels * PANEL, 2);
     monotone.resize(count.size());
@@ -115,7 +122,7 @@ Fit *open_fit(const Problem &problem) {
     fit->most_bins = *std::max_element(count.begin(), count.end());
     bins.two_bytes = fit->most_bins > 256;
     fit->slots.n_cells = fit->accumulators.n_cells = first_line.back() * PANEL;
-    fit->first_level.assign(problem.first_level, problem.first_level + n_features + 1);
+    fit->first_category.assign(problem.first_category, problem.first_category + n_features + 1);
     allocate(fit.get());
 
     Queue &queue = fit->queue;
@@ -124,7 +131,8 @@ Fit *open_fit(const Problem &problem) {
     queue.upload(fit->monotone, monotone.data(), monotone.size());
     if (fit->factors) queue.upload(fit->factors, problem.factors, bins.n_rows * sizeof(double));
     if (fit->integers) queue.upload(fit->integers, problem.integers, bins.n_rows * sizeof(int64_t));
-    arrange_bins(fit.get());
+    prepare_ranks(fit.get());
+    copy_rows(fit.get());
     queue.wait();
     return fit.release();
 }

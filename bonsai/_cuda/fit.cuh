@@ -10,28 +10,33 @@ constexpr int PANEL = 32; /* features that a block sums together, one to a share
 constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an oblivious level */
 
 struct Bins {
-    uint8_t *columns; /* (n_features, n_rows), one or two bytes each; the caller's, unless ranked */
-    uint8_t *rows;    /* one-byte bins again, as (n_rows, n_panels * PANEL) */
-    uint8_t *codes;   /* the columns of categorical features, whose bins are replaced by ranks */
+    const uint8_t *columns; /* the caller's: (n_features, n_rows), one or two bytes each */
+    uint8_t *rows;          /* one-byte bins again, as (n_rows, n_panels * PANEL) */
     int64_t n_rows;
     int n_features, n_panels;
     bool two_bytes;
     int32_t *count;      /* bins of each feature; the columns that pad the last panel have 2 */
     int64_t *first_line; /* a panel's histogram is one line of PANEL cells for each bin */
+    uint16_t *ranks;     /* of every category in this tree; null if there are none */
+    int64_t *first_rank; /* where a feature's start, or -1 if it is not categorical */
 
     __device__ int at(int feature, int64_t row) const {
         int64_t index = feature * n_rows + row;
         return two_bytes ? ((const uint16_t *)columns)[index] : columns[index];
     }
-    __device__ void set(int feature, int64_t row, int bin) const {
-        if (two_bytes) ((uint16_t *)columns)[feature * n_rows + row] = bin;
-        if (!two_bytes) columns[feature * n_rows + row] = bin;
+    __device__ bool is_ranked(int feature) const { return ranks && first_rank[feature] >= 0; }
+    /* Where a stored bin stands in the order that splits refer to. */
+    __device__ int rank_of(int feature, int bin) const {
+        return is_ranked(feature) ? ranks[first_rank[feature] + bin] : bin;
+    }
+    __device__ int ranked_at(int feature, int64_t row) const {
+        return rank_of(feature, at(feature, row));
     }
     __device__ int height(int panel) const { return first_line[panel + 1] - first_line[panel]; }
 };
 
 /* One output's derivatives, and the rule that rounds them. `h` and the weights may be null. */
-struct Derived {
+struct RowGradients {
     const double *g, *h, *factors;
     const int64_t *copies;
     double g_unit, h_unit;
@@ -47,8 +52,8 @@ struct Derived {
     }
 };
 
-/* Rows in node order, each with its rounded derivatives, so that a fill reads those in sequence.
- * A row whose derivatives do not fit has g == OVERSIZED, and is rounded again when needed. */
+/* Rows in node order, each with its rounded derivatives, so that histograms read those in
+ * sequence. A row whose derivatives do not fit has g == OVERSIZED, and is rounded again when needed. */
 struct Entries {
     uint32_t *row;
     int32_t *g, *h; /* h is null when every row has the same hessian */
@@ -121,7 +126,8 @@ struct Fit {
     /* For the whole fit. */
     Bins bins;
     int n_targets, most_bins, n_slots, n_accumulators;
-    std::vector<int64_t> first_level;
+    std::vector<int32_t> n_bins; /* by column of every panel */
+    std::vector<int64_t> first_category;
     int8_t *monotone;
     const double *targets;
     double *scores, *gradients, *hessians, *factors;
@@ -138,19 +144,18 @@ struct Fit {
     bool unit_hessians, selects;
 
     /* For a tree. */
-    Derived derived;
-    Sums root;
+    RowGradients row_gradients;
+    Sums root; /* of this engine's rows */
     int64_t row_hess; /* of every row, or 0 if they differ */
     Entries entries[2];
     std::vector<uint8_t> features; /* a flag for each column of every panel */
     std::vector<int32_t> panels;   /* those that hold a flagged feature */
+    std::vector<int64_t> first_cell; /* see `Engine`; by column of every panel, and then the end */
     std::vector<Run> runs;         /* by node */
     std::vector<Step> tree;
 
     int level_blocks() const { return divide_up(most_bins, LEVEL_LINES); }
 };
-
-void keep_codes(Fit *fit);
 
 /* Cut a run into equal pieces of at most `size` rows, and return their number. */
 inline int cut_run(Run run, int64_t size, int owner, int table, std::vector<Piece> *pieces) {

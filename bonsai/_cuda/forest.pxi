@@ -192,7 +192,7 @@ cdef class BinnedRows:
             <const double*>data_of(factors),
             <const int64_t*>data_of(copies),
         )
-        cdef int64_t[::1] limbs = np.empty(2 * CENSUS_SIZE, np.int64)
+        cdef int64_t[::1] limbs = np.empty(2 * N_EXPONENTS, np.int64)
         with nogil:
             sum_losses(self.queue, rows, &limbs[0])
         return as_fraction(limbs.base)

@@ -1,11 +1,11 @@
-/* The passes over all rows that precede a tree: derivatives, their census and their rounding. */
+/* The passes over all rows that precede a tree: derivatives, their exponents and their rounding. */
 #include "block.cuh"
 
 namespace bonsai {
 namespace {
 
 /* With these limits a block's counts fit 32 bits. */
-constexpr int64_t CENSUS_ROWS = 1 << 13, SMALL_COPIES = 1 << 18;
+constexpr int64_t COUNTED_ROWS = 1 << 13, SMALL_COPIES = 1 << 18;
 
 __global__ void fill_rows(double *scores, int64_t n_rows, double value) {
     if (thread_index() < n_rows) scores[thread_index()] = value;
@@ -34,37 +34,38 @@ __global__ void derive_softmax(const double *labels, const double *scores, doubl
     }
 }
 
-__global__ void draw_rows(uint8_t *selection, int64_t n_rows, uint64_t key, double rate) {
+__global__ void draw_rows(uint8_t *selection, int64_t n_rows, int64_t position, uint64_t key,
+                          double rate) {
     int64_t row = thread_index();
-    if (row < n_rows) selection[row] = random_uniform(key, row) < rate;
+    if (row < n_rows) selection[row] = random_uniform(key, position + row) < rate;
 }
 
-__global__ void count_exponents(Derived source, int64_t n_rows, int64_t *census) {
-    __shared__ uint32_t counts[2 * CENSUS_SIZE];
-    for (int i = threadIdx.x; i < 2 * CENSUS_SIZE; i += blockDim.x) counts[i] = 0;
+__global__ void count_rows(RowGradients source, int64_t n_rows, int64_t *exponents) {
+    __shared__ uint32_t counts[2 * N_EXPONENTS];
+    for (int i = threadIdx.x; i < 2 * N_EXPONENTS; i += blockDim.x) counts[i] = 0;
     __syncthreads();
-    int64_t end = min(n_rows, (blockIdx.x + 1) * CENSUS_ROWS);
+    int64_t end = min(n_rows, (blockIdx.x + 1) * COUNTED_ROWS);
 #pragma unroll 4
-    for (int64_t row = blockIdx.x * CENSUS_ROWS + threadIdx.x; row < end; row += blockDim.x) {
+    for (int64_t row = blockIdx.x * COUNTED_ROWS + threadIdx.x; row < end; row += blockDim.x) {
         int g = biased_exponent(source.weighted(source.g, row));
-        int h = biased_exponent(source.weighted(source.h, row)) + CENSUS_SIZE;
+        int h = biased_exponent(source.weighted(source.h, row)) + N_EXPONENTS;
         if (!source.copies) {
             atomicAdd(&counts[g], 1), atomicAdd(&counts[h], 1);
         } else if (int64_t copies = source.copies[row]; copies < SMALL_COPIES) {
             atomicAdd(&counts[g], (uint32_t)copies), atomicAdd(&counts[h], (uint32_t)copies);
         } else {
-            add_atomically(&census[g], copies), add_atomically(&census[h], copies);
+            add_atomically(&exponents[g], copies), add_atomically(&exponents[h], copies);
         }
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < 2 * CENSUS_SIZE; i += blockDim.x) {
-        if (counts[i]) add_atomically(&census[i], counts[i]);
+    for (int i = threadIdx.x; i < 2 * N_EXPONENTS; i += blockDim.x) {
+        if (counts[i]) add_atomically(&exponents[i], counts[i]);
     }
 }
 
 /* What the host hears of a tree before its root is searched. */
 struct Opening {
-    int64_t census[2][CENSUS_SIZE];
+    int64_t exponents[2][N_EXPONENTS];
     Scale scales[2];
     Sums total;
     uint64_t cursor;
@@ -72,23 +73,23 @@ struct Opening {
 
 /* Block 0 chooses the gradients' scale and block 1 the hessians', as the host will. */
 __global__ void choose_scales(Opening *opening) {
-    __shared__ int64_t census[CENSUS_SIZE], rows;
+    __shared__ int64_t exponents[N_EXPONENTS], rows;
     __shared__ int highest;
     if (threadIdx.x == 0) rows = highest = 0;
     __syncthreads();
-    for (int e = threadIdx.x; e < CENSUS_SIZE; e += blockDim.x) {
-        if (!(census[e] = opening->census[blockIdx.x][e])) continue;
-        add_atomically(&rows, census[e]);
-        atomicMax(&highest, min(e, CENSUS_SIZE - 2));
+    for (int e = threadIdx.x; e < N_EXPONENTS; e += blockDim.x) {
+        if (!(exponents[e] = opening->exponents[blockIdx.x][e])) continue;
+        add_atomically(&rows, exponents[e]);
+        atomicMax(&highest, min(e, N_EXPONENTS - 2));
     }
     __syncthreads();
     if (threadIdx.x) return;
-    opening->scales[blockIdx.x] = blockIdx.x ? hessian_scale(census, rows, highest)
-                                             : gradient_scale(census, rows, highest);
+    opening->scales[blockIdx.x] = blockIdx.x ? hessian_scale(exponents, rows, highest)
+                                             : gradient_scale(exponents, rows, highest);
 }
 
 /* List the selected rows as the root's entries, and sum them. */
-__global__ void round_rows(Derived source, int64_t n_rows, const uint8_t *selection,
+__global__ void round_rows(RowGradients source, int64_t n_rows, const uint8_t *selection,
                            Entries entries, Opening *opening) {
     source.g_unit = power_of_two(opening->scales[0].shift);
     source.h_unit = power_of_two(opening->scales[1].shift);
@@ -133,6 +134,17 @@ void choose_features(Fit *fit, const uint8_t *features) {
         auto first = fit->features.begin() + panel * PANEL;
         if (std::count(first, first + PANEL, 0) < PANEL) fit->panels.push_back(panel);
     }
+    fit->first_cell.assign(1, 0);
+    for (size_t i = 0; i < fit->features.size(); i++) {
+        fit->first_cell.push_back(fit->first_cell.back() + (fit->features[i] ? fit->n_bins[i] : 0));
+    }
+}
+
+void launch_rounding(Fit *fit, Opening *opening) {
+    int64_t n = fit->bins.n_rows;
+    fit->queue.launch(round_rows, std::min<int64_t>(divide_up(n, TILE), 16 * fit->n_processors),
+                      THREADS, 0, fit->row_gradients, n, fit->selects ? fit->selection : nullptr,
+                      fit->entries[0], opening);
 }
 
 }  // namespace
@@ -166,40 +178,52 @@ void compute_gradients(Fit *fit, Loss loss, const double *parameters) {
     }
 }
 
-void sample_rows(Fit *fit, uint64_t key, double rate) {
+void sample_rows(Fit *fit, uint64_t key, double rate, int64_t first_row, int64_t n,
+                 int64_t position) {
     OnDevice current(fit->queue.device);
-    int64_t n = fit->bins.n_rows;
-    fit->queue.launch(draw_rows, divide_up(n, THREADS), THREADS, 0, fit->selection, n, key, rate);
+    fit->queue.launch(draw_rows, divide_up(n, THREADS), THREADS, 0, fit->selection + first_row, n,
+                      position, key, rate);
     fit->selects = true;
 }
 
-/* The rows are rounded straight after, which spares `begin_tree` a round trip. */
-void take_census(Fit *fit, int output, int64_t *g, int64_t *h) {
+/* If these are all the rows, they decide the scale. They are then rounded straight after, which
+ * spares `begin_tree` a round trip. */
+void count_exponents(Fit *fit, int output, int64_t *g, int64_t *h) {
     OnDevice current(fit->queue.device);
     Queue &queue = fit->queue;
     int64_t n = fit->bins.n_rows;
-    fit->derived = {fit->gradients + output * n,
-                    fit->unit_hessians ? nullptr : fit->hessians + output * n, fit->factors,
-                    fit->copies};
+    fit->row_gradients = {fit->gradients + output * n,
+                          fit->unit_hessians ? nullptr : fit->hessians + output * n, fit->factors,
+                          fit->copies};
     for (int side = 0; side < 2; side++) {
         fit->entries[side] = fit->storage[side];
         if (fit->unit_hessians && !fit->integers) fit->entries[side].h = nullptr;
     }
     Opening *opening = queue.zeros<Opening>(1);
-    queue.launch(count_exponents, divide_up(n, CENSUS_ROWS), 1024, 0, fit->derived, n,
+    queue.launch(count_rows, divide_up(n, COUNTED_ROWS), 1024, 0, fit->row_gradients, n,
                  (int64_t *)opening);
-    queue.launch(choose_scales, 2, 1024, 0, opening);
-    queue.launch(round_rows, std::min<int64_t>(divide_up(n, TILE), 16 * fit->n_processors), THREADS,
-                 0, fit->derived, n, fit->selects ? fit->selection : nullptr, fit->entries[0], opening);
+    if (!fit->problem.shares_rows) {
+        queue.launch(choose_scales, 2, 1024, 0, opening);
+        launch_rounding(fit, opening);
+    }
     const Opening *found = queue.fetch(opening, 1);
-    std::copy_n(found->census[0], CENSUS_SIZE, g);
-    std::copy_n(found->census[1], CENSUS_SIZE, h);
+    std::copy_n(found->exponents[0], N_EXPONENTS, g);
+    std::copy_n(found->exponents[1], N_EXPONENTS, h);
     fit->root = found->total;
 }
 
 Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features) {
-    fit->derived.g_unit = power_of_two(g.shift), fit->derived.h_unit = power_of_two(h.shift);
-    fit->row_hess = fit->entries[0].h ? 0 : round_hessian(1.0, fit->derived.h_unit);
+    if (fit->problem.shares_rows) {
+        OnDevice current(fit->queue.device);
+        auto given = std::make_unique<Opening>();
+        given->scales[0] = g, given->scales[1] = h;
+        Opening *opening = fit->queue.send(given.get(), 1);
+        launch_rounding(fit, opening);
+        fit->root = *fit->queue.fetch(&opening->total, 1);
+    }
+    fit->row_gradients.g_unit = power_of_two(g.shift);
+    fit->row_gradients.h_unit = power_of_two(h.shift);
+    fit->row_hess = fit->entries[0].h ? 0 : round_hessian(1.0, fit->row_gradients.h_unit);
     choose_features(fit, features);
     fit->runs.assign(1, Run{0, (uint32_t)fit->root.n, 0});
     return fit->root;

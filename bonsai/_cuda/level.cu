@@ -4,7 +4,7 @@
 namespace bonsai {
 namespace {
 
-struct Member {
+struct LevelNode {
     Sums total;
     double score;
     int slot;
@@ -12,20 +12,20 @@ struct Member {
 };
 
 struct Level {
-    const Member *nodes;
+    const LevelNode *nodes;
     int n_nodes;
     Bins bins;
     Histograms slots;
     int64_t row_hess;
 
-    __device__ Sums below(const Member &node, int panel, int lane, int bin) const {
+    __device__ Sums below(const LevelNode &node, int panel, int lane, int bin) const {
         if (!row_hess) return slots.column<true>(node.slot, bins, panel, lane).get(bin);
         Sums sums = slots.column<false>(node.slot, bins, panel, lane).get(bin);
         return with_hessian<false>(sums, row_hess);
     }
 };
 
-__device__ double gain_of(Sums left, const Member &node, const Rules &rules) {
+__device__ double gain_of(Sums left, const LevelNode &node, const Rules &rules) {
     if (!holds_floors(left, &rules) || !holds_floors(subtract_sums(node.total, left), &rules)) {
         return 0.0;
     }
@@ -48,7 +48,8 @@ __global__ void add_gains(Level level, const int32_t *panels, int blocks_per_pan
         Sums next = level.below(level.nodes[0], panel, lane_index(), bin);
         Sums next_present = level.below(level.nodes[0], panel, lane_index(), last - 1);
         for (int i = 0; i < level.n_nodes; i++) {
-            const Member &node = level.nodes[i], &following = level.nodes[min(i + 1, level.n_nodes - 1)];
+            const LevelNode &node = level.nodes[i];
+            const LevelNode &following = level.nodes[min(i + 1, level.n_nodes - 1)];
             Sums below = next, missing = subtract_sums(node.total, next_present);
             next = level.below(following, panel, lane_index(), bin);
             next_present = level.below(following, panel, lane_index(), last - 1);
@@ -65,10 +66,10 @@ __global__ void add_gains(Level level, const int32_t *panels, int blocks_per_pan
 }
 
 /* splits[0] is the level's. Block i adds node i's left sums to splits[i + 1]. */
-__global__ void measure_nodes(Level level, Derived derived, const uint32_t *rows_0,
+__global__ void measure_nodes(Level level, RowGradients row_gradients, const uint32_t *rows_0,
                               const uint32_t *rows_1, Split *splits) {
     Split split = splits[0], *own = &splits[blockIdx.x + 1];
-    Member node = level.nodes[blockIdx.x];
+    LevelNode node = level.nodes[blockIdx.x];
     if (split.feature < 0) return;
     int last = level.bins.count[split.feature] - 1;
     if (node.slot >= 0) {
@@ -84,10 +85,10 @@ __global__ void measure_nodes(Level level, Derived derived, const uint32_t *rows
     int64_t n_missing = 0;
     for (uint32_t at = node.run.begin + threadIdx.x; at < node.run.end; at += THREADS) {
         uint32_t row = (node.run.side ? rows_1 : rows_0)[at];
-        int bin = level.bins.at(split.feature, row);
+        int bin = level.bins.ranked_at(split.feature, row);
         n_missing += bin == last;
         if (bin_goes_left(bin, split.bin, split.missing_left ? last : -1)) {
-            left = add_sums(left, derived.rounded(row));
+            left = add_sums(left, row_gradients.rounded(row));
         }
     }
     add_from_block(&own->left, left);
@@ -95,12 +96,12 @@ __global__ void measure_nodes(Level level, Derived derived, const uint32_t *rows
 }
 
 Level send_level(Fit *fit, const Search *nodes, int n, const Rules *rules) {
-    std::vector<Member> members;
+    std::vector<LevelNode> listed;
     for (const Search *node = nodes; node < nodes + n; node++) {
         double score = rules ? node_score(node->total, rules) : 0.0;
-        members.push_back({node->total, score, node->slot, fit->runs[node->node]});
+        listed.push_back({node->total, score, node->slot, fit->runs[node->node]});
     }
-    return {fit->queue.send(members), n, fit->bins, fit->slots, fit->row_hess};
+    return {fit->queue.send(listed), n, fit->bins, fit->slots, fit->row_hess};
 }
 
 }  // namespace
@@ -122,7 +123,7 @@ void choose_level(Fit *fit, Search *nodes, int n, Split *best) {
     Level level = send_level(fit, nodes, n, nullptr);
     int n_candidates = fit->panels.size() * fit->level_blocks();
     fit->queue.launch(pick_best, 1, THREADS, 0, fit->candidates, n_candidates, splits);
-    fit->queue.launch(measure_nodes, n, THREADS, 0, level, fit->derived, fit->entries[0].row,
+    fit->queue.launch(measure_nodes, n, THREADS, 0, level, fit->row_gradients, fit->entries[0].row,
                       fit->entries[1].row, splits);
     const Split *found = fit->queue.fetch(splits, n + 1);
     keep_better(best, found);

@@ -27,7 +27,7 @@ __global__ void add_losses(Scored rows, int64_t *sums) {
         if (step == 0) {
             atomicMax(&largest, limbs.exponent);
             __syncthreads();
-            lowest = min(max(largest + HEADROOM - WINDOW, 0), CENSUS_SIZE - WINDOW);
+            lowest = min(max(largest + HEADROOM - WINDOW, 0), N_EXPONENTS - WINDOW);
         }
         unsigned at = limbs.exponent - lowest;
         for (int half = 0; half < 2; half++) {
@@ -47,10 +47,10 @@ __global__ void add_losses(Scored rows, int64_t *sums) {
 
 void sum_losses(Queue *queue, Scored rows, int64_t *limbs) {
     OnDevice current(queue->device);
-    int64_t *sums = queue->zeros<int64_t>(2 * CENSUS_SIZE);
+    int64_t *sums = queue->zeros<int64_t>(2 * N_EXPONENTS);
     rows.parameters = queue->send(rows.parameters, rows.n_outputs);
     queue->launch(add_losses, divide_up(rows.n_rows, THREADS * ROWS_PER_THREAD), THREADS, 0, rows, sums);
-    std::copy_n(queue->fetch(sums, 2 * CENSUS_SIZE), 2 * CENSUS_SIZE, limbs);
+    std::copy_n(queue->fetch(sums, 2 * N_EXPONENTS), 2 * N_EXPONENTS, limbs);
 }
 
 void sum_training_losses(Fit *fit, Loss loss, const double *parameters, int64_t *limbs) {

@@ -8,12 +8,13 @@ constexpr int PIECES_PER_PROCESSOR = 16;
 constexpr int WEIGHT_SUMS = 4096; /* copies of the leaves' sums keep atomic adds apart */
 
 struct Division {
-    uint64_t cursor; /* the next places: the left child's in the low half, the right's above */
+    uint64_t cursor; /* the rows placed: the left child's in the low half, the right's above */
+    uint32_t begin, end;
     int feature, bin, also_left, side;
 };
 
-/* The size of the left child is known from the histogram, so one pass is enough. Tiles land in
- * any order, which no sum can tell. */
+/* The left child grows from the start of the run and the right one from its end, so one pass is
+ * enough. Tiles land in any order, which no sum can tell. */
 __global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divisions,
                             const Piece *pieces) {
     Piece piece = pieces[blockIdx.x];
@@ -30,6 +31,10 @@ __global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divi
         }
 #pragma unroll
         for (int round = 0; round < TILE_ROUNDS; round++) values[round] = bins.at(feature, rows[round]);
+        if (bins.is_ranked(feature)) {
+#pragma unroll
+            for (int &value : values) value = bins.rank_of(feature, value);
+        }
 
         unsigned left[TILE_ROUNDS];
         uint32_t first = tile + tile_offset(0) - lane_index(), n_left = 0;
@@ -41,7 +46,8 @@ __global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divi
             n_left += __popc(left[round]);
         }
         uint64_t places = claim(&shared->cursor, n_left | uint64_t(n_rows - n_left) << 32);
-        uint32_t next_left = places, next_right = places >> 32;
+        uint32_t next_left = shared->begin + (uint32_t)places;
+        uint32_t next_right = shared->end - uint32_t(places >> 32) - (n_rows - n_left);
 #pragma unroll
         for (int round = 0; round < TILE_ROUNDS; round++) {
             bool goes_left = left[round] >> lane_index() & 1;
@@ -59,7 +65,8 @@ __global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divi
 __device__ int leaf_of(const Bins &bins, const Step *tree, int64_t row) {
     Step step = tree[0];
     while (step.left >= 0) {
-        step = tree[step.left + !bin_goes_left(bins.at(step.feature, row), step.bin, step.also_left)];
+        int bin = bins.ranked_at(step.feature, row);
+        step = tree[step.left + !bin_goes_left(bin, step.bin, step.also_left)];
     }
     return step.bin;
 }
@@ -95,16 +102,23 @@ void partition(Fit *fit, const Route *routes, int n) {
     for (int i = 0; i < n; i++) {
         const Route &route = routes[i];
         Run run = fit->runs[route.node];
-        uint32_t middle = run.begin + route.n_left;
-        fit->runs.resize(std::max<size_t>(fit->runs.size(), route.left + 2));
-        fit->runs[route.left] = {run.begin, middle, !run.side};
-        fit->runs[route.left + 1] = {middle, run.end, !run.side};
-        divisions.push_back({run.begin | uint64_t(middle) << 32, route.feature, route.bin,
-                             route.also_left, run.side});
+        divisions.push_back({0, run.begin, run.end, route.feature, route.bin, route.also_left,
+                             run.side});
         cut_run(run, size, i, 0, &pieces);
     }
+    Division *sent = fit->queue.send(divisions);
     fit->queue.launch(divide_rows, pieces.size(), THREADS, 0, fit->bins, fit->entries[0],
-                      fit->entries[1], fit->queue.send(divisions), fit->queue.send(pieces));
+                      fit->entries[1], sent, fit->queue.send(pieces));
+
+    /* The routes tell the children's sizes without a wait, unless they count others' rows too. */
+    const Division *done = fit->problem.shares_rows ? fit->queue.fetch(sent, n) : nullptr;
+    for (int i = 0; i < n; i++) {
+        Run run = fit->runs[routes[i].node];
+        uint32_t middle = run.begin + uint32_t(done ? done[i].cursor : routes[i].n_left);
+        fit->runs.resize(std::max<size_t>(fit->runs.size(), routes[i].left + 2));
+        fit->runs[routes[i].left] = {run.begin, middle, !run.side};
+        fit->runs[routes[i].left + 1] = {middle, run.end, !run.side};
+    }
 }
 
 void set_tree(Fit *fit, const Route *tree, int n_nodes) {

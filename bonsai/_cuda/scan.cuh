@@ -1,24 +1,26 @@
-/* Turning a panel's sums into the histograms of a task, and finding their best splits.
+/* Turning a panel's sums into the histograms of two siblings, and finding their best splits.
  *
  * A lane is a feature and a warp is a stretch of its bins. Histograms are cumulative, as on the
  * host: cell b sums bins 0 to b, and candidate b sends those left. */
 #ifndef BONSAI_SCAN_CUH
 #define BONSAI_SCAN_CUH
 
+#include <functional>
+
 #include "block.cuh"
 
 namespace bonsai {
 
-constexpr int FILL_THREADS = 512, FILL_WARPS = FILL_THREADS / 32;
+constexpr int BUILD_THREADS = 512, BUILD_WARPS = BUILD_THREADS / 32;
 
-/* A task whose `allowed` pointers are the device's, and where its rows are. */
-struct Job {
-    Task task;
+/* Siblings whose `allowed` pointers are the device's, and where the built node's rows are. */
+struct PlacedSiblings {
+    Siblings pair;
     int side, n_pieces;
 };
 
 struct Batch {
-    const Job *jobs; /* job i sums into accumulator i */
+    const PlacedSiblings *pairs; /* pair i sums into accumulator i */
     const Piece *pieces;
     const int32_t *panels;
     int n_panels;
@@ -26,33 +28,32 @@ struct Batch {
     const int8_t *monotone;
     Rules rules;
     Bins bins;
-    Derived derived;
+    RowGradients row_gradients;
     Entries entries[2];
     Histograms slots, accumulators;
     int64_t row_hess;
     int *arrivals;
     int32_t row_limit;  /* rows with a larger derivative bypass shared memory */
-    Split *candidates; /* (jobs, 2, n_panels) */
+    Split *candidates; /* (pairs, 2, n_panels); null to leave the sums in the accumulators */
 };
 
 /* What each warp's stretch adds up to. */
 struct Stretches {
-    int64_t g[FILL_WARPS][PANEL], h[FILL_WARPS][PANEL];
-    int32_t n[FILL_WARPS][PANEL];
+    int64_t g[BUILD_WARPS][PANEL], h[BUILD_WARPS][PANEL];
+    int32_t n[BUILD_WARPS][PANEL];
 };
 
 __device__ inline int2 stretch_of(int height) {
-    int size = (height + FILL_WARPS - 1) / FILL_WARPS, begin = min(warp_index() * size, height);
+    int size = (height + BUILD_WARPS - 1) / BUILD_WARPS, begin = min(warp_index() * size, height);
     return {begin, min(begin + size, height)};
 }
 
 /* Make one node's histogram, and write its best split. The sibling's is the parent's less the
- * filled node's, whose sums by bin are in `source`. */
+ * built node's, whose sums by bin are in `source`. */
 template <bool HESSIANS, bool BOUNDED, class Source>
-__device__ void scan_node(const Batch &batch, const Task &task, bool is_sibling,
-                                       int panel, Source source, const Stretches &stretches,
-                                       Split *result) {
-    const Search &node = is_sibling ? task.derived : task.filled;
+__device__ void scan_node(const Batch &batch, const Siblings &pair, bool is_sibling, int panel,
+                          Source source, const Stretches &stretches, Split *result) {
+    const Search &node = is_sibling ? pair.subtracted : pair.built;
     int lane = lane_index(), feature = panel * PANEL + lane, last = batch.bins.count[feature] - 1;
     auto stored = batch.slots.column<HESSIANS>(node.slot, batch.bins, panel, lane);
     bool scans = node.scan && batch.features[feature] && (!node.allowed || node.allowed[feature]);
@@ -66,7 +67,7 @@ __device__ void scan_node(const Batch &batch, const Task &task, bool is_sibling,
         if (HESSIANS) running.h += stretches.h[w][lane];
     }
     if (is_sibling) {
-        Sums total = add_sums(task.derived.total, task.filled.total);
+        Sums total = add_sums(pair.subtracted.total, pair.built.total);
         missing = subtract_sums(subtract_sums(total, stored.get(last - 1)), missing);
         __syncthreads(); /* the sibling now replaces the parent */
     }
@@ -101,7 +102,7 @@ __device__ void scan_node(const Batch &batch, const Task &task, bool is_sibling,
 }
 
 template <bool HESSIANS, class Source>
-__device__ void finish_panel(const Batch &batch, const Task &task, int panel, Source source,
+__device__ void finish_panel(const Batch &batch, const Siblings &pair, int panel, Source source,
                              Stretches &stretches, Split *candidates) {
     int lane = lane_index(), warp = warp_index();
     auto [begin, end] = stretch_of(batch.bins.height(panel));
@@ -114,16 +115,39 @@ __device__ void finish_panel(const Batch &batch, const Task &task, int panel, So
     __syncthreads();
 #pragma unroll 1
     for (int is_sibling = 0; is_sibling < 2; is_sibling++) {
-        const Search &node = is_sibling ? task.derived : task.filled;
+        const Search &node = is_sibling ? pair.subtracted : pair.built;
         if (node.node < 0 || !(node.scan || node.keep)) continue;
         Split *result = candidates + is_sibling * batch.n_panels;
         if (batch.rules.bounded) {
-            scan_node<HESSIANS, true>(batch, task, is_sibling, panel, source, stretches, result);
+            scan_node<HESSIANS, true>(batch, pair, is_sibling, panel, source, stretches, result);
         } else {
-            scan_node<HESSIANS, false>(batch, task, is_sibling, panel, source, stretches, result);
+            scan_node<HESSIANS, false>(batch, pair, is_sibling, panel, source, stretches, result);
         }
     }
 }
+
+/* Do the same from the sums in an accumulator, and leave that zero. */
+template <bool HESSIANS>
+__device__ void finish_accumulator(const Batch &batch, const Siblings &pair, int owner, int panel,
+                                   Stretches &stretches, Split *candidates) {
+    auto column = batch.accumulators.column<HESSIANS>(owner, batch.bins, panel, lane_index());
+    finish_panel<HESSIANS>(batch, pair, panel, column, stretches, candidates);
+    __syncthreads();
+    for (int bin = warp_index(), height = batch.bins.height(panel); bin < height; bin += BUILD_WARPS) {
+        column.set(bin, {0, 0, 0});
+    }
+}
+
+/* Queue the building of n pairs' histograms, at most one for each accumulator. With `rules` they
+ * are scanned too. Without, their sums by stored bin stay in the accumulators. */
+void launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
+
+/* Describe a batch to the device. Its `pieces` are left out. */
+Batch send_batch(Fit *fit, std::vector<PlacedSiblings> pairs, const Rules *rules);
+
+/* Have `launch(first, count)` leave candidates for so many pairs at a time as there are
+ * accumulators, and give each node the best of its own. */
+void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int, int)> launch);
 
 }  // namespace bonsai
 

@@ -1,5 +1,6 @@
 """Choosing the engine and the grower of a fit."""
 
+from bonsai._core.cluster_engine import ClusterEngine
 from bonsai._core.dense_grower import DepthwiseGrower, LeafwiseGrower
 from bonsai._core.engine import Engine
 from bonsai._core.grower import Grower
@@ -23,11 +24,12 @@ def make_engine(
     engine: Engine
     if settings.device == "cpu":
         module = best_build("cpu.engine", settings.overrides.instruction_set)
-        kind = module.SharedEngine if weights.communicator.is_shared else module.CpuEngine
-        engine = kind(matrix, weights, n_outputs, settings)
+        engine = module.CpuEngine(matrix, weights, n_outputs, settings)
     else:
         engine = cuda().CudaEngine(matrix, weights, n_outputs, settings)
     engine.n_slots = min(engine.n_slots, settings.overrides.n_slots or engine.n_slots)
+    if weights.communicator.is_shared:
+        engine = ClusterEngine(engine, weights.communicator)
     engine.batch = settings.overrides.batch or engine.batch
     return engine
 

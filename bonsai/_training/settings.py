@@ -33,7 +33,7 @@ class Overrides:
     wide_sums: bool = False  # sum as if the narrow cells could overflow
     n_slots: int | None = None
     batch: int | None = None
-    one_table: bool = False  # fill as a GPU with little shared memory does
+    one_table: bool = False  # build histograms as a GPU with little shared memory does
     chunk_bytes: int | None = None  # of the buffers that rows cross to a GPU in
     device_bytes: int | None = None  # act as if a GPU had no more memory free
 

@@ -1,9 +1,6 @@
 """The reductions and selections of a communicator, with threads for workers."""
 
 import math
-import queue
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,47 +8,13 @@ import pytest
 from bonsai._core import draws
 from bonsai._core.leaf_refit import leaf_statistics
 from bonsai._dask.channel import Copier
-from bonsai._dask.communicator import WorkerCommunicator
 from bonsai._data import selection
 from bonsai._data.weights import Weights
 from bonsai._objectives.leaf_refit import refit_leaves
 from bonsai._runtime.communicator import ALONE
 from tests.support import assert_identical
+from tests.support.cluster import on_workers
 from tests.support.harness import weights_of
-
-
-class QueueLink:
-    def __init__(self, rank, size, queues):
-        self.rank, self.size, self.queues = rank, size, queues
-        self.received, self.n_messages = Counter(), 0
-
-    def check(self):
-        pass
-
-    def send(self, peer, payload):
-        self.queues[self.rank, peer].put(bytes(payload))
-
-    def receive(self, peer):
-        payload = self.queues[peer, self.rank].get(timeout=20)
-        self.received[peer] += len(payload)
-        self.n_messages += 1
-        return payload
-
-
-def on_workers(size, work, n_rows=0):
-    """Return each worker's `work(communicator, rows)`. Uneven partitions are dealt out in turn."""
-    queues = {pair: queue.SimpleQueue() for pair in np.ndindex(size, size)}
-    bounds = np.sort(np.random.default_rng(size).integers(0, n_rows + 1, 2 * size))
-    parts = np.split(np.arange(n_rows), bounds)
-
-    def run(rank):
-        held = range(rank, len(parts), size)
-        link = QueueLink(rank, size, queues)
-        communicator = WorkerCommunicator(link, held, [len(parts[p]) for p in held], len(parts))
-        return work(communicator, np.concatenate([parts[p] for p in held]))
-
-    with ThreadPoolExecutor(size) as pool:
-        return list(pool.map(run, range(size)))
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 7, 8, 13])

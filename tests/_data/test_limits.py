@@ -152,10 +152,10 @@ SCALES = """
 int main(void) {
     long long top, n_large, low, n_small;
     while (scanf("%lld %lld %lld %lld", &top, &n_large, &low, &n_small) == 4) {
-        int64_t census[CENSUS_SIZE] = {0};
-        census[top] += n_large, census[low] += n_small;
-        Scale g = gradient_scale(census, census_rows(census), CENSUS_SIZE - 2);
-        Scale h = hessian_scale(census, census_rows(census), CENSUS_SIZE - 2);
+        int64_t exponents[N_EXPONENTS] = {0};
+        exponents[top] += n_large, exponents[low] += n_small;
+        Scale g = gradient_scale(exponents, rows_counted(exponents), N_EXPONENTS - 2);
+        Scale h = hessian_scale(exponents, rows_counted(exponents), N_EXPONENTS - 2);
         printf("%d %lld %d %lld\\n", g.shift, (long long)g.bound, h.shift, (long long)h.bound);
     }
 }

@@ -1,4 +1,4 @@
-/* The innermost loop of a fill: adding rows' cells to the tables of a few columns.
+/* The innermost loop of building a histogram: adding rows' cells to the tables of a few columns.
  *
  * Each combination of constants is a function of its own, so that its pointers stay in registers. */
 #ifndef BONSAI_ADDERS_H

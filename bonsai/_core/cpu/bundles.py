@@ -1,5 +1,6 @@
 """Packing features with few bins into shared bytes, so that one update counts a row for all."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ class Bundles(NamedTuple):
     Attributes
     ----------
     members : list of lists
-        A bundle's byte is a number with one digit a member, the lowest first.
+        A bundle's byte is a number with one digit a member, the lowest first. Two-byte features
+        come last, each alone.
     radix : array of shape (n_features,)
         How many values each feature's digit takes.
     """
@@ -23,17 +25,16 @@ class Bundles(NamedTuple):
     radix: NDArray[np.int32]
 
 
-def plan_bundles(
-    bins: NDArray[np.unsignedinteger], n_bins: NDArray[np.int32], categorical: NDArray[np.uint8]
-) -> Bundles:
-    """Categorical features stay alone, because their bins change with every tree."""
+def plan_bundles(bins: Sequence[NDArray[np.unsignedinteger]], n_bins: NDArray[np.int32]) -> Bundles:
+    """Fill bytes with the smallest features first. `bins` has an array for each feature."""
     radix = n_bins.copy()
-    limit = min(256, bins.shape[1] // _ROWS_PER_CELL) if bins.itemsize == 1 else 0
-    is_small = (2 * (n_bins - 1) <= limit) & (categorical == 0)
+    limit = min(256, len(bins[0]) // _ROWS_PER_CELL)
+    is_wide = np.array([column.itemsize == 2 for column in bins])
+    is_small = (2 * (n_bins - 1) <= limit) & ~is_wide
     small = np.flatnonzero(is_small)
     for feature in small:
         radix[feature] = int(bins[feature].max()) + 1
-    members = [[feature] for feature in np.flatnonzero(~is_small).tolist()]
+    members = [[feature] for feature in np.flatnonzero(~is_small & ~is_wide).tolist()]
     size = limit + 1
     for feature in small[np.argsort(radix[small], kind="stable")].tolist():
         size *= int(radix[feature])
@@ -41,11 +42,11 @@ def plan_bundles(
             members.append([])
             size = int(radix[feature])
         members[-1].append(feature)
-    return Bundles(members, radix)
+    return Bundles(members + [[feature] for feature in np.flatnonzero(is_wide).tolist()], radix)
 
 
 def pack(
-    bins: NDArray[np.uint8], members: list[int], radix: NDArray[np.int32]
+    bins: Sequence[NDArray[np.uint8]], members: list[int], radix: NDArray[np.int32]
 ) -> NDArray[np.uint8]:
     """Return the byte of each row."""
     packed = bins[members[-1]].copy()

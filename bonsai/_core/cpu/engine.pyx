@@ -1,4 +1,8 @@
-"""The CPU engine. It is compiled once for each instruction set; see `instruction_sets`."""
+"""The CPU engine. It is compiled once for each instruction set; see `instruction_sets`.
+
+Each included file holds one stage. This one turns the steps of `Engine` into parallel loops over
+those stages: over shards for the passes over rows, and over jobs for histograms.
+"""
 
 cimport cython
 from cython.parallel cimport prange, threadid
@@ -20,84 +24,60 @@ include "row_cells.pxi"
 include "gradients.pxi"
 include "partition.pxi"
 include "scan.pxi"
+include "builder.pxi"
+include "tables.pxi"
 include "histograms.pxi"
 include "jobs.pxi"
-include "categories.pxi"
+include "scores.pxi"
 
 cdef int64_t HISTOGRAM_BYTES = 512 << 20
 cdef int64_t MIN_THREAD_WORK = 4096  # row updates that are worth waking a thread for
 
-ctypedef fused ByRow:
-    double
-    int32_t
-    uint8_t
 
-
-@cython.boundscheck(False)
-cdef inline ByRow* start_of(ByRow[::1] values) noexcept nogil:
-    """A worker may hold no rows, and the start of an empty array is no access to it."""
-    return &values[0]
-
-
-cdef class CpuEngine(Engine):
+cdef class CpuEngine(CpuScores):
     """Trains on the host, with one shard of the rows a thread. See `Engine`."""
 
-    cdef Filler filler
     cdef Plan plan
-    cdef Derived derived
-    cdef int n_threads, n_panels, n_active, n_known_nodes, n_leaves
-    cdef Py_ssize_t n_own, panel_size
-    cdef bint exhaustive, wide_sums, unit_hessians, has_located_selected
-    cdef bint has_counted_first  # `shard_sums` holds the first output's exponents
+    cdef Scratch* scratch  # by thread
     cdef Rounded* rounded  # by shard
-    cdef Memory memory
+    cdef int64_t* partial  # tables for the jobs that hold part of a node's rows
     cdef const int64_t* integer_weights
-    cdef const uint8_t* selected
-    cdef double[:, ::1] score_view, gradients, hessians
-    cdef int32_t[::1] leaf_of, active, active_bundles
-    cdef uint8_t[::1] selection, n_sides
-    cdef int64_t[::1] shard_start
-    cdef int64_t[:, ::1] census_lanes, shard_sums
-    cdef Loss loss
-    cdef const double[:, ::1] targets
-    cdef const double[::1] parameters
-    cdef Scratch* scratch
-    cdef int64_t* partial
-    cdef Panel* panels
-    cdef Split* level_best
     cdef Buffer* slots
     cdef int n_allocated_slots, cell_words
-    cdef object cells, communicator
+    cdef object cells
+    cdef bint exhaustive
     cdef Buffer run_buffer, gain_buffer, sum_buffer
+
+    # Of the tree that is growing.
+    cdef int32_t[::1] active, active_bundles  # its features and their bundles
+    cdef Panel* panels
+    cdef int n_active, n_panels, n_known_nodes
+    cdef uint16_t[::1] ranks
+    cdef uint8_t[::1] n_sides  # 2 for a feature with missing values, which can go either way
+    cdef Split* level_best  # of each active feature, in an oblivious level
+    cdef bint has_located_selected
 
     def __init__(self, matrix, weights, int n_outputs, settings):
         super().__init__(matrix, weights, n_outputs, settings)
-        self.n_own, self.n_threads = matrix.shape[0], settings.n_threads
-        expect(self.n_threads > 0, "a thread")
-        self.exhaustive = settings.overrides.exhaustive
-        self.wide_sums = settings.overrides.wide_sums
-        self.memory, self.communicator = Memory(matrix, weights), weights.communicator
-        self.batch = 1
+        self.exhaustive, self.batch = settings.overrides.exhaustive, 1
         self.n_slots = max(4, min(4096, HISTOGRAM_BYTES // (16 * self.first_bin[self.n_features])))
         self.slots = <Buffer*>calloc(self.n_slots, sizeof(Buffer))
         if self.slots == NULL:
             raise MemoryError
         self.n_allocated_slots = self.n_slots
-
-        self.score_view = np.empty((n_outputs, self.n_own))
-        self.gradients = np.empty((n_outputs, self.n_own))
-        self.hessians = np.empty((n_outputs, self.n_own))
-        self.leaf_of = np.empty(self.n_own, np.int32)
-        self.selection = np.empty(self.n_own, np.uint8)
         shape = (self.n_own,)
-        self.derived.factors = <const double*>checked_address(weights.factors, "float64", shape)
-        self.derived.copies = <const int64_t*>checked_address(weights.copies, "int64", shape)
         self.integer_weights = <const int64_t*>checked_address(weights.integers, "int64", shape)
-        self.filler.bins.count, self.filler.bins.first = &self.n_bins[0], &self.first_bin[0]
-        lay_out_columns(&self.filler.bins, matrix, self.memory)
-        lay_out_bundles(&self.filler.bins, matrix, self.memory, self.n_threads)
-        self.lay_out_shards()
-        self.allocate_scratch(max(matrix.mapper.n_bins))
+
+        cdef Bins* bins = &self.builder.bins
+        cdef Py_ssize_t feature
+        bins.count, bins.first = &self.n_bins[0], &self.first_bin[0]
+        lay_out_bins(bins, matrix, self.memory, self.n_threads)
+        self.ranks = np.zeros(self.first_category[self.n_features] + 1, np.uint16)
+        for feature in np.flatnonzero(matrix.mapper.categorical):
+            bins.ranks[feature] = &self.ranks[self.first_category[feature]]
+        self.builder.slots, self.builder.first_cell = self.slots, &self.first_cell[0]
+        self.builder.scanner.monotone = &self.monotone[0]
+        self.allocate_scratch()
 
     def __dealloc__(self):
         cdef int slot
@@ -107,46 +87,27 @@ cdef class CpuEngine(Engine):
         free(self.run_buffer.data)
         free(self.gain_buffer.data)
         free(self.sum_buffer.data)
-        free(self.plan.fill_buffer.data)
+        free(self.plan.build_buffer.data)
         free(self.plan.merge_buffer.data)
 
-    cdef int lay_out_shards(self) except -1:
-        cdef Shards* shards = &self.filler.shards
-        shards.count = self.n_threads
-        shards.block = min(max(1, self.n_own // (shards.count * 8 * 64)) * 64, SHARD_BLOCK)
-        shards.rows = <uint32_t*>self.memory.allocate(
-            (self.n_own + DIVIDE_AHEAD + 16) * sizeof(uint32_t)
-        )
-        shards.spare = <uint32_t*>self.memory.allocate(self.n_own * sizeof(uint32_t))
-        shards.flag_stride = max(self.n_bins) // 64 * 64 + 128
-        shards.bin_flags = <uint8_t*>self.memory.allocate(shards.count * shards.flag_stride)
-        rounds, rest = divmod(self.n_own, shards.count * shards.block)
-        before = np.arange(shards.count + 1, dtype=np.int64) * shards.block
-        self.shard_start = rounds * before + np.minimum(before, rest)
-        self.shard_sums = np.zeros((shards.count, 2 * CENSUS_SIZE), np.int64)
-        self.rounded = <Rounded*>self.memory.allocate(shards.count * sizeof(Rounded))
-        self.census_lanes = np.zeros((shards.count, 2 * CENSUS_SIZE * CENSUS_LANES), np.int64)
-        return 0
-
-    cdef int allocate_scratch(self, Py_ssize_t most_bins) except -1:
-        cdef Py_ssize_t thread, cell = 4 * sizeof(int64_t)
-        cdef Py_ssize_t stride = max(most_bins + 8, <Py_ssize_t>TABLE_STRIDE)
-        self.filler.table_stride = stride
-        self.panel_size = max(1, PANEL * TABLE_STRIDE // stride)
-        cdef Py_ssize_t tables = min(self.panel_size, self.filler.bins.n_bundles) * stride * cell
-        cdef Py_ssize_t listed = 2 * FILL_BLOCK + PREFETCH_ROWS
+    cdef int allocate_scratch(self) except -1:
+        cdef Py_ssize_t thread, cell = 4 * sizeof(int64_t), stride = self.builder.bins.wide_stride
+        cdef Py_ssize_t tables = most_panel_cells(&self.builder.bins) * cell
+        self.rounded = <Rounded*>self.memory.allocate(self.n_threads * sizeof(Rounded))
+        cdef Py_ssize_t listed = 2 * BLOCK_ROWS + PREFETCH_ROWS
         self.scratch = <Scratch*>self.memory.allocate(self.n_threads * sizeof(Scratch))
         for thread in range(self.n_threads):
             self.scratch[thread] = Scratch(
                 <uint64_t*>self.memory.allocate(PANEL * STRIP_STRIDE),
-                <int64_t*>self.memory.allocate(FILL_BLOCK * cell),
-                <int64_t*>self.memory.allocate(FILL_BLOCK * cell),
+                <int64_t*>self.memory.allocate(BLOCK_ROWS * cell),
+                <int64_t*>self.memory.allocate(BLOCK_ROWS * cell),
                 <uint32_t*>self.memory.allocate(listed * sizeof(uint32_t)),
                 <const char**>self.memory.allocate(MOST_LINES * sizeof(void*)),
                 <int64_t*>self.memory.allocate(tables),
                 <int64_t*>self.memory.allocate(PANEL * TABLE_STRIDE * sizeof(int64_t)),
                 False,
                 <int64_t*>self.memory.allocate(TABLE_STRIDE * cell),
+                <int64_t*>self.memory.allocate(stride * cell),
                 <int64_t*>self.memory.allocate(2 * stride * cell),
             )
         if self.n_threads > 1:
@@ -159,181 +120,21 @@ cdef class CpuEngine(Engine):
         self.level_best = <Split*>self.memory.allocate(self.n_features * sizeof(Split))
         return 0
 
-    def set_loss(self, Loss loss, const double[::1] parameters, const double[:, ::1] targets):
-        """Set what `compute_gradients` derives: a parameter an output, and 1 or as many targets."""
-        self.check_loss(parameters.shape[0], targets.shape[0], targets.shape[1], self.n_own)
-        self.loss, self.parameters, self.targets = loss, parameters, targets
-
-    def set_scores(self, scores):
-        """Set the raw scores, from anything that broadcasts to (n_outputs, n_rows)."""
-        np.copyto(np.asarray(self.score_view), scores)
-
-    def scores(self):
-        """Return the raw scores, valid until the engine next changes them."""
-        return np.asarray(self.score_view)
-
-    def leaves(self):
-        """Return each row's leaf in the last tree, valid until the next."""
-        return np.asarray(self.leaf_of)
-
-    def set_gradients(self, gradients, hessians):
-        """Take unweighted derivatives that the host computed."""
-        np.copyto(np.asarray(self.gradients), gradients)
-        np.copyto(np.asarray(self.hessians), hessians)
-        self.unit_hessians = self.has_counted_first = False
-
-    def derivatives(self):
-        """Return the unweighted gradients and hessians, valid until they are next set."""
-        if self.unit_hessians:
-            np.asarray(self.hessians).fill(1)
-        return np.asarray(self.gradients), np.asarray(self.hessians)
-
-    def compute_gradients(self):
-        """Derive the loss at the current scores."""
-        cdef int shard
-        expect(self.parameters.shape[0] > 0, "a loss to be set")
-        self.unit_hessians = has_unit_hessian(self.loss)
-        self.has_counted_first = self.loss != SOFTMAX and not self.weighted
-        for shard in prange(
-            self.n_threads, nogil=True, num_threads=self.n_threads, schedule="static"
-        ):
-            self.derive_shard(shard)
-
-    cdef void derive_shard(self, int shard) noexcept nogil:
-        """Count the first output's exponents too, if they are known without the weights."""
-        cdef const Shards* shards = &self.filler.shards
-        cdef int64_t* lanes = &self.census_lanes[shard, 0]
-        cdef int64_t* h_lanes = lanes + CENSUS_SIZE * CENSUS_LANES
-        cdef uint16_t[2 * SHARD_BLOCK] exponents
-        cdef Py_ssize_t start = shard * shards.block, n
-        cdef int k
-        while start < self.n_own:
-            n = block_size(shards, start, self.n_own)
-            if self.loss == SOFTMAX:
-                derive_softmax(
-                    &self.targets[0, start],
-                    &self.score_view[0, start],
-                    &self.gradients[0, start],
-                    &self.hessians[0, start],
-                    n,
-                    self.n_outputs,
-                    self.n_own,
-                )
-            for k in range(self.n_outputs - 1 if self.loss != SOFTMAX else -1, -1, -1):
-                derive(
-                    self.loss,
-                    self.parameters[k],
-                    &self.targets[k % self.targets.shape[0], start],
-                    &self.score_view[k, start],
-                    &self.gradients[k, start],
-                    &self.hessians[k, start],
-                    exponents,
-                    n,
-                )
-            if self.has_counted_first:
-                count_listed(exponents, n, lanes)
-                if self.unit_hessians:
-                    h_lanes[biased_exponent(1.0) * CENSUS_LANES] += n
-                else:
-                    count_listed(exponents + n, n, h_lanes)
-            start += shards.count * shards.block
-        if self.has_counted_first:
-            fold_lanes(lanes, &self.shard_sums[shard, 0], 2 * CENSUS_SIZE)
-
-    def sample_rows(self, uint64_t key, double rate):
-        """Select each row whose draw is below `rate` for the trees that follow."""
-        cdef Py_ssize_t i, first, n
-        cdef uint8_t* flags = start_of(self.selection)
-        self.selected = flags
-        for first, n in self.communicator.runs(self.n_own):
-            for i in prange(n, nogil=True, num_threads=self.n_threads, schedule="static"):
-                flags[i] = random_uniform(key, first + i) < rate
-            flags += n
-
-    def select_rows(self, flags):
-        """Select the rows whose flag is 1 for the trees that follow."""
-        np.copyto(np.asarray(self.selection), flags)
-        self.selected = start_of(self.selection)
-
-    def add_to_scores(self, int output, const double[::1] leaf_values):
-        """Add to each row's score the value of its leaf in the last tree."""
-        cdef Py_ssize_t block, row, size = self.filler.shards.block
-        expect(0 <= output < self.n_outputs, "an output of the fit")
-        expect(leaf_values.shape[0] == self.n_leaves > 0, "a value for each leaf of the last tree")
-        cdef double* scores = start_of(self.score_view[output])
-        cdef const double* values = &leaf_values[0]
-        cdef const int32_t* leaf_of = start_of(self.leaf_of)
-        for block in prange(
-            self.n_blocks(), nogil=True, num_threads=self.n_threads, schedule="static", chunksize=1
-        ):
-            for row in range(block * size, min((block + 1) * size, self.n_own)):
-                scores[row] += values[leaf_of[row]]
-
-    cdef inline Py_ssize_t n_blocks(self) noexcept nogil:
-        return (self.n_own + self.filler.shards.block - 1) // self.filler.shards.block
-
     cdef inline int threads_for(self, int64_t work) noexcept nogil:
         # All or one: libgomp ends the threads that a smaller team leaves idle.
         return self.n_threads if work >= MIN_THREAD_WORK else 1
 
-    cdef void choose_output(self, int output) noexcept nogil:
-        self.derived.g = start_of(self.gradients[output])
-        self.derived.h = NULL if self.unit_hessians else start_of(self.hessians[output])
-
-    cdef void count_shard(self, int shard) noexcept nogil:
-        cdef const Shards* shards = &self.filler.shards
-        cdef int64_t* lanes = &self.census_lanes[shard, 0]
-        cdef Py_ssize_t start = shard * shards.block, n
-        while start < self.n_own:
-            n = block_size(shards, start, self.n_own)
-            count_exponents(self.derived.g, &self.derived, start, n, lanes)
-            count_exponents(
-                self.derived.h, &self.derived, start, n, lanes + CENSUS_SIZE * CENSUS_LANES
-            )
-            start += shards.count * shards.block
-        fold_lanes(lanes, &self.shard_sums[shard, 0], 2 * CENSUS_SIZE)
-
-    cdef int take_census(self, int output, int64_t* g, int64_t* h) except -1 nogil:
-        cdef int shard, bucket
-        cdef const int64_t* counts
-        self.choose_output(output)
-        if output or not self.has_counted_first:
-            for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
-                self.count_shard(shard)
-        self.has_counted_first = False
-        memset(g, 0, CENSUS_SIZE * sizeof(int64_t))
-        memset(h, 0, CENSUS_SIZE * sizeof(int64_t))
-        for shard in range(self.n_threads):
-            counts = &self.shard_sums[shard, 0]
-            for bucket in range(CENSUS_SIZE):
-                g[bucket] += counts[bucket]
-                h[bucket] += counts[CENSUS_SIZE + bucket]
-        return 0
-
-    cdef Packing choose_packing(self, Scale g, Scale h) noexcept nogil:
-        """Return the narrowest cell that no sum of this tree can overflow."""
-        cdef Packing packing = Packing(
-            4, bit_length(self.n_rows), round_hessian(1, power_of_two(h.shift))
-        )
-        cdef int room = 63 - packing.count_bits
-        if self.wide_sums:
-            return packing
-        if self.unit_hessians and not self.weighted and bit_length(g.bound) <= room:
-            packing.words = 1
-        elif bit_length(h.bound) <= room:
-            packing.words = 2
-        return packing
-
-    cdef void group_features(self, const uint8_t* features) noexcept nogil:
+    cdef void list_features(self, const uint8_t* features) noexcept nogil:
         """List the tree's features, and its bundles by panel."""
-        cdef int i, k, n_bundles = 0, current = -1
+        cdef int i, k, n_bundles = 0
         cdef int64_t n_bins
+        cdef const Bins* bins = &self.builder.bins
         cdef const Bundle* bundle
         cdef Panel* panel = NULL
         self.n_panels = self.n_active = 0
-        self.filler.in_tree = features
-        for i in range(self.filler.bins.n_bundles):
-            bundle, n_bins = &self.filler.bins.bundles[i], 0
+        self.builder.in_tree = features
+        for i in range(bins.n_bundles):
+            bundle, n_bins = &bins.bundles[i], 0
             for k in range(bundle.n_features):
                 if features[bundle.features[k]]:
                     self.active[self.n_active] = bundle.features[k]
@@ -341,8 +142,7 @@ cdef class CpuEngine(Engine):
                     n_bins += self.n_bins[bundle.features[k]]
             if n_bins == 0:
                 continue
-            if i // self.panel_size != current:
-                current = i // self.panel_size
+            if panel == NULL or panel_of(bins, i) != panel_of(bins, panel.bundles[0]):
                 panel = &self.panels[self.n_panels]
                 panel[0] = Panel(&self.active_bundles[n_bundles], 0, 0)
                 self.n_panels += 1
@@ -355,9 +155,9 @@ cdef class CpuEngine(Engine):
         """Make room for the runs of the first `n_nodes` nodes; new ones are not yet known."""
         cdef Py_ssize_t size = 2 * self.n_threads * sizeof(Run)
         if n_nodes > self.n_known_nodes:
-            self.filler.shards.runs = <Run*>reserve(&self.run_buffer, n_nodes * size)
+            self.builder.shards.runs = <Run*>reserve(&self.run_buffer, n_nodes * size)
             memset(
-                run_of(&self.filler.shards, self.n_known_nodes, 0, False),
+                run_of(&self.builder.shards, self.n_known_nodes, 0, False),
                 0,
                 (n_nodes - self.n_known_nodes) * size,
             )
@@ -365,7 +165,7 @@ cdef class CpuEngine(Engine):
         return 0
 
     cdef void round_shard(self, int shard, Rounding rounding) noexcept nogil:
-        cdef Shards* shards = &self.filler.shards
+        cdef Shards* shards = &self.builder.shards
         cdef Py_ssize_t start = shard * shards.block
         cdef Rounded result = Rounded(Sums(0, 0, 0), 0)
         while start < self.n_own:
@@ -381,13 +181,13 @@ cdef class CpuEngine(Engine):
         if words > self.cell_words:
             with gil:  # numpy asks for huge pages, which make gathers quicker
                 self.cells = aligned_zeros(self.n_own * words * sizeof(int64_t))
-                self.filler.cells.data = <int64_t*>address_of(self.cells)
+                self.builder.cells.data = <int64_t*>address_of(self.cells)
                 self.cell_words = words
-        self.filler.cells.words = words
+        self.builder.cells.words = words
         cdef Rounding rounding
-        rounding.source, rounding.selected = self.derived, self.selected
+        rounding.rows, rounding.selected = self.row_gradients, self.selected
         rounding.g_unit, rounding.h_unit = power_of_two(g.shift), power_of_two(h.shift)
-        rounding.packing, rounding.cells = self.filler.scanner.packing, self.filler.cells
+        rounding.packing, rounding.cells = self.packing, self.builder.cells
         for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
             self.round_shard(shard, rounding)
         total[0] = Sums(0, 0, 0)
@@ -399,100 +199,84 @@ cdef class CpuEngine(Engine):
     cdef int begin_tree(
         self, int output, Scale g, Scale h, const uint8_t* features, Sums* total
     ) except -1 nogil:
-        cdef Packing packing = self.choose_packing(g, h)
+        self.lay_out_tree(g, h, features)
         self.choose_output(output)
-        self.group_features(features)
-        self.filler.scanner.packing = packing
-        self.filler.scanner.monotone = &self.monotone[0]
-        self.filler.slots = self.slots
-        self.filler.all_rows = self.selected == NULL
-        self.filler.part_stride = self.filler.table_stride * packing.words
-        self.filler.part_stride *= min(self.panel_size, self.filler.bins.n_bundles)
+        self.list_features(features)
+        self.builder.scanner.packing = self.packing
+        self.builder.all_rows = self.selected == NULL
+        self.builder.part_stride = most_panel_cells(&self.builder.bins) * self.packing.words
         self.n_known_nodes, self.has_located_selected = 0, False
         self.make_runs(1)
-        cdef bint may_compact = not self.wide_sums and not self.filler.bins.two_bytes and (
+        cdef bint may_compact = not self.wide_sums and (
             max(g.bound, h.bound) // self.n_rows * LEAST_COMPACT_ROWS <= STRETCH_SUM
         )
         if not (may_compact and self.round_all(g, h, 1, total)):
-            self.round_all(g, h, packing.words, total)
+            self.round_all(g, h, self.packing.words, total)
         return 0
 
-    cdef int sum_levels(self, Sums* sums) except -1 nogil:
-        cdef Packing packing = self.filler.scanner.packing
-        cdef Py_ssize_t level, n_levels = self.first_level[self.n_features]
-        cdef Py_ssize_t stride = n_levels * packing.words + 8
-        cdef size_t size = self.n_threads * stride * sizeof(int64_t)
-        cdef int64_t* tables = <int64_t*>memset(reserve(&self.sum_buffer, size), 0, size)
-        cdef int shard, i, feature
-        for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
-            for i in range(self.n_active):
-                feature = self.active[i]
-                if self.filler.bins.codes[feature] != NULL:
-                    sum_shard_levels(
-                        &self.filler,
-                        self.filler.bins.codes[feature],
-                        shard,
-                        tables + shard * stride + self.first_level[feature] * packing.words,
-                    )
-        for shard in range(1, self.n_threads):
-            for level in range(stride):
-                tables[level] += tables[shard * stride + level]
-        for level in range(n_levels):
-            sums[level] = unpack_cell(tables + level * packing.words, packing, packing.words)
+    cdef int order_categories(self, const uint16_t* ranks) except -1 nogil:
+        memcpy(&self.ranks[0], ranks, self.first_category[self.n_features] * sizeof(uint16_t))
         return 0
 
-    cdef int rank_rows(self, const uint16_t* ranks) except -1 nogil:
-        cdef Py_ssize_t block, size = self.filler.shards.block
-        cdef int i, feature
-        for block in prange(
-            self.n_blocks(), num_threads=self.n_threads, schedule="static", chunksize=1
-        ):
-            for i in range(self.filler.bins.n_bundles):
-                feature = self.filler.bins.bundles[i].features[0]
-                if self.filler.bins.codes[feature] != NULL and self.filler.in_tree[feature]:
-                    write_ranks(
-                        &self.filler.bins,
-                        i,
-                        self.filler.bins.codes[feature],
-                        ranks + self.first_level[feature],
-                        block * size,
-                        block_size(&self.filler.shards, block * size, self.n_own),
-                    )
+    cdef int search(self, Siblings* pairs, int n, const Rules* rules) except -1 nogil:
+        if self.holds_root:
+            return Engine.search(self, pairs, n, rules)
+        self.prepare_scan(pairs, n, rules)
+        self.build_histograms(pairs, n, NULL)
+        collect(<Job*>self.plan.build_buffer.data, self.plan.n_builds)
+        collect(<Job*>self.plan.merge_buffer.data, self.plan.n_merges)
         return 0
 
-    cdef int search(self, Task* tasks, int n, const Rules* rules) except -1 nogil:
-        self.begin_search(tasks, n, rules)
-        return self.run_tasks(tasks, n)
-
-    cdef int begin_search(self, const Task* tasks, int n, const Rules* rules) except -1 nogil:
+    cdef int prepare_scan(self, const Siblings* pairs, int n, const Rules* rules) except -1 nogil:
         cdef int i
-        cdef Py_ssize_t size = self.first_bin[self.n_features] * self.filler.scanner.packing.words
-        self.filler.scanner.rules = rules[0]
-        self.filler.scanner.exhaustive = self.exhaustive or rules.bounded
+        cdef Py_ssize_t size = self.first_bin[self.n_features] * self.packing.words
+        self.builder.scanner.rules = rules[0]
+        self.builder.scanner.exhaustive = self.exhaustive or rules.bounded
         for i in range(n):
-            if tasks[i].filled.keep:
-                reserve(&self.slots[tasks[i].filled.slot], size * sizeof(int64_t))
+            if pairs[i].built.keep:
+                reserve(&self.slots[pairs[i].built.slot], size * sizeof(int64_t))
         return 0
 
-    cdef int run_tasks(self, Task* tasks, int n) except -1 nogil:
+    cdef int build_histograms(self, Siblings* pairs, int n, int64_t* flat) except -1 nogil:
+        """Without `flat`, each job scans its tables as soon as they are complete."""
         cdef int i
-        plan_jobs(&self.plan, &self.filler, tasks, n, self.panels, self.n_panels, self.partial)
+        cdef Builder* builder = &self.builder
+        plan_jobs(&self.plan, builder, pairs, n, flat, self.panels, self.n_panels, self.partial)
 
-        cdef Job* fills = <Job*>self.plan.fill_buffer.data
+        cdef Job* builds = <Job*>self.plan.build_buffer.data
         cdef Job* merges = <Job*>self.plan.merge_buffer.data
         cdef int n_threads = self.threads_for(self.plan.work)
-        cdef int n_first = min(n_threads, self.plan.n_fills), tickets = n_first
+        cdef int n_first = min(n_threads, self.plan.n_builds), tickets = n_first
         # Job i starts on thread i, so the parts of a large node go to their shards' threads.
         for i in prange(n_first, num_threads=n_threads, schedule="static"):
-            run_jobs(&self.filler, fills, self.plan.n_fills, i, &tickets, &self.scratch[threadid()])
+            run_jobs(builder, builds, self.plan.n_builds, i, &tickets, &self.scratch[threadid()])
         for i in prange(self.plan.n_merges, num_threads=n_threads, schedule="static", chunksize=1):
-            merge_parts(&self.filler, &merges[i], &self.scratch[threadid()])
-        collect(fills, self.plan.n_fills)
-        collect(merges, self.plan.n_merges)
+            merge_parts(builder, &merges[i], &self.scratch[threadid()])
+        return 0
+
+    cdef int scan_histograms(
+        self, Siblings* pairs, int n, const int64_t* flat, const Rules* rules
+    ) except -1 nogil:
+        """Each thread takes a share of every node's features."""
+        cdef Py_ssize_t size = self.flat_words(), at, share
+        cdef int i, k, feature, n_jobs = 0, n_threads = self.threads_for(SCAN_COST * n * size)
+        self.prepare_scan(pairs, n, rules)
+        for i in range(n * n_threads):
+            add_job(&self.plan.merge_buffer, &n_jobs, &pairs[i // n_threads], NULL, NULL, 0)
+        cdef Job* jobs = <Job*>self.plan.merge_buffer.data
+        for i in prange(n_jobs, num_threads=n_threads, schedule="static", chunksize=1):
+            share = i % n_threads
+            for k in range(
+                share * self.n_active // n_threads, (share + 1) * self.n_active // n_threads
+            ):
+                feature = self.active[k]
+                at = i // n_threads * size + self.first_cell[feature] * self.packing.words
+                scan_cells(&self.builder, &jobs[i], feature, flat + at, &self.scratch[threadid()])
+        collect(jobs, n_jobs)
         return 0
 
     cdef const int64_t* histogram(self, int slot, int feature) noexcept nogil:
-        cdef int words = self.filler.scanner.packing.words
+        cdef int words = self.packing.words
         return <const int64_t*>self.slots[slot].data + self.first_bin[feature] * words
 
     cdef int score_level(
@@ -500,7 +284,7 @@ cdef class CpuEngine(Engine):
     ) except -1 nogil:
         cdef int i, feature
         cdef int64_t n_bins = self.first_bin[self.n_features]
-        cdef Packing packing = self.filler.scanner.packing
+        cdef Packing packing = self.packing
         cdef double* all_gains = <double*>reserve(&self.gain_buffer, 2 * n_bins * sizeof(double))
         cdef double* gains
         for i in prange(self.n_active, num_threads=self.threads_for(n * n_bins), schedule="static"):
@@ -522,13 +306,13 @@ cdef class CpuEngine(Engine):
             if first:
                 memset(gains, 0, self.n_sides[feature] * self.n_bins[feature] * sizeof(double))
             score_feature(
-                &self.filler.bins,
+                &self.builder.bins,
                 feature,
                 self.n_sides[feature],
                 nodes,
                 n,
                 self.slots,
-                &self.filler.scanner,
+                &self.builder.scanner,
                 gains,
                 &self.level_best[i],
             )
@@ -536,7 +320,7 @@ cdef class CpuEngine(Engine):
 
     cdef int choose_level(self, Search* nodes, int n, Split* best) except -1 nogil:
         cdef int i
-        cdef Packing packing = self.filler.scanner.packing
+        cdef Packing packing = self.packing
         for i in range(self.n_active):
             keep_better(best, &self.level_best[i])
         if best.feature < 0:
@@ -545,7 +329,7 @@ cdef class CpuEngine(Engine):
             nodes[i].best = best[0]
             if nodes[i].slot < 0:
                 measure_from_rows(
-                    &self.filler.bins, &self.filler.shards, self.filler.cells, packing, &nodes[i]
+                    &self.builder.bins, &self.builder.shards, self.builder.cells, packing, &nodes[i]
                 )
             else:
                 measure(
@@ -563,11 +347,11 @@ cdef class CpuEngine(Engine):
         cdef const Run* run
         for i in range(n):
             self.make_runs(routes[i].left + 2)
-            run = run_of(&self.filler.shards, routes[i].node, 0, False)
+            run = run_of(&self.builder.shards, routes[i].node, 0, False)
             work += 2 * self.n_threads * <int64_t>(run.end - run.begin)
         for shard in prange(self.n_threads, num_threads=self.threads_for(work), schedule="static"):
             for i in range(n):
-                divide_run(&self.filler.bins, &self.filler.shards, &routes[i], shard, False)
+                divide_run(&self.builder.bins, &self.builder.shards, &routes[i], shard, False)
         return 0
 
     cdef int locate(self, const Route* tree, int n_nodes, bint left_out) except -1 nogil:
@@ -575,8 +359,8 @@ cdef class CpuEngine(Engine):
         self.make_runs(n_nodes)
         for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
             locate_shard(
-                self.filler.bins,
-                &self.filler.shards,
+                self.builder.bins,
+                &self.builder.shards,
                 tree,
                 n_nodes,
                 shard,
@@ -596,9 +380,9 @@ cdef class CpuEngine(Engine):
         self.locate(tree, n_nodes, False)
         self.has_located_selected = True
         for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
-            run = run_of(&self.filler.shards, 0, shard, False)
+            run = run_of(&self.builder.shards, 0, shard, False)
             for i in range(run.begin, run.end):
-                row = self.filler.shards.rows[i]
+                row = self.builder.shards.rows[i]
                 sums[shard * stride + self.leaf_of[row]] += self.integer_weights[row]
         for leaf in range(n_leaves):
             weights[leaf] = 0
@@ -616,6 +400,3 @@ cdef class CpuEngine(Engine):
         if self.selected != NULL:
             self.locate(tree, n_nodes, True)
         return 0
-
-
-include "shared.pxi"

@@ -1,7 +1,7 @@
-# The passes over all rows that precede a tree: derivatives, their census and their rounding.
+# The passes over all rows that precede a tree: derivatives, their exponents and their rounding.
 
 cdef enum:
-    CENSUS_LANES = 4  # neighbouring rows share an exponent; separate counters keep them apart
+    EXPONENT_LANES = 4  # neighbouring rows share an exponent; separate counters keep them apart
     SOFTMAX_BLOCK = 256
 
 
@@ -53,7 +53,7 @@ cdef void derive_softmax(
                 g[at + i], h[at + i] = d.g, d.h
 
 
-cdef struct Derived:
+cdef struct RowGradients:
     # One output's derivatives, and the weights; see `Weights`. Each pointer but `g` may be NULL.
     const double* g
     const double* h
@@ -68,48 +68,48 @@ cdef inline double weighted(
     return value if factors == NULL else value * factors[row]
 
 
-cdef void count_exponents(
-    const double* values, const Derived* source, Py_ssize_t start, Py_ssize_t n, int64_t* lanes
+cdef void count_block(
+    const double* values, const RowGradients* source, Py_ssize_t start, Py_ssize_t n, int64_t* lanes
 ) noexcept nogil:
     cdef Py_ssize_t row, lane, done = start
     cdef const double* factors = source.factors
     cdef const int64_t* copies = source.copies
     if factors == NULL and copies == NULL:
         if values == NULL:
-            lanes[biased_exponent(1.0) * CENSUS_LANES] += n
+            lanes[biased_exponent(1.0) * EXPONENT_LANES] += n
             return
-        done = start + n - n % CENSUS_LANES
-        for row from start <= row < done by CENSUS_LANES:
-            for lane in range(CENSUS_LANES):
-                lanes[biased_exponent(values[row + lane]) * CENSUS_LANES + lane] += 1
+        done = start + n - n % EXPONENT_LANES
+        for row from start <= row < done by EXPONENT_LANES:
+            for lane in range(EXPONENT_LANES):
+                lanes[biased_exponent(values[row + lane]) * EXPONENT_LANES + lane] += 1
     for row in range(done, start + n):
-        lane = biased_exponent(weighted(values, factors, row)) * CENSUS_LANES + row % CENSUS_LANES
-        lanes[lane] += 1 if copies == NULL else copies[row]
+        lane = biased_exponent(weighted(values, factors, row)) * EXPONENT_LANES
+        lanes[lane + row % EXPONENT_LANES] += 1 if copies == NULL else copies[row]
 
 
 cdef void count_listed(const uint16_t* exponents, Py_ssize_t n, int64_t* lanes) noexcept nogil:
-    cdef Py_ssize_t i, lane, done = n - n % CENSUS_LANES
-    for i from 0 <= i < done by CENSUS_LANES:
-        for lane in range(CENSUS_LANES):
-            lanes[exponents[i + lane] * CENSUS_LANES + lane] += 1
+    cdef Py_ssize_t i, lane, done = n - n % EXPONENT_LANES
+    for i from 0 <= i < done by EXPONENT_LANES:
+        for lane in range(EXPONENT_LANES):
+            lanes[exponents[i + lane] * EXPONENT_LANES + lane] += 1
     for i in range(done, n):
-        lanes[exponents[i] * CENSUS_LANES] += 1
+        lanes[exponents[i] * EXPONENT_LANES] += 1
 
 
-cdef void fold_lanes(int64_t* lanes, int64_t* census, Py_ssize_t n) noexcept nogil:
-    """Sum the lanes into a census and clear them."""
+cdef void fold_lanes(int64_t* lanes, int64_t* exponents, Py_ssize_t n) noexcept nogil:
+    """Sum the lanes into an exponent histogram and clear them."""
     cdef Py_ssize_t bucket, lane
     cdef int64_t total
     for bucket in range(n):
         total = 0
-        for lane in range(CENSUS_LANES):
-            total += lanes[bucket * CENSUS_LANES + lane]
-        census[bucket] = total
-    memset(lanes, 0, n * CENSUS_LANES * sizeof(int64_t))
+        for lane in range(EXPONENT_LANES):
+            total += lanes[bucket * EXPONENT_LANES + lane]
+        exponents[bucket] = total
+    memset(lanes, 0, n * EXPONENT_LANES * sizeof(int64_t))
 
 
 cdef struct Rounding:
-    Derived source
+    RowGradients rows
     double g_unit, h_unit
     Packing packing
     const uint8_t* selected  # or NULL for all rows
@@ -122,53 +122,57 @@ cdef struct Rounded:
 
 
 cdef inline void round_as(
-    Rounding job, Py_ssize_t start, Py_ssize_t n, Rounded* result, int words, bint is_compact
+    Rounding rounding, Py_ssize_t start, Py_ssize_t n, Rounded* result, int words, bint is_compact
 ) noexcept nogil:
     cdef Py_ssize_t row
     cdef int64_t g, h, mask, g_sum = 0, h_sum = 0, count = 0
+    cdef int64_t* cells = rounding.cells.data
     cdef uint64_t sizes = 0
     for row in range(start, start + n):
-        g = round_gradient(weighted(job.source.g, job.source.factors, row), job.g_unit)
-        h = round_hessian(weighted(job.source.h, job.source.factors, row), job.h_unit)
-        if job.source.copies != NULL:
-            g, h = g * job.source.copies[row], h * job.source.copies[row]
+        g = round_gradient(weighted(rounding.rows.g, rounding.rows.factors, row), rounding.g_unit)
+        h = round_hessian(weighted(rounding.rows.h, rounding.rows.factors, row), rounding.h_unit)
+        if rounding.rows.copies != NULL:
+            g, h = g * rounding.rows.copies[row], h * rounding.rows.copies[row]
         if is_compact:
-            job.cells.data[row] = compact_row(g, h)
+            cells[row] = compact_row(g, h)
             sizes |= row_size(g, h)
         else:
-            pack_cell(job.cells.data + row * words, Sums(g, h, 1), job.packing.count_bits, words)
-        mask = -1 if job.selected == NULL else -<int64_t>job.selected[row]
+            pack_cell(cells + row * words, Sums(g, h, 1), rounding.packing.count_bits, words)
+        mask = -1 if rounding.selected == NULL else -<int64_t>rounding.selected[row]
         g_sum, h_sum, count = g_sum + (g & mask), h_sum + (h & mask), count - mask
     result.total = add_sums(result.total, Sums(g_sum, h_sum, count))
     result.sizes |= sizes
 
 
 cdef inline void round_by_selection(
-    Rounding job, Py_ssize_t start, Py_ssize_t n, Rounded* result, int words, bint is_compact
+    Rounding rounding, Py_ssize_t start, Py_ssize_t n, Rounded* result, int words, bint is_compact
 ) noexcept nogil:
-    if job.selected == NULL:
-        round_as(job, start, n, result, words, is_compact)
+    """The test is made once here, and each copy of the loop is compiled knowing its answer."""
+    if rounding.selected == NULL:
+        round_as(rounding, start, n, result, words, is_compact)
     else:
-        round_as(job, start, n, result, words, is_compact)
+        round_as(rounding, start, n, result, words, is_compact)
 
 
-cdef void round_rows(Rounding job, Py_ssize_t start, Py_ssize_t n, Rounded* result) noexcept nogil:
+cdef void round_rows(
+    Rounding rounding, Py_ssize_t start, Py_ssize_t n, Rounded* result
+) noexcept nogil:
     """Write the cells of a block of rows, and add them to `result`.
 
     Each branch has a loop of its own, without the tests that would keep it from being vectorised.
     """
-    cdef bint is_plain = job.source.factors == NULL and job.source.copies == NULL
-    cdef bint is_compact = job.cells.words < job.packing.words
-    if job.packing.words == 1:
-        job.source = Derived(job.source.g, NULL, NULL, NULL)
-        round_by_selection(job, start, n, result, 1, False)
-    elif is_plain and job.source.h != NULL and is_compact:
-        round_by_selection(job, start, n, result, 1, True)
-    elif is_plain and job.source.h != NULL and job.packing.words == 2:
-        round_by_selection(job, start, n, result, 2, False)
+    cdef bint is_plain = rounding.rows.factors == NULL and rounding.rows.copies == NULL
+    cdef bint is_compact = rounding.cells.words < rounding.packing.words
+    if rounding.packing.words == 1:
+        rounding.rows = RowGradients(rounding.rows.g, NULL, NULL, NULL)
+        round_by_selection(rounding, start, n, result, 1, False)
+    elif is_plain and rounding.rows.h != NULL and is_compact:
+        round_by_selection(rounding, start, n, result, 1, True)
+    elif is_plain and rounding.rows.h != NULL and rounding.packing.words == 2:
+        round_by_selection(rounding, start, n, result, 2, False)
     elif is_compact:
-        round_as(job, start, n, result, 1, True)
-    elif job.packing.words == 2:
-        round_as(job, start, n, result, 2, False)
+        round_as(rounding, start, n, result, 1, True)
+    elif rounding.packing.words == 2:
+        round_as(rounding, start, n, result, 2, False)
     else:
-        round_as(job, start, n, result, 4, False)
+        round_as(rounding, start, n, result, 4, False)

@@ -1,4 +1,13 @@
 # How the CPU engine lays out bins and rows.
+#
+# The bins are read as the binned matrix holds them, a column after another, and are never written.
+# One-byte columns are also copied row by row into panels, so that one cache line holds all that a
+# scattered row adds to 64 histograms. Two-byte columns have no such copy.
+
+cdef extern from "adders.h":
+    enum:
+        TABLE_STRIDE
+
 
 cdef enum:
     PANEL = 64  # columns of the row-major copy that share a cache line
@@ -6,7 +15,7 @@ cdef enum:
 
 
 cdef struct Bundle:
-    # A column as the fill reads it: one feature's bins, or several features' as digits of a byte.
+    # A column as it is summed: one feature's bins, or several features' as digits of a byte.
     const uint8_t* column
     const int32_t* features
     int n_features
@@ -14,14 +23,16 @@ cdef struct Bundle:
 
 
 cdef struct Bins:
-    const uint8_t** columns  # of each feature: a bin a row, of one or two bytes
-    const uint8_t** codes  # of a categorical feature, whose column holds ranks; else NULL
-    const Bundle* bundles
-    const uint8_t* panels  # one-byte bundles again, row by row, PANEL of them at a time
+    const uint8_t** columns  # of each feature: a bin a row
+    const uint8_t* bin_bytes  # of each feature: 1 or 2
+    const uint16_t** ranks  # of each categorical feature's codes in this tree; else NULL
+    const Bundle* bundles  # the narrow ones, of one byte, and then the wide ones
+    const uint8_t* panels  # the narrow bundles again, row by row, PANEL of them at a time
     const int32_t* radix  # see `Bundles`
     Py_ssize_t n_rows
-    int n_bundles
-    bint two_bytes
+    int n_features, n_bundles, n_narrow
+    Py_ssize_t wide_stride  # cells from one wide bundle's table to the next
+    int wide_panel  # how many wide bundles are summed together
     const int32_t* count  # bins of each feature, the missing one included
     const int64_t* first  # where each feature starts in a histogram
 
@@ -57,9 +68,28 @@ cdef inline Py_ssize_t block_size(
 cdef inline int panel_width(const Bins* bins, int panel) noexcept nogil:
     """Return the bytes of a row in a panel: a power of two, so that no row straddles a line."""
     cdef int width = 8
-    while width < min(<int>PANEL, bins.n_bundles - panel * PANEL):
+    while width < min(<int>PANEL, bins.n_narrow - panel * PANEL):
         width *= 2
     return width
+
+
+cdef inline int panel_of(const Bins* bins, int bundle) noexcept nogil:
+    """Number the sets of bundles that are summed together. The wide ones count down from -1."""
+    if bundle < bins.n_narrow:
+        return bundle // PANEL
+    return -1 - (bundle - bins.n_narrow) // bins.wide_panel
+
+
+cdef inline Py_ssize_t table_stride(const Bins* bins, int bundle) noexcept nogil:
+    """Return the cells from a bundle's table to that of the next in its panel."""
+    return TABLE_STRIDE if bundle < bins.n_narrow else bins.wide_stride
+
+
+cdef inline Py_ssize_t most_panel_cells(const Bins* bins) noexcept nogil:
+    return max(
+        min(<int>PANEL, bins.n_narrow) * <Py_ssize_t>TABLE_STRIDE,
+        min(bins.wide_panel, bins.n_bundles - bins.n_narrow) * bins.wide_stride,
+    )
 
 
 cdef void copy_to_panels(
@@ -69,7 +99,7 @@ cdef void copy_to_panels(
     cdef Py_ssize_t i, panel
     cdef uint8_t* target
     cdef const uint8_t* source
-    for bundle in range(bins.n_bundles):
+    for bundle in range(bins.n_narrow):
         panel = bundle // PANEL
         width = panel_width(bins, panel)
         source = bins.bundles[bundle].column + start
@@ -100,37 +130,45 @@ cdef class Memory:
         return <void*>self.keep(aligned_zeros(size))
 
 
-cdef int lay_out_columns(Bins* bins, matrix, Memory memory) except -1:
-    cdef Py_ssize_t feature, n_features = len(matrix.bins), size = matrix.bins[0].nbytes
-    cdef const uint8_t* given = <const uint8_t*>address_of(matrix.bins)
-    bins.n_rows, bins.two_bytes = matrix.bins.shape[1], matrix.bins.itemsize == 2
+cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -1:
+    cdef Py_ssize_t feature, n_features = matrix.shape[1]
+    columns = [matrix.bins[feature] for feature in range(n_features)]
+    bin_bytes = np.array([column.itemsize for column in columns], np.uint8)
+    bins.n_rows, bins.n_features = matrix.shape
+    bins.bin_bytes = <const uint8_t*>memory.keep(bin_bytes)
     bins.columns = <const uint8_t**>memory.allocate(n_features * sizeof(void*))
-    bins.codes = <const uint8_t**>memory.allocate(n_features * sizeof(void*))
+    bins.ranks = <const uint16_t**>memory.allocate(n_features * sizeof(void*))
     for feature in range(n_features):
-        bins.columns[feature] = given + feature * size
-    for feature in np.flatnonzero(matrix.mapper.categorical):
-        bins.codes[feature] = bins.columns[feature]
-        bins.columns[feature] = <const uint8_t*>memory.allocate(size)
+        bins.columns[feature] = <const uint8_t*>memory.keep(columns[feature])
+    bins.wide_stride = max(matrix.mapper.n_bins.max() + 8, TABLE_STRIDE)
+    bins.wide_panel = max(1, PANEL * TABLE_STRIDE // bins.wide_stride)
+    lay_out_bundles(bins, columns, matrix.mapper.n_bins, memory)
+    bins.n_narrow = bins.n_bundles - np.count_nonzero(bin_bytes == 2)
+    if bins.n_narrow:
+        lay_out_panels(bins, memory, n_threads)
     return 0
 
 
-cdef int lay_out_bundles(Bins* bins, matrix, Memory memory, int n_threads) except -1:
-    members, radix = plan_bundles(matrix.bins, matrix.mapper.n_bins, matrix.mapper.categorical)
+cdef int lay_out_bundles(Bins* bins, list columns, n_bins, Memory memory) except -1:
+    members, radix = plan_bundles(columns, n_bins)
     bins.n_bundles, bins.radix = len(members), <const int32_t*>memory.keep(radix)
     cdef Bundle* bundles = <Bundle*>memory.allocate(bins.n_bundles * sizeof(Bundle))
     cdef int32_t* features = <int32_t*>memory.allocate(len(radix) * sizeof(int32_t))
-    cdef Py_ssize_t i, k, start, n = bins.n_rows, last = (bins.n_bundles - 1) // PANEL
+    cdef Py_ssize_t i, k
     for i, own in enumerate(members):
         bundles[i] = Bundle(bins.columns[own[0]], features, len(own), 1)
         for k in range(len(own)):
             features[k] = own[k]
             bundles[i].size *= bins.radix[features[k]]
         if len(own) > 1:
-            bundles[i].column = <const uint8_t*>memory.keep(pack(matrix.bins, own, radix))
+            bundles[i].column = <const uint8_t*>memory.keep(pack(columns, own, radix))
         features += len(own)
     bins.bundles = bundles
-    if bins.two_bytes:
-        return 0
+    return 0
+
+
+cdef int lay_out_panels(Bins* bins, Memory memory, int n_threads) except -1:
+    cdef Py_ssize_t start, n = bins.n_rows, last = (bins.n_narrow - 1) // PANEL
     cdef uint8_t* panels = <uint8_t*>memory.allocate(n * (last * PANEL + panel_width(bins, last)))
     for start in prange(0, n, 256, nogil=True, num_threads=n_threads):
         copy_to_panels(bins, panels, start, min(256, n - start))

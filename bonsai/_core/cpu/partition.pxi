@@ -1,4 +1,7 @@
 # Moving row numbers from a node to its children, and from the leaves to `leaf_of`.
+#
+# A split becomes a table with a flag for each bin that goes left, which serves a threshold and a
+# set of categories alike.
 
 cdef extern from "divide.h" nogil:
     enum:
@@ -53,9 +56,14 @@ cdef inline const uint8_t* flag_left_bins(
 ) noexcept nogil:
     """Return a flag for each bin of a route's feature that goes left."""
     cdef uint8_t* flags = shards.bin_flags + shard * shards.flag_stride
-    cdef int n_bins = bins.count[route.feature]
-    memset(flags, 1, route.bin + 1)
-    memset(flags + route.bin + 1, 0, n_bins - route.bin - 1)
+    cdef int code, n_bins = bins.count[route.feature], last_left = route.bin
+    cdef const uint16_t* ranks = bins.ranks[route.feature]
+    if ranks == NULL:
+        memset(flags, 1, last_left + 1)
+        memset(flags + last_left + 1, 0, n_bins - last_left - 1)
+    else:
+        for code in range(n_bins):
+            flags[code] = ranks[code] <= last_left
     flags[n_bins - 1] = route.also_left >= 0
     return flags
 
@@ -66,40 +74,52 @@ cdef void divide_run(
     cdef Run run = run_of(shards, route.node, shard, left_out)[0]
     cdef uint32_t* rows = shards.rows + run.begin
     cdef uint32_t* spare = shards.spare + run_of(shards, 0, shard, False).begin
-    cdef const uint8_t* column = bins.columns[route.feature]
-    cdef const uint8_t* goes_left = flag_left_bins(bins, shards, route, shard)
-    cdef uint32_t middle = run.begin + divide_rows(
-        rows, run.end - run.begin, column, 1 + bins.two_bytes, goes_left, spare
-    )
+    cdef uint32_t middle = run.begin
+    if run.end > run.begin:
+        middle += divide_rows(
+            rows,
+            run.end - run.begin,
+            bins.columns[route.feature],
+            bins.bin_bytes[route.feature],
+            flag_left_bins(bins, shards, route, shard),
+            spare,
+        )
     run_of(shards, route.left, shard, left_out)[0] = Run(run.begin, middle, True, 0)
     run_of(shards, route.left + 1, shard, left_out)[0] = Run(middle, run.end, True, 0)
 
 
 cdef inline int bin_at(const Bins* bins, int feature, uint32_t row) noexcept nogil:
+    """Return a row's bin, or the rank of its category."""
     cdef const uint8_t* column = bins.columns[feature]
-    return (<const uint16_t*>column)[row] if bins.two_bytes else column[row]
+    cdef int stored = column[row] if bins.bin_bytes[feature] == 1 else (<uint16_t*>column)[row]
+    return stored if bins.ranks[feature] == NULL else bins.ranks[feature][stored]
 
 
-cdef inline uint32_t record_leaves(
+cdef inline uint32_t record_leaf(
+    int32_t leaf, const uint32_t* rows, Run run, int64_t limit, int32_t* leaf_of
+) noexcept nogil:
+    """Record the rows under `limit` of a leaf, and return the next."""
+    cdef Py_ssize_t i = run.next
+    while i < run.end and rows[i] < limit:
+        leaf_of[rows[i]] = leaf
+        i += 1
+    return i
+
+
+cdef inline uint32_t record_two_leaves(
     const Bin* column,
-    const Route* tree,
-    Route route,
+    const uint8_t* goes_left,
+    const Route* children,
     const uint32_t* rows,
     Run run,
     int64_t limit,
     int32_t* leaf_of,
 ) noexcept nogil:
-    """Record the rows under `limit` of a leaf, or of a parent of two, and return the next."""
+    """Do the same for a parent of two leaves, whose rows need not be divided for that."""
     cdef Py_ssize_t i = run.next
-    cdef int32_t[2] leaves
-    if route.leaf >= 0:
-        while i < run.end and rows[i] < limit:
-            leaf_of[rows[i]] = route.leaf
-            i += 1
-        return i
-    leaves[0], leaves[1] = tree[route.left + 1].leaf, tree[route.left].leaf
+    cdef int32_t[2] leaves = [children[1].leaf, children[0].leaf]
     while i < run.end and rows[i] < limit:
-        leaf_of[rows[i]] = leaves[bin_goes_left(column[rows[i]], route.bin, route.also_left)]
+        leaf_of[rows[i]] = leaves[goes_left[column[rows[i]]]]
         i += 1
     return i
 
@@ -116,7 +136,9 @@ cdef void locate_shard(
     """Take a shard's rows the rest of the way down the tree, and record their leaves."""
     cdef int node
     cdef int64_t limit = 0, step = max(<int64_t>SLICE_ROWS, 16 * <int64_t>n_nodes) * shards.count
+    cdef const uint32_t* rows = shards.rows
     cdef const uint8_t* column
+    cdef const uint8_t* flags
     cdef Route route
     cdef Run* run
     for node in range(n_nodes):
@@ -130,16 +152,21 @@ cdef void locate_shard(
     while limit < bins.n_rows:
         limit += step
         for node in range(n_nodes):
-            run, column = run_of(shards, node, shard, left_out), bins.columns[tree[node].feature]
+            route, run = tree[node], run_of(shards, node, shard, left_out)
             if run.next == run.end:
                 continue
-            if bins.two_bytes:
-                run.next = record_leaves(
-                    <const uint16_t*>column, tree, tree[node], shards.rows, run[0], limit, leaf_of
+            if route.leaf >= 0:
+                run.next = record_leaf(route.leaf, rows, run[0], limit, leaf_of)
+                continue
+            column = bins.columns[route.feature]
+            flags = flag_left_bins(&bins, shards, &route, shard)
+            if bins.bin_bytes[route.feature] == 1:
+                run.next = record_two_leaves(
+                    column, flags, tree + route.left, rows, run[0], limit, leaf_of
                 )
             else:
-                run.next = record_leaves(
-                    column, tree, tree[node], shards.rows, run[0], limit, leaf_of
+                run.next = record_two_leaves(
+                    <const uint16_t*>column, flags, tree + route.left, rows, run[0], limit, leaf_of
                 )
 
 

@@ -4,9 +4,10 @@
 
 #include "arithmetic.h"
 
-/* A census counts rows by the biased exponent of their value. It is a sum of integers, so it does
- * not depend on how rows are shared out. Its last bucket holds infinities and NaN. */
-#define CENSUS_SIZE 2048
+/* The scale is chosen from an exponent histogram, `exponents`, which counts rows by the biased
+ * exponent of their value. It is a sum of integers, so it does not depend on how rows are shared
+ * out. Its last bucket holds infinities and NaN. */
+#define N_EXPONENTS 2048
 
 /* Every sum over rows stays under 2^51, where a double holds it exactly. */
 #define SUM_BITS 51
@@ -16,30 +17,32 @@ typedef struct {
     int64_t bound; /* above the sum of the stored magnitudes */
 } Scale;
 
-/* The sum of 2^exponent over the census without its `skip` largest rows, as a multiple of 2^*top.
- * No finite bucket above `high` holds rows. */
-FORMULA double census_sum(const int64_t *census, int high, int64_t skip, int *top) {
-    for (; high > 0 && census[high] <= skip; high--) skip -= census[high];
+/* The sum of 2^exponent over all rows but the `skip` largest, as a multiple of 2^*top. No finite
+ * bucket above `high` holds rows. */
+FORMULA double sum_of_powers(const int64_t *exponents, int high, int64_t skip, int *top) {
+    for (; high > 0 && exponents[high] <= skip; high--) skip -= exponents[high];
     *top = high - 1023;
     if (high == 0) return 0.0;
     double sum = 0.0;
-    for (int e = high > 100 ? high - 100 : 1; e < high; e++) sum = 0.5 * (sum + (double)census[e]);
-    return sum + (double)(census[high] - skip);
+    for (int e = high > 100 ? high - 100 : 1; e < high; e++) {
+        sum = 0.5 * (sum + (double)exponents[e]);
+    }
+    return sum + (double)(exponents[high] - skip);
 }
 
-FORMULA int64_t census_rows(const int64_t *census) {
+FORMULA int64_t rows_counted(const int64_t *exponents) {
     int64_t rows = 0;
-    for (int e = 0; e < CENSUS_SIZE; e++) rows += census[e];
+    for (int e = 0; e < N_EXPONENTS; e++) rows += exponents[e];
     return rows;
 }
 
 /* Give the mean row 14 bits, more on small data, as far as a total of `sum_bits` allows. The
  * largest rows are left out of the mean, so that a few outliers cannot round the rest to zero. */
-FORMULA Scale choose_scale(const int64_t *census, int64_t rows, int highest, int sum_bits) {
+FORMULA Scale choose_scale(const int64_t *exponents, int64_t rows, int highest, int sum_bits) {
     int64_t outliers = 64 + rows / 1024 < rows / 4 ? 64 + rows / 1024 : rows / 4;
     int top, trimmed_top;
-    double all = census_sum(census, highest, 0, &top);
-    double trimmed = census_sum(census, highest, outliers, &trimmed_top);
+    double all = sum_of_powers(exponents, highest, 0, &top);
+    double trimmed = sum_of_powers(exponents, highest, outliers, &trimmed_top);
     Scale scale = {0, rows + 1};
     if (all == 0.0) return scale;
     if (trimmed == 0.0) trimmed = all, trimmed_top = top;
@@ -56,15 +59,15 @@ FORMULA Scale choose_scale(const int64_t *census, int64_t rows, int highest, int
     return scale;
 }
 
-FORMULA Scale gradient_scale(const int64_t *census, int64_t rows, int highest) {
-    return choose_scale(census, rows, highest, SUM_BITS);
+FORMULA Scale gradient_scale(const int64_t *exponents, int64_t rows, int highest) {
+    return choose_scale(exponents, rows, highest, SUM_BITS);
 }
 
 /* A lower ceiling lets a sum of hessians and a row count share 64 bits on all but huge data. */
-FORMULA Scale hessian_scale(const int64_t *census, int64_t rows, int highest) {
+FORMULA Scale hessian_scale(const int64_t *exponents, int64_t rows, int highest) {
     int row_bits = bit_length(rows);
     int sum_bits = 63 - row_bits > row_bits + 18 ? 63 - row_bits : row_bits + 18;
-    return choose_scale(census, rows, highest, sum_bits < SUM_BITS ? sum_bits : SUM_BITS);
+    return choose_scale(exponents, rows, highest, sum_bits < SUM_BITS ? sum_bits : SUM_BITS);
 }
 
 /* `unit` is 2^shift. */
@@ -89,7 +92,7 @@ FORMULA Limbs limbs_of(double value, int64_t copies) {
     int64_t bits = bits_of(value);
     int64_t mantissa = (bits & ((INT64_C(1) << 52) - 1)) | (int64_t)(exponent > 0) << 52;
     copies *= 1 | bits >> 63;
-    if (exponent == CENSUS_SIZE - 1) mantissa = copies = 1;
+    if (exponent == N_EXPONENTS - 1) mantissa = copies = 1;
     Limbs limbs = {exponent, copies * (mantissa & ((1 << LIMB_BITS) - 1)),
                    copies * (mantissa >> LIMB_BITS)};
     return limbs;

@@ -35,11 +35,11 @@ typedef struct {
     int32_t keep;           /* whether the histogram will be read again */
 } Search;
 
-/* `filled` is summed from its rows. `derived` is its sibling: that slot holds their parent's
- * histogram, from which the filled one is subtracted. */
+/* The two children of a node. Only `built` is summed from its rows. The slot of `subtracted` holds
+ * the parent's histogram, and taking the built one from that leaves its own. */
 typedef struct {
-    Search filled, derived;
-} Task;
+    Search built, subtracted;
+} Siblings;
 
 /* Where the rows of a node go. */
 typedef struct {
@@ -48,7 +48,7 @@ typedef struct {
     int32_t feature, bin;
     int32_t also_left; /* the missing bin if it goes left, else -1 */
     int32_t leaf;      /* the index of a leaf, else -1 */
-    int64_t n_left;
+    int64_t n_left;    /* on all members of a cluster together */
 } Route;
 
 FORMULA Sums add_sums(Sums a, Sums b) {

@@ -1,10 +1,11 @@
-/* Histogram cells of the CPU engine: a gradient, a hessian and a count in 1, 2 or 4 words.
+/* Histogram cells: a gradient, a hessian and a count in 1, 2 or 4 words. The CPU engine sums in
+ * them, and every engine's flat histograms are made of them.
  *
  *   1 word    g << count_bits | n        every row has the hessian `row_hess`
  *   2 words   g, h << count_bits | n
  *   4 words   g, h, n, 0
  *
- * Cells add word by word. `words` is a constant wherever these functions are inlined. */
+ * Cells add word by word. In hot loops, `words` is a constant where these functions are inlined. */
 #ifndef BONSAI_CELLS_H
 #define BONSAI_CELLS_H
 
@@ -15,6 +16,7 @@ typedef struct {
     int64_t row_hess;
 } Packing;
 
+#ifndef __CUDACC__
 typedef int64_t TwoWords __attribute__((vector_size(16), aligned(8)));
 typedef int64_t FourWords __attribute__((vector_size(32), aligned(8)));
 
@@ -29,6 +31,9 @@ FORMULA void copy_cell(int64_t *to, const int64_t *cell, int words) {
     if (words == 2) *(TwoWords *)to = *(const TwoWords *)cell;
     if (words == 4) *(FourWords *)to = *(const FourWords *)cell;
 }
+
+#define prefetch(address) __builtin_prefetch(address)
+#endif
 
 FORMULA void pack_cell(int64_t *cell, Sums sums, int count_bits, int words) {
     if (words == 1) cell[0] = (int64_t)((uint64_t)sums.g << count_bits) | sums.n;
@@ -57,7 +62,5 @@ FORMULA double cell_hessian(const int64_t *cell, Packing packing, int words) {
     if (words == 1) return to_double(cell_count(cell, packing, 1)) * to_double(packing.row_hess);
     return to_double(unpack_cell(cell, packing, words).h);
 }
-
-#define prefetch(address) __builtin_prefetch(address)
 
 #endif

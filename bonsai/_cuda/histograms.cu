@@ -1,8 +1,11 @@
 /* Summing rows into histograms.
  *
  * A block sums a piece of a node's rows over one panel, in 32-bit tables in shared memory. If that
- * is the whole node it scans them where they are. Otherwise it adds them to the task's 64-bit
- * accumulator, and the last block to do so scans that. */
+ * is the whole node it scans them where they are. Otherwise it adds them to the node's 64-bit
+ * accumulator, and the last block to do so scans that.
+ *
+ * The tables are by stored bin. A category's sums move to its rank on their way to the accumulator,
+ * so a panel with a categorical feature always takes that way. */
 #include "scan.cuh"
 
 namespace bonsai {
@@ -12,7 +15,7 @@ constexpr int TABLE_CELLS = 256 * PANEL;
 enum Table { G_TABLE, N_TABLE, H_TABLE };
 
 /* Two threads share a row, so that a warp loads whole 32-byte sectors. */
-constexpr int HALF = PANEL / 2, ROWS_AT_ONCE = FILL_THREADS / 2, ROWS_IN_FLIGHT = 4;
+constexpr int HALF = PANEL / 2, ROWS_AT_ONCE = BUILD_THREADS / 2, ROWS_IN_FLIGHT = 4;
 
 /* No cell overflows: a thread adds at most BUDGET to it before its warp next inspects it, and an
  * inspection leaves it under FULL. So it stays under FULL + ROWS_AT_ONCE * BUDGET = 2^31. */
@@ -42,7 +45,7 @@ __device__ void add_to_column(const Column<HESSIANS> &column, int table, int bin
 
 /* N_TABLES is 2 or 3 for all the sums at once, 1 where shared memory holds only the piece's own
  * table, and 0 for two-byte bins, whose rows all go straight to the accumulator. */
-template <bool HESSIANS, int N_TABLES> struct Filler {
+template <bool HESSIANS, int N_TABLES> struct Builder {
     const Batch &batch;
     Piece piece;
     int panel;
@@ -55,14 +58,18 @@ template <bool HESSIANS, int N_TABLES> struct Filler {
         return batch.accumulators.column<HESSIANS>(piece.owner, batch.bins, panel, lane);
     }
 
+    __device__ int rank_of(int lane, int bin) const {
+        return batch.bins.rank_of(panel * PANEL + lane, bin);
+    }
+
     __device__ void add_large_row(uint32_t row) {
-        Sums sums = batch.derived.rounded(row);
+        Sums sums = batch.row_gradients.rounded(row);
         spilled = true;
 #pragma unroll 1
         for (int lane = threadIdx.x % 2; lane < PANEL; lane += 2) {
             int feature = panel * PANEL + lane;
             if (feature >= batch.bins.n_features) break;
-            int bin = batch.bins.at(feature, row);
+            int bin = batch.bins.ranked_at(feature, row);
             auto column = accumulator(lane);
             add_to_column(column, G_TABLE, bin, sums.g);
             add_to_column(column, N_TABLE, bin, 1);
@@ -80,7 +87,8 @@ template <bool HESSIANS, int N_TABLES> struct Filler {
             for (int bin = 0; bin < height; bin++) {
                 int32_t *cell = tables + table * TABLE_CELLS + bin * PANEL + lane_index();
                 if (abs(atomicOr(cell, 0)) < FULL) continue;
-                add_to_column(accumulator(lane_index()), kind_of(table), bin, atomicExch(cell, 0));
+                add_to_column(accumulator(lane_index()), kind_of(table), rank_of(lane_index(), bin),
+                              atomicExch(cell, 0));
                 spilled = true;
             }
         }
@@ -139,59 +147,58 @@ template <bool HESSIANS, int N_TABLES> struct Filler {
         auto column = accumulator(lane_index());
         int height = batch.bins.height(panel);
         for (int table = 0; table < N_TABLES; table++) {
-            for (int bin = warp_index(); bin < height; bin += FILL_WARPS) {
+            for (int bin = warp_index(); bin < height; bin += BUILD_WARPS) {
                 int32_t value = tables[table * TABLE_CELLS + bin * PANEL + lane_index()];
-                if (value) add_to_column(column, kind_of(table), bin, value);
+                if (value) add_to_column(column, kind_of(table), rank_of(lane_index(), bin), value);
             }
         }
     }
 };
 
 template <bool HESSIANS, int N_TABLES>
-__global__ void __launch_bounds__(FILL_THREADS, 2) fill_panels(const __grid_constant__ Batch batch) {
+__global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_constant__ Batch batch) {
     extern __shared__ uint4 shared[];
     __shared__ Stretches stretches;
-    __shared__ Job job;
+    __shared__ PlacedSiblings placed;
     __shared__ bool is_last;
     int position = blockIdx.x % batch.n_panels, panel = batch.panels[position];
     Piece piece = batch.pieces[blockIdx.x / batch.n_panels];
-    if (threadIdx.x < sizeof(Job) / 8) {
-        ((uint64_t *)&job)[threadIdx.x] = ((const uint64_t *)&batch.jobs[piece.owner])[threadIdx.x];
+    if (threadIdx.x < sizeof(placed) / 8) {
+        ((uint64_t *)&placed)[threadIdx.x] = ((const uint64_t *)&batch.pairs[piece.owner])[threadIdx.x];
     }
-    for (int i = threadIdx.x; i < N_TABLES * TABLE_CELLS / 4; i += FILL_THREADS) shared[i] = {};
+    for (int i = threadIdx.x; i < N_TABLES * TABLE_CELLS / 4; i += BUILD_THREADS) shared[i] = {};
     __syncthreads();
 
-    Filler<HESSIANS, N_TABLES> filler = {batch, piece, panel, (int32_t *)shared, false};
-    Entries entries = batch.entries[job.side];
+    Builder<HESSIANS, N_TABLES> builder = {batch, piece, panel, (int32_t *)shared, false};
+    Entries entries = batch.entries[placed.side];
     if (N_TABLES) {
-        filler.add_rows(entries);
+        builder.add_rows(entries);
     } else {
         for (uint32_t at = piece.begin + threadIdx.x / 2; at < piece.end; at += ROWS_AT_ONCE) {
-            filler.add_large_row(entries.row[at]);
+            builder.add_large_row(entries.row[at]);
         }
     }
 
     Split *candidates = batch.candidates + 2 * piece.owner * batch.n_panels + position;
-    if (!__syncthreads_or(filler.spilled) && N_TABLES > 1 && job.n_pieces == 1) {
-        SharedColumn<HESSIANS> column = {filler.tables + lane_index()};
-        finish_panel<HESSIANS>(batch, job.task, panel, column, stretches, candidates);
+    bool accumulates = builder.spilled || !batch.candidates ||
+                       batch.bins.is_ranked(panel * PANEL + lane_index());
+    if (!__syncthreads_or(accumulates) && N_TABLES > 1 && placed.n_pieces == 1) {
+        SharedColumn<HESSIANS> column = {builder.tables + lane_index()};
+        finish_panel<HESSIANS>(batch, placed.pair, panel, column, stretches, candidates);
         return;
     }
-    filler.merge();
+    builder.merge();
+    if (!batch.candidates) return;
     __threadfence();
     __syncthreads();
     if (threadIdx.x == 0) {
         int *arrivals = batch.arrivals + piece.owner * batch.n_panels + position;
-        is_last = atomicInc((unsigned *)arrivals, job.n_pieces - 1) == job.n_pieces - 1;
+        is_last = atomicInc((unsigned *)arrivals, placed.n_pieces - 1) == placed.n_pieces - 1;
         __threadfence();
     }
     __syncthreads();
-    if (!is_last) return;
-    auto column = filler.accumulator(lane_index());
-    finish_panel<HESSIANS>(batch, job.task, panel, column, stretches, candidates);
-    __syncthreads();
-    for (int bin = warp_index(), height = batch.bins.height(panel); bin < height; bin += FILL_WARPS) {
-        column.set(bin, {0, 0, 0});
+    if (is_last) {
+        finish_accumulator<HESSIANS>(batch, placed.pair, piece.owner, panel, stretches, candidates);
     }
 }
 
@@ -202,68 +209,86 @@ int count_tables(const Fit *fit) {
     return fit->problem.one_table || needed > (size_t)fit->shared_limit ? 1 : n_sums;
 }
 
-/* Queue a batch that has an accumulator for each task. `results` may be null. */
-void launch_batch(Fit *fit, const Task *tasks, int n, const Rules *rules, Split *results) {
-    Queue &queue = fit->queue;
-    int n_panels = fit->panels.size(), n_tables = count_tables(fit);
-    int n_passes = n_tables != 1 ? 1 : fit->row_hess ? 2 : 3;
-    int64_t rows = 0;
-    for (int i = 0; i < n; i++) rows += tasks[i].filled.total.n;
-    int64_t size = rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors);
+}  // namespace
 
-    std::vector<Job> jobs;
-    std::vector<Piece> pieces;
+Batch send_batch(Fit *fit, std::vector<PlacedSiblings> pairs, const Rules *rules) {
+    Queue &queue = fit->queue;
     const uint8_t *mask = nullptr, *sent_mask = nullptr;
-    for (int i = 0; i < n; i++) {
-        Run run = fit->runs[tasks[i].filled.node];
-        Job job = {tasks[i], run.side, 0};
-        for (int pass = 0; pass < n_passes; pass++) {
-            job.n_pieces += cut_run(run, std::max(size, LEAST_PIECE), i, pass, &pieces);
-        }
-        for (Search *node : {&job.task.filled, &job.task.derived}) {
-            if (node->node < 0 || !node->scan || !node->allowed) continue;
+    for (PlacedSiblings &placed : pairs) {
+        for (Search *node : {&placed.pair.built, &placed.pair.subtracted}) {
+            if (!rules || node->node < 0 || !node->scan || !node->allowed) continue;
             if (node->allowed != mask) sent_mask = queue.send(node->allowed, fit->bins.n_features);
             mask = node->allowed, node->allowed = sent_mask;
         }
-        jobs.push_back(job);
+    }
+    Batch batch = {queue.send(pairs), nullptr, queue.send(fit->panels), (int)fit->panels.size(),
+                   queue.send(fit->features), fit->monotone, rules ? *rules : Rules{}, fit->bins,
+                   fit->row_gradients, {fit->entries[0], fit->entries[1]}, fit->slots,
+                   fit->accumulators, fit->row_hess, fit->arrivals,
+                   fit->problem.wide_sums ? -1 : BUDGET, fit->candidates};
+    if (!rules) batch.bins.ranks = nullptr, batch.candidates = nullptr;
+    return batch;
+}
+
+void launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
+    int n_panels = fit->panels.size(), n_tables = count_tables(fit);
+    int n_passes = n_tables != 1 ? 1 : fit->row_hess ? 2 : 3;
+    int64_t rows = 0;
+    for (int i = 0; i < n; i++) {
+        rows += fit->runs[pairs[i].built.node].end - fit->runs[pairs[i].built.node].begin;
+    }
+    int64_t size = rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors);
+
+    std::vector<PlacedSiblings> placed;
+    std::vector<Piece> pieces;
+    for (int i = 0; i < n; i++) {
+        Run run = fit->runs[pairs[i].built.node];
+        placed.push_back({pairs[i], run.side, 0});
+        for (int pass = 0; pass < n_passes; pass++) {
+            placed[i].n_pieces += cut_run(run, std::max(size, LEAST_PIECE), i, pass, &pieces);
+        }
     }
     /* Long pieces first, so that the launch does not end on one. */
     std::stable_sort(pieces.begin(), pieces.end(), [](const Piece &a, const Piece &b) {
         return (a.end - a.begin) / 256 > (b.end - b.begin) / 256;
     });
 
-    Batch batch = {queue.send(jobs), queue.send(pieces), queue.send(fit->panels), n_panels,
-                   queue.send(fit->features), fit->monotone, *rules, fit->bins, fit->derived,
-                   {fit->entries[0], fit->entries[1]}, fit->slots, fit->accumulators,
-                   fit->row_hess, fit->arrivals, fit->problem.wide_sums ? -1 : BUDGET, fit->candidates};
+    Batch batch = send_batch(fit, std::move(placed), rules);
+    batch.pieces = fit->queue.send(pieces);
     void (*kernels[2][3])(Batch) = {
-        {fill_panels<false, 0>, fill_panels<false, 1>, fill_panels<false, 2>},
-        {fill_panels<true, 0>, fill_panels<true, 1>, fill_panels<true, 3>}};
+        {build_panels<false, 0>, build_panels<false, 1>, build_panels<false, 2>},
+        {build_panels<true, 0>, build_panels<true, 1>, build_panels<true, 3>}};
     auto kernel = kernels[!fit->row_hess][std::min(n_tables, 2)];
     int shared = n_tables * TABLE_CELLS * sizeof(int32_t);
     CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
-    queue.launch(kernel, pieces.size() * n_panels, FILL_THREADS, shared, batch);
-    if (results) queue.launch(pick_best, 2 * n, 32, 0, fit->candidates, n_panels, results);
+    fit->queue.launch(kernel, pieces.size() * n_panels, BUILD_THREADS, shared, batch);
 }
 
-}  // namespace
-
-void search(Fit *fit, Task *tasks, int n, const Rules *rules) {
-    OnDevice current(fit->queue.device);
-    bool scans = std::any_of(tasks, tasks + n, [](const Task &task) {
-        return task.filled.scan || (task.derived.node >= 0 && task.derived.scan);
+void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int, int)> launch) {
+    bool scans = std::any_of(pairs, pairs + n, [](const Siblings &pair) {
+        return pair.built.scan || (pair.subtracted.node >= 0 && pair.subtracted.scan);
     });
     Split *results = scans ? fit->queue.zeros<Split>(2 * n) : nullptr;
     for (int first = 0; first < n; first += fit->n_accumulators) {
-        launch_batch(fit, tasks + first, std::min(n - first, fit->n_accumulators), rules,
-                     scans ? results + 2 * first : nullptr);
+        int count = std::min(n - first, fit->n_accumulators);
+        launch(first, count);
+        if (!scans) continue;
+        fit->queue.launch(pick_best, 2 * count, 32, 0, fit->candidates, (int)fit->panels.size(),
+                          results + 2 * first);
     }
     if (!scans) return;
     const Split *found = fit->queue.fetch(results, 2 * n);
     for (int i = 0; i < n; i++) {
-        keep_better(&tasks[i].filled.best, &found[2 * i]);
-        if (tasks[i].derived.node >= 0) keep_better(&tasks[i].derived.best, &found[2 * i + 1]);
+        keep_better(&pairs[i].built.best, &found[2 * i]);
+        if (pairs[i].subtracted.node >= 0) keep_better(&pairs[i].subtracted.best, &found[2 * i + 1]);
     }
+}
+
+void search(Fit *fit, Siblings *pairs, int n, const Rules *rules) {
+    OnDevice current(fit->queue.device);
+    search_in_batches(fit, pairs, n, [&](int first, int count) {
+        launch_build(fit, pairs + first, count, rules);
+    });
 }
 
 }  // namespace bonsai
