@@ -1,6 +1,5 @@
 """Everything that a fit knows about each of some rows, in one record."""
 
-import functools
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -65,15 +64,23 @@ class Rows:
         """Return these rows with their features, given those of all that they were taken from."""
         return replace(self, features=source if self.origin is None else source.take(self.origin))
 
-    @functools.cached_property
+    @property
     def weights(self) -> Weights:
         """`weight`, which must be positive, in the forms that exact sums need."""
-        return Weights.of(self.weight, len(self), self.communicator)
+        return self._exact("weight")
 
-    @functools.cached_property
+    @property
     def sample_weights(self) -> Weights:
         """Likewise `sample_weight`."""
-        return Weights.of(self.sample_weight, len(self), self.communicator)
+        return self._exact("sample_weight")
+
+    def _exact(self, name: str) -> Weights:
+        # Not a cached_property: before Python 3.12 that holds one lock for all instances, and this
+        # waits for the other members, which may be threads of the same process.
+        made: dict[str, Weights] = vars(self).setdefault("_exact_weights", {})
+        if name not in made:
+            made[name] = Weights.of(getattr(self, name), len(self), self.communicator)
+        return made[name]
 
     def start_scores(self, base_scores: Floats) -> Floats:
         """Return the scores before any tree, of shape (n_outputs, n_rows); maybe read-only."""

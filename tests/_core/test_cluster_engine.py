@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._estimators.access import train_here
-from bonsai._estimators.arguments import Arguments, Sample
 from tests.support import FIXED, as_classes, make_table, through
-from tests.support.cluster import on_workers
+from tests.support.cluster import fit_share, on_workers
 from tests.support.harness import weights_of
 
 N_ROWS = 24_000
@@ -61,9 +59,8 @@ def assert_members_agree(estimator, X, y, weigh, devices):
 
     def work(communicator, rows):
         weights = weigh(communicator.rank, rows)
-        given = Arguments(Sample(X[rows], y[rows], weights, None, communicator), Sample(None, None))
         run = {"device": devices[communicator.rank], "n_jobs": 1 + communicator.rank}
-        return rows, weights, train_here(estimator, given, estimator.get_params() | run, False)
+        return rows, weights, fit_share(estimator, X, y, weights, communicator, rows, **run)
 
     rows, weights, fits = zip(*on_workers(len(devices), work, len(y)), strict=True)
     order = np.argsort(np.concatenate(rows))

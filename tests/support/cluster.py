@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from bonsai._dask.communicator import WorkerCommunicator
+from bonsai._estimators.access import train_here
+from bonsai._estimators.arguments import Arguments, Sample
 
 
 class PeerFailedError(Exception):
@@ -54,3 +56,9 @@ def on_workers(size, work, n_rows=0):
     for future in sorted(futures, key=lambda each: isinstance(each.exception(), PeerFailedError)):
         future.result()
     return [future.result() for future in futures]
+
+
+def fit_share(estimator, X, y, weights, communicator, rows, **run):
+    """Return the attributes that a worker fits, given its own `weights` and `rows` of X and y."""
+    given = Arguments(Sample(X[rows], y[rows], weights, None, communicator), Sample(None, None))
+    return train_here(estimator, given, estimator.get_params() | run, False)

@@ -1,9 +1,12 @@
 """A small pass through every CUDA kernel, for compute-sanitizer: `make sanitize-gpu`."""
 
+from functools import partial
+
 import numpy as np
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from tests.support import FIXED, as_classes, make_table, through
+from tests.support.cluster import fit_share, on_workers
 
 X, y = make_table(9000, 34, missing=0.05)
 X[:, 5] = (9 * X[:, 5]).round()
@@ -25,4 +28,7 @@ for params, paths in FITS:
         classifier = through(BonsaiClassifier(**SMALL | params), **paths)
         weights = 1 + np.arange(len(X)) % 3 if paths else None
         classifier.fit(X, as_classes(y, 2 if "monotone_constraints" in params else 3), weights)
+for estimator, target in (BonsaiRegressor, y), (BonsaiClassifier, as_classes(y, 2)):
+    member = estimator(**SMALL, categorical_features=[5], random_state=0)
+    on_workers(2, partial(fit_share, member, X, target, None), len(X))
 print("Every fit and prediction ran.")
