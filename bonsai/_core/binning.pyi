@@ -8,6 +8,8 @@ def assign_bins(
     table: Table,
     edges: NDArray[np.float64],
     first_edge: NDArray[np.int64],
-    bins: NDArray[np.uint8 | np.uint16],
+    narrow: NDArray[np.uint8],
+    wide: NDArray[np.uint16],
+    first_row: int,
     n_threads: int,
 ) -> None: ...

@@ -9,9 +9,8 @@ from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport clamp, value_goes_left
 from bonsai._core.matrix cimport Matrix, Table, read_column
 
-ctypedef fused Bin:
-    uint8_t
-    uint16_t
+import numpy as np
+
 
 cdef enum:
     TILE_ROWS = 128
@@ -99,7 +98,8 @@ cdef void bin_tile(
     const int64_t* first_edge,
     Py_ssize_t first_feature,
     Py_ssize_t first_row,
-    Bin* bins,
+    uint8_t** columns,
+    const uint8_t* is_wide,
 ) noexcept nogil:
     cdef double[TILE_ROWS] values
     cdef int32_t[TILE_ROWS] found
@@ -108,7 +108,8 @@ cdef void bin_tile(
     cdef Py_ssize_t start, n, feature, i, span
     cdef Py_ssize_t end_feature = min(first_feature + TILE_FEATURES, matrix.n_features)
     cdef bint has_grids = matrix.n_rows - first_row >= LEAST_GRID_ROWS
-    cdef Bin* column
+    cdef uint8_t* narrow
+    cdef uint16_t* wide
     for feature in range(first_feature, end_feature if has_grids else 0):
         span = first_edge[feature + 1] - first_edge[feature]
         make_grid(edges + first_edge[feature], span, &grids[feature - first_feature])
@@ -127,34 +128,57 @@ cdef void bin_tile(
             for i in range(TILE_ROWS):
                 found[i] = grid.first[found[i]] if has_grids else 0
             search_edges(edges + first_edge[feature], span, values, found, n)
-            column = bins + feature * matrix.n_rows + start
-            for i in range(n):
-                column[i] = <Bin>found[i]
+            if is_wide[feature]:
+                wide = <uint16_t*>columns[feature] + start
+                for i in range(n):
+                    wide[i] = <uint16_t>found[i]
+            else:
+                narrow = columns[feature] + start
+                for i in range(n):
+                    narrow[i] = <uint8_t>found[i]
 
 
 def assign_bins(
     Table table not None,
     const double[::1] edges,
     const int64_t[::1] first_edge,
-    Bin[:, ::1] bins,
+    uint8_t[:, ::1] narrow not None,
+    uint16_t[:, ::1] wide not None,
+    Py_ssize_t first_row,
     int n_threads,
 ):
-    """Write the bin of every value into `bins`, of shape (n_features, n_rows)."""
+    """Write the bin of every value into arrays of shape (n_own_features, n_rows).
+
+    Features of up to 256 bins go to `narrow`, unless that has room for none, and the others to
+    `wide`. The table's rows are written from `first_row` on.
+    """
     cdef const Matrix* matrix = &table.matrix
     cdef Py_ssize_t feature, job, across = (matrix.n_features + TILE_FEATURES - 1) // TILE_FEATURES
     cdef Py_ssize_t n_jobs = across * ((matrix.n_rows + JOB_ROWS - 1) // JOB_ROWS)
     expect(
-        bins.shape[0] == first_edge.shape[0] - 1 == matrix.n_features
-        and bins.shape[1] == matrix.n_rows
+        narrow.shape[0] + wide.shape[0] == first_edge.shape[0] - 1 == matrix.n_features
+        and narrow.shape[1] == wide.shape[1]
+        and 0 <= first_row <= wide.shape[1] - matrix.n_rows
         and first_edge[0] == 0
         and first_edge[matrix.n_features] == edges.shape[0],
         "edges and bins that match the table",
     )
+    cdef uint8_t[::1] is_wide = np.empty(matrix.n_features, np.uint8)
+    cdef size_t[::1] columns = np.empty(matrix.n_features, np.uintp)
+    cdef Py_ssize_t n_edges, n_wide = 0
     for feature in range(matrix.n_features):
-        expect(
-            2 <= first_edge[feature + 1] - first_edge[feature] <= 1 << 8 * sizeof(Bin),
-            "as many edges as the bins can number, and at least two",
-        )
+        n_edges = first_edge[feature + 1] - first_edge[feature]
+        expect(2 <= n_edges <= 1 << 16, "as many edges as the bins can number, and at least two")
+        is_wide[feature] = n_edges > 256 or narrow.shape[0] == 0
+        n_wide += is_wide[feature]
+    expect(n_wide == wide.shape[0], "two bytes for each feature that needs them")
+    n_wide = 0
+    for feature in range(matrix.n_features if matrix.n_rows else 0):
+        if is_wide[feature]:
+            columns[feature] = <size_t>&wide[n_wide, first_row]
+        else:
+            columns[feature] = <size_t>&narrow[feature - n_wide, first_row]
+        n_wide += is_wide[feature]
     for job in prange(n_jobs, nogil=True, num_threads=n_threads, schedule="dynamic"):
         bin_tile(
             matrix,
@@ -162,5 +186,6 @@ def assign_bins(
             &first_edge[0],
             job % across * TILE_FEATURES,
             job // across * JOB_ROWS,
-            &bins[0, 0],
+            <uint8_t**>&columns[0],
+            &is_wide[0],
         )

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from bonsai._core.binning import assign_bins
 from bonsai._core.matrix import Table
+from bonsai._data.mixed_bins import MixedBins
 from bonsai._runtime.aliases import Floats, Indices
 
 MOST_BINS = 65_536
 
-Bins = NDArray[np.uint8] | NDArray[np.uint16]
+Bins = NDArray[np.uint8] | NDArray[np.uint16] | MixedBins
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,7 @@ class BinMapper:
 
     @functools.cached_property
     def bin_type(self) -> Any:
+        """The type that holds any feature's bins, as a GPU stores them."""
         return np.uint8 if self.n_bins.max() <= 256 else np.uint16
 
     @functools.cached_property
@@ -76,10 +78,29 @@ class BinMapper:
     def cuts(self, feature: int) -> Floats:
         return self.edges[self.first_edge[feature] : self.first_edge[feature + 1] - 2]
 
-    def assign(self, table: Table, n_threads: int) -> Bins:
+    def allocate(self, n_rows: int, one_width: bool = False) -> Bins:
+        """Return room for bins: each feature at its own width, or all at the widest's."""
+        is_wide = self.n_bins > 256
+        if one_width or is_wide.all() or not is_wide.any():
+            bins: Bins = np.empty((self.n_features, n_rows), self.bin_type)
+            return bins
+        return MixedBins.empty(is_wide, n_rows)
+
+    def write(self, table: Table, bins: Bins, first_row: int, n_threads: int) -> None:
+        """Write the bin of every value into what `allocate` gave, from `first_row` on."""
+        parts: tuple[Any, Any]
+        if isinstance(bins, MixedBins):
+            parts = bins.narrow, bins.wide
+        elif bins.itemsize == 1:
+            parts = bins, bins[:0].astype(np.uint16)
+        else:
+            parts = bins[:0].astype(np.uint8), bins
+        assign_bins(table, self.edges, self.first_edge, *parts, first_row, n_threads)
+
+    def assign(self, table: Table, n_threads: int, one_width: bool = False) -> Bins:
         """Return the bin of every value, of shape (n_features, n_rows)."""
-        bins = np.empty(table.shape[::-1], self.bin_type)
-        assign_bins(table, self.edges, self.first_edge, bins, n_threads)
+        bins = self.allocate(table.shape[0], one_width)
+        self.write(table, bins, 0, n_threads)
         return bins
 
     def thresholds(self, features: NDArray[np.int32], bins: NDArray[np.int32]) -> Floats:

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bonsai._core.matrix import Table
 from bonsai._data.bin_mapper import BinMapper, Bins
+from bonsai._data.mixed_bins import MixedBins
 from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.columns import Chunk, Column
 from bonsai._data.sources.device import download
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray
@@ -25,6 +28,8 @@ class BinnedMatrix:
     ----------
     mapper : BinMapper
     bins : array of shape (n_features, n_stored_rows)
+        On the host, a feature has two bytes only if it has over 256 bins; see `MixedBins`. On a
+        GPU, all have the width of the widest.
     rows : array or None
         The stored rows that a view shows. An engine needs a matrix that is no view.
     """
@@ -34,8 +39,8 @@ class BinnedMatrix:
     rows: Indices | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.bins, np.ndarray):
-            self.bins.flags.writeable = False
+        if isinstance(self.bins, np.ndarray | MixedBins):
+            self.bins.setflags(write=False)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -45,12 +50,16 @@ class BinnedMatrix:
     @property
     def gpu(self) -> int | None:
         bins: Any = self.bins
-        return None if isinstance(bins, np.ndarray) else int(bins.device)
+        return None if isinstance(bins, np.ndarray | MixedBins) else int(bins.device)
 
     def take(self, rows: Indices) -> Self:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def on_host(self) -> Table:
+        if isinstance(self.bins, MixedBins):
+            edges = np.split(self.mapper.edges, self.mapper.first_edge[1:-1])
+            columns = {i: Column([Chunk(self.bins[i])], lookup=own) for i, own in enumerate(edges)}
+            return Table(None, self.rows, columns=columns)
         if self.gpu is None:
             return Table(self.bins.T, self.rows, mapper=self.mapper)
         return Table(self._host_copy.T, mapper=self.mapper)
@@ -64,14 +73,19 @@ class BinnedMatrix:
             return self.bins
         if self.gpu is None and placement.gpu is None:
             return self.bins.take(self.rows, axis=1)  # type: ignore[arg-type]
+        if isinstance(self.bins, MixedBins):
+            return placement.receive(self.bins if self.rows is None else self.bins.take(self.rows))
         if self.gpu is None:
             return placement.pack(self.on_host(), self.shape, self.bins.dtype)
         if self.gpu == placement.gpu:
             return placement.pack(self.bins.T, self.shape, self.bins.dtype, rows=self.rows)
-        return placement.receive(download(self.bins.T, self.rows, "F").T)
+        bins = download(self.bins.T, self.rows, "F").T
+        if placement.gpu is None and bins.itemsize == 2:  # give each feature its own width again
+            return mapper.assign(Table(bins.T, mapper=mapper), placement.n_threads)
+        return placement.receive(bins)
 
     @functools.cached_property
-    def _host_copy(self) -> Bins:
+    def _host_copy(self) -> NDArray[Any]:
         return download(self.bins.T, self.rows, "F").T
 
 

@@ -117,7 +117,7 @@ def short_sparse(part):
 
 def assign(fit, bins, first_edge=None):
     first_edge = fit.cuts.first_edge if first_edge is None else np.array(first_edge)
-    binning.assign_bins(fit.table, fit.cuts.edges, first_edge, bins, 1)
+    binning.assign_bins(fit.table, fit.cuts.edges, first_edge, bins, bins[:0].astype("u2"), 0, 1)
 
 
 def statistics(leaves, weights=None, selected=None):

@@ -27,7 +27,14 @@ class Placement:
 
     def receive(self, bins: Bins) -> Bins | DeviceArray:
         """Return the host's bins, or a copy of them on the GPU."""
-        return bins if self.gpu is None else cuda().to_device(bins, self.gpu, self.n_threads)
+        if self.gpu is None:
+            return bins
+        on_gpu: DeviceArray = cuda().to_device(np.asarray(bins), self.gpu, self.n_threads)
+        return on_gpu
+
+    def bin_on_host(self, table: Table, mapper: BinMapper) -> Bins | DeviceArray:
+        """Return a table's bins, made by the host."""
+        return self.receive(mapper.assign(table, self.n_threads, one_width=self.gpu is not None))
 
     def pack(self, values: Any, shape: tuple[int, int], dtype: Any, **coding: Any) -> DeviceArray:
         """Copy a matrix to the GPU, a feature after another. `coding` is as in `cuda().copy`."""

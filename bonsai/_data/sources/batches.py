@@ -54,10 +54,10 @@ class BatchSource:
         return None
 
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
-        bins = np.empty(self.shape[::-1], mapper.bin_type)
+        bins = mapper.allocate(self.shape[0], one_width=placement.gpu is not None)
         for span, block, rows in self._parts():
             table = Table(block if block.flags.aligned else block.copy(), rows, self.missing)
-            bins[:, span] = mapper.assign(table, placement.n_threads)
+            mapper.write(table, bins, span.start, placement.n_threads)
         return placement.receive(bins)
 
     @functools.cached_property

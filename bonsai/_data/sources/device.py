@@ -46,7 +46,7 @@ class DeviceSource:
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
         if placement.gpu == self.gpu:
             return self._pack(placement, mapper.bin_type, cuts=mapper)
-        return placement.receive(mapper.assign(self.on_host(), placement.n_threads))
+        return placement.bin_on_host(self.on_host(), mapper)
 
     def _pack(self, placement: Placement, dtype: Any, **coding: Any) -> DeviceArray:
         coding |= {"rows": self.rows, "missing": self.missing}

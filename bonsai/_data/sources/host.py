@@ -38,4 +38,4 @@ class HostSource:
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
         if placement.gpu is not None and self.table.is_strided:
             return placement.pack(self.table, self.shape, mapper.bin_type, cuts=mapper)
-        return placement.receive(mapper.assign(self.table, placement.n_threads))
+        return placement.bin_on_host(self.table, mapper)
