@@ -34,7 +34,8 @@ class Placement:
 
     def bin_on_host(self, table: Table, mapper: BinMapper) -> Bins | DeviceArray:
         """Return a table's bins, made by the host."""
-        return self.receive(mapper.assign(table, self.n_threads, one_width=self.gpu is not None))
+        one_width = self.gpu is not None
+        return self.receive(mapper.assign(table, self.n_threads, one_width))
 
     def pack(self, values: Any, shape: tuple[int, int], dtype: Any, **coding: Any) -> DeviceArray:
         """Copy a matrix to the GPU, a feature after another. `coding` is as in `cuda().copy`."""
