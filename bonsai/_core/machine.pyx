@@ -1,6 +1,17 @@
 """What this process may use: threads and instruction sets."""
 
 cimport openmp
+from cpython.pycapsule cimport PyCapsule_New
+
+
+cdef extern from "threads/team.h":
+    const char* RUN_SHARES_CAPSULE
+    void c_run_shares "run_shares"(void (*share)(void*, int) noexcept, void* job, int n)
+    void c_place_workers "place_workers"(const int* cores, int n)
+
+
+cdef extern from "<omp.h>":
+    int omp_get_num_places()
 
 
 cdef extern from *:
@@ -15,6 +26,19 @@ cdef extern from *:
                         && HAS("avx512vl"))
     """
     bint HAS_AVX2, HAS_AVX512
+
+
+run_shares = PyCapsule_New(<void*>c_run_shares, RUN_SHARES_CAPSULE, NULL)
+
+
+def place_workers(const int[::1] cores not None):
+    """Let the workers that start from now on use these cores, not their caller's."""
+    c_place_workers(&cores[0], cores.shape[0])
+
+
+def openmp_binds_threads():
+    """Return whether the environment has OpenMP tie each thread to a place."""
+    return omp_get_num_places() > 0
 
 
 def openmp_limit():

@@ -1,3 +1,26 @@
+# With gcc, a prange runs on bonsai's own threads. Other compilers call their runtime another way.
+parallel_loops = openmp
+if compiler.get_id() == 'gcc'
+  parallel_loops = declare_dependency(
+    dependencies: openmp.partial_dependency(compile_args: true),
+    link_with: static_library(
+      'loops',
+      'threads/loops.c',
+      dependencies: python.dependency(),
+      gnu_symbol_visibility: 'hidden',
+    ),
+  )
+endif
+python.extension_module(
+  'machine',
+  ['machine.pyx', 'threads/team.c'],
+  cython_args: cython_arguments,
+  dependencies: [openmp, dependency('threads')],
+  subdir: 'bonsai/_core',
+  install: true,
+)
+python.install_sources('machine.pyi', subdir: 'bonsai/_core')
+
 core_modules = [
   'arrow',
   'binning',
@@ -10,7 +33,6 @@ core_modules = [
   'exact',
   'grower',
   'leaf_refit',
-  'machine',
   'matrix',
   'oblivious_grower',
   'predict',
@@ -23,7 +45,7 @@ foreach name : core_modules
     name + '.pyx',
     cython_args: cython_arguments,
     include_directories: core_headers,
-    dependencies: [openmp, libm],
+    dependencies: [parallel_loops, libm],
     subdir: 'bonsai/_core',
     install: true,
   )
@@ -52,7 +74,7 @@ foreach module : ['byte_predict', 'evaluation']
       cython_args: cython_arguments + ['--module-name', 'bonsai._core.' + name],
       c_args: flags + always_inline,
       include_directories: core_headers,
-      dependencies: [openmp, libm],
+      dependencies: [parallel_loops, libm],
       subdir: 'bonsai/_core',
       install: true,
     )

@@ -3,21 +3,25 @@
 import math
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import joblib
 import pytest
 from threadpoolctl import threadpool_limits
 
+import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._runtime import threads
 from bonsai._runtime.threads import cgroup_quota, resolve_threads
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
 LARGE = 10**9
+KERNELS = (".pyx", ".pxi", ".pxd", ".h", ".c")
 X, y = make_table(2_000)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and forks")
 
@@ -121,9 +125,10 @@ def test_a_fit_leaves_openmps_global_state_alone():
 
 
 PRELUDE = """
-import hashlib, os, signal, sys
+import hashlib, os, pathlib, signal, sys
 import numpy as np
 
+TASKS = pathlib.Path("/proc/self/task")
 X = np.random.RandomState(0).random_sample((20_000, 8))
 y = X[:, 0] + X[:, 1] * X[:, 2]
 
@@ -134,6 +139,13 @@ def fit(n_jobs):
 def digest(fitted):
     results = fitted.predict(X), fitted.predict_contributions(X[:500])
     return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
+
+def workers():
+    names = {int(task.name): (task / "comm").read_text() for task in TASKS.iterdir()}
+    return [task for task in names if names[task] == "bonsai-worker\\n"]
+
+def report(n_jobs):
+    return f"{digest(fit(n_jobs))} {len(workers())}"
 
 def in_child(work):
     if os.fork() == 0:
@@ -170,15 +182,130 @@ print(digest(fit(2)))
 
 
 @linux_only
-def test_a_child_that_first_imports_bonsai_after_its_parent_used_openmp_does_not_hang():
+def test_a_child_that_first_imports_bonsai_after_its_parent_used_openmp_gets_its_threads():
     script = """
-import lightgbm
+import lightgbm, sklearn.ensemble
 lightgbm.LGBMRegressor(n_estimators=2, n_jobs=2, verbose=-1).fit(X, y)
-in_child(lambda: digest(fit(2)))
-print(digest(fit(2)))
+sklearn.ensemble.HistGradientBoostingRegressor(max_iter=2).fit(X, y)
+in_child(lambda: report(3))
+print(report(3))
 """
-    child, parent = run(PRELUDE + script)
-    assert child == parent
+    child, n_in_child, parent, n_in_parent = run(PRELUDE + script, OMP_NUM_THREADS="2")
+    assert (child, n_in_child, n_in_parent) == (parent, "2", "2")
+
+
+@linux_only
+def test_the_workers_of_every_start_method_get_the_threads_asked_for(tmp_path):
+    script = """
+if __name__ == "__main__":
+    import multiprocessing
+    print(report(3))
+    for method in ("fork", "forkserver", "spawn"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            print(pool.apply(report, (3,)))
+"""
+    (tmp_path / "program.py").write_text(PRELUDE + script)
+    launch = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+    words = run(launch, tmp_path / "program.py")
+    assert words == [words[0], "2"] * 4
+
+
+@linux_only
+def test_a_fork_while_another_thread_fits_does_not_hang():
+    script = """
+import threading
+print(report(2), flush=True)
+stop = threading.Event()
+
+def keep_fitting():
+    while not stop.is_set():
+        fit(2)
+
+threading.Thread(target=keep_fitting, daemon=True).start()
+for _ in range(5):
+    in_child(lambda: report(2))
+stop.set()
+"""
+    words = run(PRELUDE + script)
+    assert words == [words[0], "1"] * 6
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("first", "variables"),
+    [
+        ("sklearn.ensemble", {"OMP_PROC_BIND": "spread", "OMP_PLACES": "threads"}),
+        ("lightgbm", {"OMP_PROC_BIND": "true"}),
+        ("bonsai", {"OMP_PROC_BIND": "spread"}),
+    ],
+)
+def test_openmps_binding_costs_no_cores_whichever_library_loads_first(first, variables, monkeypatch):
+    script = """
+__import__(sys.argv[1])
+from bonsai._runtime.threads import resolve_threads
+from threadpoolctl import threadpool_limits
+own = os.sched_getaffinity(0)
+fit(2)
+print(*sorted(os.sched_getaffinity(workers()[0])), os.sched_getaffinity(0) == own)
+print(resolve_threads(None, 10**9), resolve_threads(-1, 10**9))
+with threadpool_limits(1):
+    print(resolve_threads(None, 10**9))
+"""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    cores, n = sorted(os.sched_getaffinity(0)), threads.usable_cores()
+    expected = [*cores, True, min(n, 16), n, 1]
+    assert run(PRELUDE + script, first, **variables) == list(map(str, expected))
+
+
+@linux_only
+def test_openmps_binding_does_not_widen_the_users_own_mask():
+    script = """
+os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+from bonsai._runtime.threads import resolve_threads
+fit(2)
+print(resolve_threads(-1, 10**9), *os.sched_getaffinity(workers()[0]))
+"""
+    assert run(PRELUDE + script, OMP_PROC_BIND="spread") == ["1", str(max(os.sched_getaffinity(0)))]
+
+
+@linux_only
+def test_workers_end_with_the_thread_that_they_work_for():
+    script = """
+import threading, time
+caller = threading.Thread(target=lambda: print(report(4)))
+caller.start()
+caller.join()
+signal.alarm(120)
+while len(os.listdir("/proc/self/task")) > 1:
+    time.sleep(0.01)
+print(report(1))
+"""
+    threaded, n_started, serial, n_left = run(PRELUDE + script, OMP_NUM_THREADS="1")
+    assert (threaded, n_started, n_left) == (serial, "3", "0")
+
+
+@linux_only
+@pytest.mark.parametrize("policy", ["SCHED_OTHER", "SCHED_IDLE"])
+def test_many_threads_on_one_core_give_the_serial_results(policy):
+    """Idle workers hardly ever run, so the caller takes their shares."""
+    script = """
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(digest(fit(1)), digest(fit(7)))
+for worker in workers():
+    os.sched_setscheduler(worker, getattr(os, sys.argv[1]), os.sched_param(0))
+print(digest(fit(7)), digest(fit(3)))
+"""
+    serial, *others = run(PRELUDE + script, policy)
+    assert others == [serial] * 3
+
+
+def test_no_kernel_needs_its_threads_to_meet():
+    """The shares of a loop may run one after another, so there can be no barrier between them."""
+    sources = [path for path in Path(bonsai.__path__[0]).rglob("*") if path.suffix in KERNELS]
+    lines = [line for path in sources for line in path.read_text(encoding="utf-8").splitlines()]
+    uses = {line for line in lines if re.search(r"cython\.parallel|pragma omp (?!simd)", line)}
+    plain = "from cython.parallel cimport prange"
+    assert uses == {plain, plain + ", threadid"}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ foreach instruction_set, flags : instruction_sets
     cython_args: cython_arguments + ['--module-name', 'bonsai._core.cpu.' + name],
     c_args: flags + always_inline,
     include_directories: core_headers,
-    dependencies: [openmp, libm],
+    dependencies: [parallel_loops, libm],
     subdir: 'bonsai/_core/cpu',
     install: true,
   )
