@@ -9,22 +9,27 @@ import pyarrow as pa
 from sklearn.datasets import make_friedman1
 
 import bonsai
-from bonsai._cli import examples, options, output, reports
+from bonsai._cli import options, output, reports
 from bonsai._cli.config import (
-    CLASSIFICATION,
     ESTIMATORS,
-    REGRESSION,
+    Estimator,
     defaults_as_toml,
     implied_task,
     read_parameters,
     with_typed_keys,
 )
-from bonsai._cli.examples import Examples, Roles
-from bonsai._cli.matching import Matcher
-from bonsai._io.files import read_data
+from bonsai._data.schema import Schema
+from bonsai._estimators.base import with_model
+from bonsai._estimators.parameters import Parameters
+from bonsai._io import examples
+from bonsai._io.conventions import Precedent, Reading
+from bonsai._io.examples import Examples, Roles
+from bonsai._io.files import Data, read_data
 from bonsai._io.libsvm import Libsvm
-from bonsai._io.sheet import Reading
+from bonsai._io.sheet import listed
 from bonsai._io.streams import STANDARD_STREAM
+from bonsai._io.targets import CLASSIFICATION, REGRESSION
+from bonsai._model.model import ensemble_of
 
 _BENCH_ROWS, _BENCH_COLUMNS = 100_000, 20
 
@@ -43,6 +48,21 @@ def program() -> None:
 
 
 program.command_class = options.Command
+
+
+def _read_training(
+    data: str, reading: Reading, roles: Roles, task: str | None, params: Parameters
+) -> tuple[str, Examples]:
+    categorical = params.get("categorical_features", "from_dtype")
+    return examples.for_training(read_data(data, reading), roles, task, categorical)
+
+
+def _read_for(
+    estimator: Estimator, data: str, reading: Reading, to_predict: bool
+) -> tuple[Data, Schema]:
+    ensemble = ensemble_of(estimator.model_)
+    precedent, names = Precedent.from_json(ensemble.reading), ensemble.schema.labels.texts or ()
+    return read_data(data, reading, precedent, names, to_predict), ensemble.schema
 
 
 @program.command()
@@ -68,18 +88,19 @@ def fit(
         raise ValueError("Standard input can be read only once.")
     output.check_destination(model, [data, valid, config], is_model=True)
     params = {"verbose": int(not quiet and sys.stderr.isatty())} | read_parameters(config, settings)
-    task = implied_task(params, task)
-    contents = read_data(data, reading)
-    task, train = examples.for_training(contents, roles, task, params)
-    if isinstance(contents, Libsvm):
-        reading = replace(reading, first_index=contents.first_index)
-    del contents  # its text takes more memory than the numbers
+    task, train = _read_training(data, reading, roles, implied_task(params, task), params)
     validation = {}
     if valid is not None:
-        rows = examples.for_validation(read_data(valid, reading), roles, task, train)
+        reading = replace(reading, first_index=train.precedent.first_index)
+        names = getattr(train.X, "column_names", ())
+        rows = examples.for_validation(
+            read_data(valid, reading, train.precedent, names), task, train
+        )
         validation = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weights}
     estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
-    estimator.fit(train.X, train.y, train.weights, **validation).save(model)
+    estimator.fit(train.X, train.y, train.weights, **validation)
+    ensemble = replace(ensemble_of(estimator.model_), reading=train.precedent.to_json())
+    with_model(estimator, ensemble).save(model)
     if not quiet:
         click.echo(reports.fit_summary(estimator, train, model), err=True)
 
@@ -106,13 +127,14 @@ def predict(
     estimator = bonsai.load(model)
     if proba and not isinstance(estimator, bonsai.BonsaiClassifier):
         raise ValueError(f"--proba needs a classifier, but {model} is a regressor.")
-    contents, kept = read_data(data, reading), {}
+    contents, schema = _read_for(estimator, data, reading, to_predict=True)
+    kept = {}
     if isinstance(contents, Libsvm):
         if keep:
             raise ValueError("--keep names a column, but a libsvm file has no names.")
     else:
         kept = {contents.names[i]: contents.columns[i] for i in contents.find_all(keep, "--keep")}
-    X = examples.for_prediction(contents, roles, Matcher.of(estimator.model_))
+    X = examples.for_prediction(contents, roles, schema)
     predicted = reports.predictions(estimator, X, proba)
     if clashes := kept.keys() & predicted.keys():
         raise ValueError(f"Cannot --keep {min(clashes)!r}: the output has a column of that name.")
@@ -129,14 +151,16 @@ def predict(
 def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     """Score a model on DATA.
 
-    Without --target, the target is the one column that the model does not use.
+    Without --target, it takes the target and the weights of the fit.
     """
     estimator = bonsai.load(model)
-    schema, classes = Matcher.of(estimator.model_), getattr(estimator, "classes_", None)
-    rows = examples.for_evaluation(read_data(data, reading), roles, schema, classes)
+    contents, schema = _read_for(estimator, data, reading, to_predict=False)
+    rows = examples.for_evaluation(contents, roles, schema, getattr(estimator, "classes_", None))
+    del contents  # its text takes more memory than the numbers
     scores = reports.evaluation(estimator, rows)
-    if rows.inferred_target is not None:  # in a file without the target, it may be an id
-        click.echo(f"Target: {rows.inferred_target!r}", err=True)
+    for role, names in [("Target", rows.precedent.target), ("Weight", rows.precedent.weight)]:
+        if names and not (roles.target or (role == "Weight" and roles.weight)):
+            click.echo(f"{role}: {listed(names)}", err=True)
     output.write_table(scores)
 
 
@@ -166,7 +190,7 @@ def bench(
     task, read_seconds = implied_task(params, task), None
     if data is not None:
         start = time.perf_counter()
-        task, train = examples.for_training(read_data(data, reading), roles, task, params)
+        task, train = _read_training(data, reading, roles, task, params)
         read_seconds = time.perf_counter() - start
     elif roles != Roles():
         raise ValueError("Columns were named, but no DATA.")

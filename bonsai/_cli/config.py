@@ -15,10 +15,10 @@ from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.parameters import RULES, Parameters
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._io import streams
+from bonsai._io.targets import CLASSIFICATION, REGRESSION
 
 Estimator = BonsaiRegressor | BonsaiClassifier
 
-REGRESSION, CLASSIFICATION = "regression", "classification"
 ESTIMATORS: dict[str, type[Estimator]] = {
     REGRESSION: BonsaiRegressor,
     CLASSIFICATION: BonsaiClassifier,
@@ -42,10 +42,15 @@ def read_parameters(path: str | None, settings: Sequence[str]) -> Parameters:
             raise ValueError(f"--set takes KEY=VALUE, such as n_estimators=100; got {setting!r}.")
         params[name.strip()] = _parse(text.strip())
     for name, value in params.items():
-        if isinstance(value, str) and value.lower() == _NONE:
-            params[name] = None
+        if name == "scoring" and isinstance(value, list):
+            params[name] = list(map(_or_none, value))
+        params[name] = _or_none(params[name])
         _check(name, params[name])
     return params
+
+
+def _or_none(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() == _NONE else value
 
 
 def _parse(text: str) -> Any:

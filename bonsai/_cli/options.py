@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from bonsai._cli.config import ESTIMATORS
-from bonsai._cli.examples import Roles
-from bonsai._io.sheet import Reading
+from bonsai._io.conventions import Reading, is_separator
+from bonsai._io.examples import Roles
 
 Function = Callable[..., Any]
 
@@ -35,7 +35,7 @@ def _is_value(word: str) -> bool:
 def _separator(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
     if value in ("tab", r"\t"):
         return "\t"
-    if value is not None and (len(value) != 1 or not value.isascii() or value in '"\r\n'):
+    if value is not None and not is_separator(value):
         raise click.BadParameter("give one character, or 'tab'.")
     return value
 

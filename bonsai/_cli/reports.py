@@ -10,12 +10,14 @@ from sklearn import metrics
 
 from bonsai._cli import config
 from bonsai._cli.config import Estimator
-from bonsai._cli.examples import Examples
-from bonsai._data.values import as_category
+from bonsai._data.rules import is_sequence
+from bonsai._data.values import Kind, as_category
 from bonsai._estimators.access import unwrap
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._io.examples import Examples
 from bonsai._io.sheet import listed
+from bonsai._io.targets import CLASSIFICATION, REGRESSION
 from bonsai._model.container import VERSION
 from bonsai._model.model import ensemble_of
 from bonsai._objectives.regression import Regression
@@ -135,20 +137,23 @@ def _figures(figures: Mapping[str, float]) -> Any:
 
 
 def fit_summary(estimator: Estimator, rows: Examples, path: str) -> str:
-    model, losses = estimator.model_, estimator.history_["validation"]
-    names = ensemble_of(model).schema.titles()
-    task = config.REGRESSION
+    model, scoring = estimator.model_, estimator.params_["scoring"]
+    schema = ensemble_of(model).schema
+    names = schema.titles()
+    task = REGRESSION
     if isinstance(estimator, BonsaiClassifier):
-        task = f"{config.CLASSIFICATION} into {listed(estimator.classes_.tolist())}"
+        task = f"{CLASSIFICATION} into {listed(estimator.classes_.tolist())}"
     lines = [f"Task: {task}", f"Data: {len(rows.y):,} rows, {model.n_features:,} features"]
-    if categorical := [names[feature] for feature in ensemble_of(model).schema.categories]:
+    if categorical := [names[feature] for feature in schema.categories]:
         lines.append(f"Categories: {listed(categorical)}")
-    if isinstance(rows.X, pa.Table) and (
-        times := [own.name for own in rows.X.schema if pa.types.is_temporal(own.type)]
-    ):
+    if times := [names[c] for c, k in schema.kinds.items() if k in (Kind.DATETIME, Kind.DURATION)]:
         lines.append(f"Dates and times: {listed(times)}")
-    if len(losses):
-        lines.append(f"Validation loss: {losses[model.n_rounds - 1]:.6g}")
+    for scorer in scoring if is_sequence(scoring) else [scoring]:
+        name = scorer or "loss"
+        losses = estimator.history_[f"validation_{name}" if is_sequence(scoring) else "validation"]
+        if len(losses):  # the history holds a score negated
+            last = losses[model.n_rounds - 1]
+            lines.append(f"Validation {name}: {0 - last if scorer else last:.6g}")
     return "\n".join([*lines, f"Saved {model.n_rounds:,} rounds to {path}"])
 
 
@@ -156,8 +161,8 @@ def capabilities() -> str:
     """Return lines that continue those of `show_versions`."""
     facts = {
         "devices": ", ".join(["cpu", *(f"cuda:{index}" for index in range(cuda_status()[0]))]),
-        "growers": config.allowed("grower", config.REGRESSION),
-        "samplers": config.allowed("sampler", config.REGRESSION),
+        "growers": config.allowed("grower", REGRESSION),
+        "samplers": config.allowed("sampler", REGRESSION),
         **{task: config.allowed("objective", task) for task in config.ESTIMATORS},
         "model format": str(VERSION),
     }

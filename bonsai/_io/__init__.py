@@ -1,1 +1,6 @@
-"""Reading delimited, Parquet and libsvm files. It needs the `cli` extra."""
+"""Reading delimited, Parquet and libsvm files. It needs the `cli` extra.
+
+`files.read_data` gives a file's raw columns, and `examples` makes an estimator's arguments of them.
+For a fit, the file decides what each column holds, and what it settled is kept as a `Precedent`.
+For a model, its `Schema` decides, and the precedent settles what the file leaves open.
+"""

@@ -3,23 +3,26 @@
 import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bonsai._data.values import Kind
 from bonsai._io import dates, numerals
 from bonsai._io.sheet import Column, Sheet, any_true, is_text, tidy, try_cast
 from bonsai._runtime.threads import TINY_WORK, resolve_threads
 
 MISSING = ("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", r"\n")
 # Among words, these may be categories.
-_MISSING_QUANTITY = (
+MISSING_QUANTITY = (
     *MISSING,
     *("none", "nil", "missing", "?", ".", "-", "--", "\u2013", "\u2014"),
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
+_KINDS = {Kind.NUMBER: "numbers", Kind.DATETIME: "dates", Kind.DURATION: "times"}
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?$"
-_FEW_LEVELS = 20  # so few values, such as "36 months", do as well as categories
+_FEW_CATEGORIES = 20  # so few values, such as "36 months", do as well as categories
 
 
 def for_each(sheet: Sheet, indices: Sequence[int], read: Callable[[int], Column]) -> list[Column]:
@@ -35,7 +38,7 @@ def as_detected(sheet: Sheet, index: int) -> Column:
         return _typed(sheet, index)
     if (values := _plain_numbers(sheet, index)) is not None:
         return values
-    text = _cells(sheet, index, _MISSING_QUANTITY)
+    text = _cells(sheet, index, MISSING_QUANTITY)
     if text.null_count == len(text):
         words = _cells(sheet, index, MISSING)
         return words.cast(pa.float64()) if words.null_count == len(words) else _as_words(words)
@@ -45,21 +48,36 @@ def as_detected(sheet: Sheet, index: int) -> Column:
     return _as_words(_cells(sheet, index, MISSING))
 
 
-def as_quantities(sheet: Sheet, index: int) -> Column:
-    """Read a column that must hold numbers, booleans or times."""
+def as_quantities(sheet: Sheet, index: int, kind: Kind = Kind.UNKNOWN) -> Column:
+    """Read a column that must hold numbers, booleans or times, and of this kind if it is known."""
+    values = None if kind is Kind.DATETIME else _plain_numbers(sheet, index)
     if not is_text(sheet.columns[index]):
-        return _typed(sheet, index)
-    if (values := _plain_numbers(sheet, index)) is not None:
-        return values
-    text = _cells(sheet, index, _MISSING_QUANTITY)
-    if (values := _quantities(sheet, index, text)) is not None:
-        return values
-    kind, fits = _nearest_kind(sheet, text)
-    raise sheet.fault(index, pc.invert(fits), f"is not {kind}. {_remedy(kind)}.")
+        values = _typed(sheet, index)
+    elif values is None:
+        text = _cells(sheet, index, MISSING_QUANTITY)
+        if (values := _quantities(sheet, index, text, kind)) is None:
+            nearest, fits = _nearest_kind(sheet, index, text)
+            raise sheet.fault(index, pc.invert(fits), f"is not {nearest}. {_remedy(nearest)}.")
+    if values.null_count == len(values):
+        return pa.nulls(len(values), pa.float64())
+    if kind in _KINDS and (found := _kind_of(values.type)) is not kind:
+        remedy = ", or give --date-format" if kind is Kind.DATETIME else ""
+        raise ValueError(
+            f"{sheet.title(index)} holds {_KINDS[found]}, where the model needs {_KINDS[kind]}. "
+            f"Correct it{remedy}."
+        )
+    return values
+
+
+def _kind_of(own: Any) -> Kind:
+    own = own.value_type if pa.types.is_dictionary(own) else own
+    if pa.types.is_timestamp(own) or pa.types.is_date(own) or "pandas.period" in str(own):
+        return Kind.DATETIME
+    return Kind.DURATION if pa.types.is_temporal(own) else Kind.NUMBER
 
 
 def as_categories(sheet: Sheet, index: int) -> Column:
-    """Read a column as levels: numbers if that loses nothing, as it would of 007 or 1.10."""
+    """Read a column as categories: numbers if that loses nothing, as it would of 007 or 1.10."""
     if sheet.is_typed:
         column = _typed(sheet, index)
         return column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
@@ -75,7 +93,7 @@ def as_labels(sheet: Sheet, index: int, detected: Column) -> Column:
         return _as_integers(detected, detected.cast(pa.float64()))
     if sheet.is_typed:
         return detected
-    text = _cells(sheet, index, _MISSING_QUANTITY)
+    text = _cells(sheet, index, MISSING_QUANTITY)
     if any_true(pc.match_substring_regex(text.unique(), r"^0\d")):
         return text
     return _as_integers(pc.utf8_ltrim(text, "+"), detected)
@@ -148,9 +166,10 @@ def _as_words(text: Column) -> Column:
     return pa.DictionaryArray.from_arrays(codes, distinct)
 
 
-def _quantities(sheet: Sheet, index: int, text: Column) -> Column | None:
-    # A stated format, such as %Y%m%d, may describe what would pass for numbers.
-    readers = (_times, _numbers) if sheet.reading.date_format else (_numbers, _times)
+def _quantities(sheet: Sheet, index: int, text: Column, kind: Kind = Kind.UNKNOWN) -> Column | None:
+    # A format such as %Y%m%d may describe what would pass for numbers.
+    is_dated = kind is Kind.DATETIME or (sheet.reading.date_format and kind is not Kind.NUMBER)
+    readers = (_times, _numbers) if is_dated else (_numbers, _times)
     for read in readers:
         if (values := read(sheet, index, text)) is not None:
             return _without_stated_numbers(sheet, values)
@@ -166,48 +185,60 @@ def _is_boolean(text: Column) -> Column:
 def _numbers(sheet: Sheet, index: int, text: Column) -> Column | None:
     if sheet.reading.decimal:
         return numerals.parse(text, sheet.reading.decimal)
-    with_point = numerals.parse(text, ".")
-    if with_point is None:
-        return numerals.parse(text, ",")
-    if not any(numerals.has_mark(text, mark) for mark in numerals.MARKS):
-        return with_point
-    if (with_comma := numerals.parse(text, ",")) is None:
-        return with_point
-    marks = _proven_marks(sheet)
-    if len(marks) == 1:
-        return with_comma if "," in marks else with_point
-    if not (marks or sheet.separator == ";" or numerals.has_mark(text, ",")):
-        return with_point
-    raise sheet.fault(
-        index,
-        pc.not_equal(with_point, with_comma),
-        "may have decimals or thousands. Name the decimal mark: --decimal . or --decimal ,",
-    )
+    read = {".": numerals.parse(text, ".")}
+    if read["."] is not None and not any(numerals.has_mark(text, m) for m in numerals.MARKS):
+        return read["."]
+    read[","] = numerals.parse(text, ",")
+    marks = {mark for mark, values in read.items() if values is not None}
+    if len(marks) > 1:
+        is_as_fitted = sheet.precedent.separator in (None, sheet.separator)
+        usual = None if sheet.separator == ";" or numerals.has_mark(text, ",") else "."
+        marks = _proven_marks(sheet) or {
+            *((is_as_fitted and sheet.precedent.decimal) or usual or marks)
+        }
+    if len(marks) > 1:
+        raise sheet.fault(
+            index,
+            pc.not_equal(*read.values()),
+            "may have decimals or thousands. Name the decimal mark: --decimal . or --decimal ,",
+        )
+    sheet.used_marks.update(marks)
+    return read[min(marks)] if marks else None
 
 
 def _proven_marks(sheet: Sheet) -> set[str]:
     """Return the decimal marks of the columns whose first rows can be read in only one way."""
-    if sheet.decimal_marks is None:
+    if sheet.proven_marks is None:
         proven = set()
-        for column in filter(is_text, sheet.columns):
+        for column in filter(is_text, (sheet.columns[i] for i in sheet.witnesses or sheet.named)):
             text = pc.utf8_trim_whitespace(column[: numerals.PROBE_ROWS].cast(pa.string()))
             text = text.filter(pc.match_substring_regex(text, r"\d"))
             marks = [mark for mark in numerals.MARKS if numerals.parse(text, mark) is not None]
             proven |= set(marks) if len(marks) == 1 else set()
-        sheet.decimal_marks = proven
-    return sheet.decimal_marks
+        sheet.proven_marks = proven
+    return sheet.proven_marks
+
+
+def _fitted_format(sheet: Sheet, index: int) -> str | None:
+    own = (form for name, form in sheet.precedent.date_formats.items() if sheet.is_at(name, index))
+    return next(own, sheet.precedent.date_format)
+
+
+def _whole_dates(sheet: Sheet, index: int, text: Column) -> dict[str, Column]:
+    """Return the formats that read every cell, with what they read."""
+    found = dates.readings(text, sheet.reading.date_format, _fitted_format(sheet, index))
+    return {form: times for form, times in found if times.null_count == text.null_count < len(text)}
 
 
 def _times(sheet: Sheet, index: int, text: Column) -> Column | None:
-    whole = [
-        (form, times)
-        for form, times in dates.readings(text, sheet.reading.date_format)
-        if times.null_count == text.null_count < len(text)
-    ]
+    whole = _whole_dates(sheet, index, text)
+    if len(whole) > 1:
+        order = _order(sheet, index)
+        whole = {form: t for form, t in whole.items() if dates.order(form) == order} or whole
     if not whole:
         return None
-    form, times = whole[0]
-    for other_form, other_times in whole[1:]:
+    (form, times), *others = whole.items()
+    for other_form, other_times in others:
         if any_true(differs := pc.not_equal(times, other_times)):
             raise sheet.fault(
                 index,
@@ -215,27 +246,37 @@ def _times(sheet: Sheet, index: int, text: Column) -> Column | None:
                 f"may have the day or the month first. Give --date-format {shlex.quote(form)} or "
                 f"--date-format {shlex.quote(other_form)}.",
             )
+    if not others and "%" in form:
+        sheet.date_formats[sheet.names[index]] = form
     return times
 
 
-def _nearest_kind(sheet: Sheet, text: Column) -> tuple[str, Column]:
+def _order(sheet: Sheet, index: int) -> str | None:
+    """Return a column's order of day and month in the fit, unless the file has changed its own."""
+    if (fitted := _fitted_format(sheet, index)) is None:
+        return None
+    shown, has_changed = set(), False
+    for other, column in enumerate(sheet.columns):
+        if (form := _fitted_format(sheet, other)) and is_text(column):
+            whole = _whole_dates(sheet, other, _cells(sheet, other, MISSING_QUANTITY))
+            if len(orders := set(map(dates.order, whole)) - {None}) == 1:
+                shown, has_changed = shown | orders, has_changed or orders != {dates.order(form)}
+    return (shown.pop() if len(shown) == 1 else None) if has_changed else dates.order(fitted)
+
+
+def _nearest_kind(sheet: Sheet, index: int, text: Column) -> tuple[str, Column]:
     """Return the kind of quantity that most cells are, and which cells those are."""
-    fits = [("a number", numerals.is_number(text, mark)) for mark in _marks(sheet)]
-    for form, times in dates.readings(text, sheet.reading.date_format):
-        fits.append((f"a date of the form {form}", pc.or_(times.is_valid(), _nulls_only(text))))
+    marks = sheet.reading.decimal or numerals.MARKS
+    fits = [("a number", numerals.is_number(text, mark)) for mark in marks]
+    never = pc.not_equal(text, text)  # null where the cell is
+    for form, times in dates.readings(
+        text, sheet.reading.date_format, _fitted_format(sheet, index)
+    ):
+        fits.append((f"a date of the form {form}", pc.or_(times.is_valid(), never)))
     if any_true(pc.invert(is_dated := dates.is_dated(text))):
         fits.append(("a date", is_dated))
     fits.append(("true or false", _is_boolean(text)))
     return max(fits, key=lambda fit: _count(fit[1]))
-
-
-def _nulls_only(text: Column) -> Column:
-    """Return False for each cell, and null where it is null."""
-    return pc.not_equal(text, text)
-
-
-def _marks(sheet: Sheet) -> str:
-    return sheet.reading.decimal or numerals.MARKS
 
 
 def _count(flags: Column) -> int:
@@ -259,14 +300,16 @@ def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
 
     is_number = pc.or_(*(numerals.is_number(distinct, mark) for mark in numerals.MARKS))
     if is_mostly(is_number) or is_mostly(dates.is_dated(distinct)):
-        kind, fits = _nearest_kind(sheet, text)
+        kind, fits = _nearest_kind(sheet, index, text)
         kind = kind if any_true(fits) or is_mostly(is_number) else "a date in a known form"
         raise sheet.fault(
             index,
             pc.invert(fits),
             f"is not {kind}. {_remedy(kind)}. If the column holds categories, give {option}.",
         )
-    if len(distinct) > _FEW_LEVELS and is_mostly(pc.or_(is_number, numerals.has_unit(distinct))):
+    if len(distinct) > _FEW_CATEGORIES and is_mostly(
+        pc.or_(is_number, numerals.has_unit(distinct))
+    ):
         raise sheet.fault(
             index,
             numerals.has_unit(text),

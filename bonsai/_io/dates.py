@@ -1,7 +1,7 @@
 """Dates and times as people write them."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,20 +31,31 @@ def is_dated(text: Column) -> Column:
     return pc.match_substring_regex(text, _SHAPE)
 
 
-def readings(text: Column, stated: str | None) -> Iterator[tuple[str, Column]]:
+def order(form: str) -> str | None:
+    """Return how a format starts, if that is with the numbers of day and month."""
+    return form[:5] if {form[:2], form[3:5]} == {"%d", "%m"} else None
+
+
+def readings(text: Column, stated: str | None, fitted: str | None) -> Iterator[tuple[str, Column]]:
     """Yield each format that reads some of the first cells, with nulls where it fails."""
     probe = text.drop_null()[:20]
-    for form in (stated, *(f"{stated} {clock}" for clock in _CLOCKS)) if stated else ():
-        if _read(probe, form).null_count < len(probe):
-            yield form, _read(text, form)
-            return
-    if (times := _read_iso(text)) is not None:
+
+    def matching(forms: Iterable[str], cells: Column) -> list[str]:
+        return [form for form in forms if len(cells) and len(cells) > _read(cells, form).null_count]
+
+    forms = matching(_with_clocks(stated), probe) if stated else []
+    own = matching(_with_clocks(fitted), probe) if fitted else []
+    if forms or (own and not order(own[0])):
+        forms = (forms or own)[:1]
+    elif (times := _read_iso(text)) is not None:
         yield "ISO 8601", times
-        return
-    probe = probe.filter(is_dated(probe))
-    for form in _FORMATS if len(probe) else ():
-        if _read(probe, form).null_count < len(probe):
-            yield form, _read(text, form)
+    else:
+        forms = own + matching(_FORMATS, probe.filter(is_dated(probe)))
+    yield from ((form, _read(text, form)) for form in dict.fromkeys(forms))
+
+
+def _with_clocks(form: str) -> list[str]:
+    return [form, *(f"{form} {clock}" for clock in _CLOCKS)]
 
 
 def _read(text: Column, form: str) -> Column:

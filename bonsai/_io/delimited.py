@@ -1,131 +1,47 @@
-"""CSV and its relatives. The first lines decide the layout, and Arrow parses the rest."""
+"""CSV and its relatives. Once the layout is known, Arrow parses the rows."""
 
 import contextlib
-import csv
-import io
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from bonsai._data.checks import warn
-from bonsai._io import streams
-from bonsai._io.sheet import (
-    UNNAMED,
-    Column,
-    Reading,
-    Sheet,
-    any_true,
-    not_a_header,
-    shortened,
-    tidy,
-)
+from bonsai._io.conventions import Precedent, Reading
+from bonsai._io.layout import find_layout, records
+from bonsai._io.sheet import Column, Sheet, any_true, shortened
 
-_SEPARATORS = "\t;|,"  # the comma loses a tie, as it also occurs within numbers
-_SAMPLE_RECORDS = 100
 _BLOCK_BYTES = 1 << 23
 _LINE_END = re.compile(rb"\r\n?|\n")
-_SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[\r\n]', re.IGNORECASE)
-_NUMBER = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
-class Record(NamedTuple):
-    line: int  # where it starts, from 1
-    last_line: int
-    cells: list[str]
-
-
-def read_delimited(data: bytes, source: str, reading: Reading) -> Sheet:
-    skip, separator = reading.skip_lines or 0, reading.separator
-    if declared := _SEPARATOR_LINE.match(data):
-        skip, separator = max(skip, 1), separator or declared[1].decode()
-    samples = {mark: _sample(data, mark, skip) for mark in separator or _SEPARATORS}
-    separator = max(samples, key=lambda mark: _regularity(samples[mark], mark))
-    sample = samples[separator]
-    if not sample:
-        raise ValueError(f"{source} is empty.")
-    if reading.no_header:
-        names = [f"x{index}" for index in range(len(sample[0].cells))]
-    else:
-        header = sample[0] if reading.skip_lines is not None else _find_header(sample, source)
-        names = _names(header, [record for record in sample if record.line > header.line])
-        skip = header.last_line
+def read_delimited(
+    data: bytes,
+    source: str,
+    reading: Reading,
+    precedent: Precedent,
+    known: Sequence[str],
+    to_predict: bool,
+) -> Sheet:
+    data, separator, skip, names = find_layout(data, source, reading, precedent, known)
 
     def line_of(row: int) -> int:
-        return next(itertools.islice(_records(data, separator, skip), row, None)).line
+        return next(itertools.islice(records(data, separator, skip), row, None)).line
 
-    if next(_records(data, separator, skip), None) is None:
+    if next(records(data, separator, skip), None) is None:
         raise ValueError(f"{source} has a header but no rows.")
     table = _parse(data, source, separator, skip, len(names))
     table = _without_total(_without_empty_rows(table, source), source)
     columns = table.columns
     if f'{separator} "'.encode() in data[:_BLOCK_BYTES]:  # Arrow takes such quotes for text
         columns = [pc.replace_substring_regex(c, r'^ +"(.*)" *$', r"\1") for c in columns]
-    return Sheet(source, names, columns, reading, separator, line_of)
-
-
-def _records(data: bytes, separator: str, skip: int) -> Iterator[Record]:
-    """Yield the records that are not blank. This is slow, and serves samples and messages."""
-    csv.field_size_limit(2**31 - 1)
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
-    reader = csv.reader(
-        itertools.islice(lines, skip, None), delimiter=separator, skipinitialspace=True
-    )
-    last = skip
-    for cells in reader:
-        first, last = last + 1, skip + reader.line_num
-        if any(map(str.strip, cells)):
-            yield Record(first, last, [cell.strip() for cell in cells])
-
-
-def _sample(data: bytes, separator: str, skip: int) -> list[Record]:
-    return list(itertools.islice(_records(data, separator, skip), _SAMPLE_RECORDS))
-
-
-def _usual_width(records: list[Record]) -> tuple[int, int]:
-    """Return the commonest number of cells, and how many records have it."""
-    widths = Counter(len(record.cells) for record in records)
-    return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-
-
-def _regularity(records: list[Record], separator: str) -> tuple[int, bool]:
-    width, count = _usual_width([record for record in records if len(record.cells) > 1])
-    is_table = width > 1 and (2 * count >= len(records) or len(records[-1].cells) == width)
-    return (count, False) if is_table else (0, separator == ",")
-
-
-def _find_header(sample: list[Record], source: str) -> Record:
-    """Pass over titles, which fill few cells, and group names, which leave gaps."""
-    width, _ = _usual_width(sample[len(sample) // 2 :])
-    used = {i for record in sample for i, cell in enumerate(record.cells[:width]) if cell}
-
-    def unnamed(record: Record) -> set[int]:
-        return used - {index for index, cell in enumerate(record.cells) if cell}
-
-    def n_numbers(record: Record) -> int:
-        return sum(bool(_NUMBER.fullmatch(cell)) for cell in record.cells)
-
-    header = next((r for r in sample if 2 * len(unnamed(r) - {0}) < len(used)), sample[0])
-    if unnamed(header) - {0}:
-        words = itertools.takewhile(lambda r: not n_numbers(r), sample[sample.index(header) + 1 :])
-        header = next((record for record in words if not unnamed(record)), header)
-    filled = [cell for cell in header.cells if cell]
-    if n_numbers(header) == len(filled) and filled != [str(i) for i in range(len(filled))]:
-        raise not_a_header(f"{source}, line {header.line}", "numbers")
-    return header
-
-
-def _names(header: Record, rows: list[Record]) -> list[str]:
-    cells, (width, _) = header.cells, _usual_width(rows)
-    if rows and not any(any(record.cells[min(width, len(cells)) :]) for record in [header, *rows]):
-        cells = (cells + [""] * width)[:width]  # only the header or only the rows end in separators
-    return [tidy(cell) or f"{UNNAMED}{index}" for index, cell in enumerate(cells)]
+    return Sheet(source, names, columns, reading, precedent, separator, line_of)
 
 
 def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> Any:
@@ -188,7 +104,8 @@ def _stray_quote(body: Any, separator: str) -> int | None:
     ends = rf"\x{ord(separator):02x}\r\n"
     unquoted = f'[^"{ends}][^{ends}]*'
     field = rf'(?:{unquoted}|"(?:[^"]|"")*" *|"(?:[^"\r\n]|"")*"{unquoted})?'
-    fields, text = f"^(?:{field}[{ends}])*", streams.as_one_value(body, pa.large_binary())
+    fields, span = f"^(?:{field}[{ends}])*", pa.py_buffer(np.array([0, len(body)], np.int64))
+    text = pa.Array.from_buffers(pa.large_binary(), 1, [None, span, body])  # without a copy
     if any_true(pc.match_substring_regex(text, f"{fields}{field}$")):
         return None
     rest = pc.replace_substring_regex(text, fields, "", max_replacements=1)

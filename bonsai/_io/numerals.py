@@ -20,6 +20,7 @@ _PATTERNS = {
 _NOT_FINITE = "[-+]?(?i:inf|infinity|nan)"
 # Arrow compiles a pattern at each call, which a file of many columns would feel.
 _FIRST_CELLS = {mark: re.compile(f"{own}|{_NOT_FINITE}") for mark, own in _PATTERNS.items()}
+SHAPE = re.compile(rf"[-+{_MINUS}]?[\d.,{_SPACERS}]*\d\.?([eE][-+]?\d+)?|{_NOT_FINITE}")
 _ANY = f"({_PATTERNS['.']}|{_PATTERNS[',']})"
 
 

@@ -4,28 +4,16 @@ import difflib
 import functools
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bonsai._io.conventions import Precedent, Reading
+
 Column = Any  # a pyarrow Array or ChunkedArray
 UNNAMED = "Unnamed: "  # as pandas calls such columns, so that its models find them
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the user said about a file. Whatever is None is detected."""
-
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    date_format: str | None = None
-    na: tuple[str, ...] = ()
-    skip_lines: int | None = None
-    no_header: bool = False
-    first_index: int | None = None
 
 
 @dataclass
@@ -36,9 +24,26 @@ class Sheet:
     names: list[str]
     columns: list[Column]
     reading: Reading
+    precedent: Precedent = field(default_factory=Precedent)
     separator: str | None = None
     line_of: Callable[[int], int] | None = None
-    decimal_marks: set[str] | None = None  # those that its columns prove, once that is known
+    witnesses: Sequence[int] | None = None  # the columns that may prove a decimal mark, if not all
+    # Reading the columns fills in these.
+    proven_marks: set[str] | None = None
+    used_marks: set[str] = field(default_factory=set)
+    date_formats: dict[str, str] = field(default_factory=dict)
+
+    def as_precedent(self, target: Sequence[int], weight: Sequence[int]) -> Precedent:
+        """Return what was said of this file, and what reading its columns has settled."""
+        used = min(self.used_marks) if len(self.used_marks) == 1 else None
+        settled = {"separator": self.separator, "decimal": self.reading.decimal or used}
+        return Precedent(
+            **vars(self.reading) | settled | {"first_index": None},
+            target=tuple(self.names[index] for index in target),
+            weight=tuple(self.names[index] for index in weight),
+            columns=tuple(self.names) if self.reading.no_header else (),
+            date_formats=self.date_formats,
+        )
 
     @property
     def is_typed(self) -> bool:
@@ -53,20 +58,23 @@ class Sheet:
     def _by_key(self) -> dict[str, list[int]]:
         by_key: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
-            by_key.setdefault(_key(name), []).append(index)
+            by_key.setdefault(name_key(name), []).append(index)
         return by_key
 
     def has(self, name: str) -> bool:
-        return _key(name) in self._by_key
+        return name_key(name) in self._by_key
+
+    def is_at(self, name: str, index: int) -> bool:
+        return index in self._by_key.get(name_key(name), ())
 
     def find(self, name: str, purpose: str) -> int:
         """Return the column of that name; failing that, the one that differs in case or spaces."""
-        similar = self._by_key.get(_key(name), [])
+        similar = self._by_key.get(name_key(name), [])
         found = [index for index in similar if self.names[index] == name] or similar
         if len(found) > 1:
             raise ValueError(f"{self.source} has {len(found)} columns named {name!r}. Rename them.")
         if not found:
-            close = difflib.get_close_matches(_key(name), self._by_key, 1, 0.75)
+            close = difflib.get_close_matches(name_key(name), self._by_key, 1, 0.75)
             hint = (
                 f"Did you mean {self.names[self._by_key[close[0]][0]]!r}?"
                 if close
@@ -103,7 +111,7 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().replace("\u00a0", " "))
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
     return " ".join(tidy(name).casefold().split())
 
 

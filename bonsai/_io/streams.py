@@ -1,29 +1,24 @@
 """From a path to plain bytes, and from any encoding to UTF-8."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
+import math
 import sys
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
-import numpy as np
 import pyarrow as pa
 
 from bonsai._data.checks import warn
 
 STANDARD_STREAM = "-"
 WORKBOOK = "it is a spreadsheet's own file. Save it as CSV"
-# Single-byte code pages cannot be told apart by a few names, so only the commonest is guessed.
-_NARROW = ["cp1252"]
-# Any even number of bytes may pass for UTF-16, but a table's separators and line ends hold NULs.
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
 def name_of(path: str) -> str:
@@ -62,37 +57,25 @@ _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
 }
 
 
-def as_utf8(data: bytes, source: str, encoding: str | None = None) -> bytes:
-    """Return text as UTF-8 without a byte-order mark."""
-    if encoding is not None:
-        try:
-            data = data.decode(encoding).encode()
-        except (LookupError, UnicodeError) as error:
-            raise ValueError(f"Cannot read {source} as {encoding}: {error}.") from error
-    elif not _is_utf8(data):
-        encodings = _WIDE + _NARROW if b"\0" in data else _NARROW
-        guess = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1).best()
-        if guess is None or "\0" in str(guess)[:100]:
-            raise ValueError(
-                f"{source} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, name its "
-                "encoding with --encoding."
-            )
-        if guess.encoding in _NARROW:
-            warn(f"{source} is not UTF-8, so it is read as Windows-1252; --encoding overrides it.")
-        data = str(guess).encode()
-    return data.removeprefix(codecs.BOM_UTF8)
+def as_utf8(data: bytes, source: str, stated: str | None = None, usual: str | None = None) -> bytes:
+    """Return text as UTF-8 without a byte-order mark.
 
-
-def _is_utf8(data: bytes) -> bool:
-    """UTF-16 can pass for UTF-8, but for the NUL in its first letter."""
+    A few names cannot tell code pages apart, so the `usual` one alone competes with Unicode.
+    """
+    page = usual if usual and not usual.lower().startswith("utf") else "cp1252"
     try:
-        as_one_value(data, pa.large_string()).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return b"\0" not in data[:4]
-
-
-def as_one_value(data: Any, kind: Any) -> Any:
-    """View bytes as an Arrow array of a large type, whose kernels then scan them without a copy."""
-    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
-    return pa.Array.from_buffers(kind, 1, [None, ends, pa.py_buffer(data)])
+        if stated:
+            return data.decode(stated).removeprefix("\ufeff").encode()
+        matches = charset_normalizer.from_bytes(
+            data, cp_isolation=[*_UNICODE, page], threshold=math.inf, preemptive_behaviour=False
+        )
+        ranked = sorted(matches, key=lambda m: (m.encoding != "utf_8", m.encoding in _UNICODE))
+        match = next(own for own in ranked if "\0" not in str(own)[:100])
+    except (LookupError, UnicodeError, StopIteration) as error:
+        raise ValueError(
+            f"{source} is not text in {stated or f'UTF-8, UTF-16 or {page}'}. If it is text, name "
+            "its encoding with --encoding."
+        ) from error
+    if match.encoding not in _UNICODE and page != usual:
+        warn(f"{source} is not UTF-8, so it is read as Windows-1252; --encoding overrides it.")
+    return str(match).removeprefix("\ufeff").encode()

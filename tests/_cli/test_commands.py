@@ -18,7 +18,7 @@ import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, load
 from bonsai._objectives.regression import BY_NAME
 from bonsai._training.engines import GROWERS
-from tests.support.cli import FEATURES, FIT, bytes_of, saved
+from tests.support.cli import FEATURES, FIT, bytes_of, saved, write
 from tests.support.cli import homes as homes
 from tests.support.cli import run as run
 
@@ -131,8 +131,9 @@ def test_the_task_is_asked_for_where_it_is_in_doubt(run, homes):
     run(f"{fit} objective=poisson --task classification", error="is for regression")
 
 
-def test_eval_infers_the_target_only_if_one_column_is_spare(run, homes):
+def test_without_a_record_eval_infers_the_target_only_if_one_column_is_spare(run, homes):
     run(f"{FIT} --ignore rooms")
+    write(saved(), "m.bonsai")
     run("eval homes.csv --model m.bonsai", error="'rooms', 'price'. Give --target")
     named = run("eval homes.csv --model m.bonsai --target price")
     assert run("eval homes.csv --model m.bonsai --ignore rooms") == (named.out, "Target: 'price'\n")
@@ -174,6 +175,22 @@ def test_set_takes_toml_python_and_words(run, homes):
         categorical_features=["city"],
     )
     assert saved() == bytes_of(expected.fit(homes[FEATURES], homes.rooms % 2))
+
+
+def test_the_summary_names_each_score(run, homes):
+    fit = "fit homes.csv --target garden --valid homes.csv --model m.bonsai --set n_estimators=3"
+    summary = run(f"""{fit} 'scoring=["roc_auc","f1","none"]'""").err
+    model, X = load("m.bonsai"), homes.drop(columns="garden")
+    shares = model.predict_proba(X)[:, 1]
+    expected = {
+        "roc_auc": metrics.roc_auc_score(homes.garden, shares),
+        "f1": metrics.f1_score(homes.garden, model.predict(X)),
+        "loss": metrics.log_loss(homes.garden, shares),
+    }
+    lines = [f"Validation {name}: {score:.6g}\n" for name, score in expected.items()]
+    assert "".join(lines) in summary
+    assert lines[1] in run(f"{fit} scoring=f1").err
+    assert lines[2] in run(fit).err
 
 
 def test_inspection(run, homes):

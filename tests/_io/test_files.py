@@ -174,6 +174,9 @@ def test_libsvm(run, first):
     model = BonsaiClassifier(n_estimators=5).fit(*load_svmlight_file("d.svm"), X_val=inner, y_val=y)
     assert saved() == bytes_of(model)
     assert run("eval d.svm --model m.bonsai").figures["accuracy"] == model.score(X, y)
+    shares = run("predict inner.svm --model m.bonsai --proba").table
+    assert np.array_equal(shares, model.predict_proba(inner))
+    model.save("m.bonsai")
     run("predict inner.svm --model m.bonsai", error="--first-index")
     shares = run(f"predict inner.svm --model m.bonsai --proba --first-index {first}").table
     assert list(shares) == ["probability_-1", "probability_1"]

@@ -4,6 +4,7 @@ import io
 import re
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bonsai import load
 from bonsai._cli import main
+from bonsai._estimators.base import with_model
+from bonsai._model.model import ensemble_of
 
 FIT = "fit homes.csv --target price --model m.bonsai --set n_estimators=5"
 FEATURES = ["city", "day", "area", "rooms", "garden"]
@@ -78,7 +82,13 @@ def bytes_of(estimator):
 
 
 def saved():
-    return Path("m.bonsai").read_bytes()
+    """Return the command line's model, less its record of how the file was read."""
+    return bytes_of(with_reading(None))
+
+
+def with_reading(reading):
+    estimator = load("m.bonsai")
+    return with_model(estimator, replace(ensemble_of(estimator.model_), reading=reading))
 
 
 def to_csv(frame, **options):

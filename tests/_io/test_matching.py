@@ -24,7 +24,9 @@ def test_columns_are_matched_by_name(run, homes):
     write(to_csv(homes.assign(city="Lima")))
     assert "150 value(s) that training did not" in run("predict d.csv --model m.bonsai").err
     write(to_csv(homes.assign(day=45_000)))
-    run("predict d.csv --model m.bonsai", error="'day'.* holds numbers, but held dates")
+    run(
+        "predict d.csv --model m.bonsai", error="'day'.* holds numbers, where the model needs dates"
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,10 +80,10 @@ def test_dates_are_not_silently_swapped_with_numbers(run, homes, save):
     write(save(homes.assign(day=homes.day.dt.strftime("%Y%m%d").astype(int))), "numbers")
     options = "--target price --model m.bonsai --set n_estimators=5"
     for train, other, error in [
-        ("dates", "numbers", "held dates in training.*--date-format"),
-        ("numbers", "dates", "held numbers in training"),
+        ("dates", "numbers", "needs dates.*--date-format"),
+        ("numbers", "dates", "needs numbers"),
     ]:
-        run(f"fit {train} --valid {other} {options}", error="'day' holds dates in one of")
+        run(f"fit {train} --valid {other} {options}", error=error)
         run(f"fit {train} {options}")
         assert run(f"predict {train} --model m.bonsai").err == ""
         run(f"predict {other} --model m.bonsai", error=error)

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bonsai._cli.config import CLASSIFICATION, REGRESSION
+from bonsai._data.values import Kind
 from bonsai._io import columns
 from bonsai._io.sheet import Column, Sheet, any_true, is_text
 from bonsai._runtime.aliases import Floats
 
+REGRESSION, CLASSIFICATION = "regression", "classification"
 _MOST_CODED_CLASSES = 20
 
 
@@ -62,7 +63,7 @@ def infer_task(y: NDArray[Any], title: str) -> str:
 
 def read_numbers(sheet: Sheet, indices: Sequence[int]) -> Floats:
     """Return one column, or a matrix of several, with a finite number in each cell."""
-    read = [_finite(sheet, index, columns.as_quantities(sheet, index)) for index in indices]
+    read = [_finite(sheet, i, columns.as_quantities(sheet, i, Kind.NUMBER)) for i in indices]
     return read[0] if len(read) == 1 else np.column_stack(read)
 
 
@@ -76,8 +77,6 @@ def read_weights(sheet: Sheet, indices: Sequence[int]) -> Floats | None:
 
 
 def _finite(sheet: Sheet, index: int, values: Column) -> Floats:
-    if pa.types.is_temporal(values.type):
-        raise ValueError(f"{sheet.title(index)} holds dates or times, where numbers are needed.")
     numbers = values.cast(pa.float64(), safe=False)
     if any_true(is_bad := pc.invert(pc.is_finite(numbers)).fill_null(True)):
         raise sheet.fault(index, is_bad, "is not a finite number. Correct it or delete the row.")

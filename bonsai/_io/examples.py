@@ -1,0 +1,189 @@
+"""From files to the arguments of an estimator's methods."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from bonsai._data.checks import warn
+from bonsai._data.schema import Schema
+from bonsai._data.sources.raw import RawTable, choose_categorical, lists_columns
+from bonsai._data.weights import Weights
+from bonsai._io import columns, targets
+from bonsai._io.conventions import Precedent, Reading
+from bonsai._io.files import Data
+from bonsai._io.libsvm import Libsvm
+from bonsai._io.matching import as_classes, locate, read_features
+from bonsai._io.sheet import Sheet, any_true, listed
+from bonsai._runtime.aliases import Floats
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user named, by option."""
+
+    target: tuple[str, ...] = ()
+    weight: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows with their targets, and how they were read."""
+
+    X: Any
+    y: NDArray[Any]
+    weights: Floats | None = None
+    precedent: Precedent = field(default_factory=Precedent)
+
+    def schema(self) -> Schema:
+        """Return what a fit will know of the columns, with no category pooled."""
+        table, n_rows = RawTable(self.X), len(self.y)
+        categorical = table.categorical_by_type()
+        return table.learn_schema(categorical, None, Weights.of(None, n_rows), n_rows + 1, np.nan)
+
+
+def for_training(
+    data: Data, roles: Roles, task: str | None, categorical_features: Any
+) -> tuple[str, Examples]:
+    """Return the task and the rows to fit. The file decides what kind each column is."""
+    if isinstance(data, Libsvm):
+        _refuse_names(data, roles)
+        task = task or targets.infer_task(data.targets(), f"The label of {data.source}")
+        precedent = Precedent(first_index=data.first_index())
+        return task, Examples(data.features(), data.targets(), None, precedent)
+    if not roles.target:
+        raise ValueError(f"Name the column to predict with --target: {listed(data.names)}.")
+    target, weight = _find_targets(data, roles)
+    others = {*target, *weight, *data.find_all(roles.ignore, "--ignore")}
+    features = [data.find(data.names[i], "") for i in data.named if i not in others]
+    if not features:
+        raise ValueError(f"{data.source} has no column left to be a feature.")
+    for index in sorted(set(range(len(data.names))) - {*data.named, *others}):
+        if any_true(data.columns[index].is_valid()):
+            warn(f"Left out column {index + 1} of {data.source}, which has no name.")
+    names = [data.names[index] for index in features]
+    categorical = data.find_all(roles.categorical, "--categorical")
+    if categorical and categorical_features != "from_dtype":
+        raise ValueError("Give --categorical or categorical_features, but not both.")
+    if lists_columns(categorical_features):
+        chosen = choose_categorical(categorical_features, [], len(names), names)
+        categorical = [features[feature] for feature in chosen]
+    task, y = targets.read_targets(data, target, task, categorical)
+    read = columns.for_each(
+        data,
+        features,
+        lambda i: (columns.as_categories if i in categorical else columns.as_detected)(data, i),
+    )
+    weights = targets.read_weights(data, weight)
+    return task, Examples(pa.table(read, names), y, weights, data.as_precedent(target, weight))
+
+
+def for_validation(data: Data, task: str, train: Examples) -> Examples:
+    """Return rows whose columns are read as those of the training rows were."""
+    if isinstance(data, Libsvm) == isinstance(train.X, pa.Table):
+        raise ValueError("Either both DATA and --valid are libsvm files, or neither is.")
+    classes = None
+    if task == targets.CLASSIFICATION:
+        classes = np.unique(np.array(list(set(train.y.tolist())), train.y.dtype))
+    return for_evaluation(data, Roles(), train.schema(), classes)
+
+
+def for_evaluation(
+    data: Data, roles: Roles, schema: Schema, classes: NDArray[Any] | None
+) -> Examples:
+    if isinstance(data, Libsvm):
+        X, y = for_prediction(data, roles, schema), data.targets()
+        labels = Sheet(data.source, ["label"], [pa.chunked_array([y])], Reading())
+        return Examples(X, y if classes is None else as_classes(labels, 0, classes))
+    others = _find_unused(data, roles, schema)
+    target, weight = _find_targets(data, roles if roles.target else _as_in_fit(data, roles, others))
+    target = target or [_spare_column(data, schema, [*weight, *others])]
+    fitted = [data.find(name, "") for name in data.precedent.target if data.has(name)]
+    target = fitted if sorted(fitted) == sorted(target) else target
+    features = locate(data, schema, [*target, *weight, *others])
+    if used := [data.names[index] for index in target if index in features]:
+        raise ValueError(f"{used[0]!r} is one of the model's features, so it is not its target.")
+    if classes is not None and len(target) > 1:
+        raise ValueError("Classification takes one --target.")
+    y = (
+        targets.read_numbers(data, target)
+        if classes is None
+        else as_classes(data, target[0], classes)
+    )
+    weights = targets.read_weights(data, weight)
+    X = read_features(data, schema, features)
+    return Examples(X, y, weights, data.as_precedent(target, weight))
+
+
+def for_prediction(data: Data, roles: Roles, schema: Schema) -> Any:
+    if isinstance(data, Sheet):
+        return read_features(data, schema, locate(data, schema, _find_unused(data, roles, schema)))
+    _refuse_names(data, roles)
+    if schema.names is not None:
+        raise ValueError(
+            f"The model finds its columns by name, and {data.source} is a libsvm file, without any."
+        )
+    return data.features(schema.n_columns)
+
+
+def _as_in_fit(sheet: Sheet, roles: Roles, ignored: Sequence[int]) -> Roles:
+    """Take the fit's target, and its weight unless the user names or ignores one."""
+    target, weight = sheet.precedent.target, roles.weight or sheet.precedent.weight
+    if absent := [name for name in target if not sheet.has(name)]:
+        raise ValueError(
+            f"{sheet.source} has no target: it lacks the column {absent[0]!r}. Rename the one that "
+            "holds it, or give eval a --target."
+        )
+    if weight and not roles.weight:
+        if not sheet.has(weight[0]):
+            warn(f"{sheet.source} has no column {weight[0]!r}, so its rows weigh the same.")
+        if not sheet.has(weight[0]) or sheet.find(weight[0], "") in ignored:
+            weight = ()
+    return replace(roles, target=target, weight=weight)
+
+
+def _find_targets(sheet: Sheet, roles: Roles) -> tuple[list[int], list[int]]:
+    target = sheet.find_all(roles.target, "--target")
+    weight = sheet.find_all(roles.weight, "--weight")
+    if len({*target, *weight}) < len(target) + len(weight):
+        raise ValueError("--target and --weight must name different columns.")
+    return target, weight
+
+
+def _find_unused(sheet: Sheet, roles: Roles, schema: Schema) -> list[int]:
+    ignored = sheet.find_all(roles.ignore, "--ignore")
+    if ignored and schema.names and (used := set(ignored) & set(locate(sheet, schema, ignored))):
+        raise ValueError(
+            f"Cannot --ignore {sheet.names[min(used)]!r}: it is one of the model's features."
+        )
+    return ignored
+
+
+def _spare_column(sheet: Sheet, schema: Schema, others: Sequence[int]) -> int:
+    """Return the target of a model that does not record one."""
+    if schema.names is None:
+        raise ValueError("The model's features have no names, so name the target with --target.")
+    taken = {*locate(sheet, schema, others), *others}
+    spare = [index for index in sheet.named if index not in taken]
+    if not spare:
+        raise ValueError(f"{sheet.source} has no target: the model uses each of its columns.")
+    if len(spare) > 1:
+        raise ValueError(
+            "This model does not record its target's name, and several columns of "
+            f"{sheet.source} could be it: {listed([sheet.names[i] for i in spare])}. Give --target."
+        )
+    return spare[0]
+
+
+def _refuse_names(data: Libsvm, roles: Roles) -> None:
+    for option, names in vars(roles).items():
+        if names:
+            raise ValueError(
+                f"--{option} names a column, but {data.source} is a libsvm file, which has no "
+                "names and starts each line with its target."
+            )

@@ -1,0 +1,153 @@
+"""Reading a file's columns as the features and classes that a model knows."""
+
+import contextlib
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bonsai._data.checks import warn
+from bonsai._data.schema import Schema
+from bonsai._data.values import Kind, as_category
+from bonsai._io import columns, numerals
+from bonsai._io.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
+
+_MISSING, _UNSEEN = -1, -2
+
+
+def locate(sheet: Sheet, schema: Schema, others: Sequence[int] = ()) -> list[int]:
+    """Return each feature's column. Without names, they are those not among `others`."""
+    labels = schema.labels.texts
+    if labels and (all(map(sheet.has, labels)) or (schema.names and not sheet.reading.no_header)):
+        found = [sheet.find(label, "for the model") for label in labels]
+        if len(set(found)) < len(found):
+            raise ValueError(
+                f"{sheet.source} lacks one of the model's columns whose names differ only in "
+                "case or spaces."
+            )
+        return found
+    rest = [index for index in sheet.named if index not in others]
+    if len(rest) != schema.n_columns:
+        raise ValueError(
+            f"The model takes {schema.n_columns} features without names, in order, but "
+            f"{sheet.source} offers {len(rest)}. Leave out any others with --ignore."
+        )
+    _refuse_row_as_header(sheet, schema, [sheet.names[index] for index in rest])
+    return rest
+
+
+def _refuse_row_as_header(sheet: Sheet, schema: Schema, names: list[str]) -> None:
+    """No name is looked up, so nothing else would show that the first row is lost."""
+    is_pandas_default = len(names) > 2 and names == list(map(str, range(len(names))))
+    if sheet.is_typed or sheet.reading.skip_lines is not None or is_pandas_default:
+        return
+    for feature, name in enumerate(names):
+        if numerals.SHAPE.fullmatch(name) or name in _categories(schema, feature):
+            raise not_a_header(sheet.source, repr(name))
+
+
+def _categories(schema: Schema, feature: int) -> Sequence[Any]:
+    own = schema.categories.get(feature)
+    return (*own.kept, *own.pooled) if own else ()
+
+
+def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
+    """Return the columns at `indices`, which `locate` found, as the X of an estimator."""
+    feature_at = {index: feature for feature, index in enumerate(indices)}
+    numbers = [index for index in indices if schema.kind(feature_at[index]) is Kind.NUMBER]
+    sheet.witnesses = numbers if sheet.precedent.decimal else sheet.witnesses
+
+    def read_one(index: int) -> Column:
+        feature = feature_at[index]
+        if feature in schema.categories:
+            return _as_categories(sheet, index, _categories(schema, feature), schema.kind(feature))
+        return columns.as_quantities(sheet, index, schema.kind(feature))
+
+    read = columns.for_each(sheet, indices, read_one)
+    if any(isinstance(column, np.ndarray) for column in read):
+        lists = [c if isinstance(c, np.ndarray) else c.to_pylist() for c in read]
+        return np.column_stack([np.array(values, object) for values in lists])
+    return pa.table(read, list(schema.labels.texts or map(str, range(schema.n_columns))))
+
+
+def as_classes(sheet: Sheet, index: int, classes: NDArray[Any]) -> NDArray[Any]:
+    codes = _codes(sheet, index, classes.tolist())
+    if (codes < 0).any():
+        problem = f"is not among the model's classes, {listed(classes.tolist())}."
+        raise sheet.fault(index, pa.array(codes < 0), problem)
+    return classes[codes]
+
+
+def _as_categories(sheet: Sheet, index: int, categories: Sequence[Any], kind: Kind) -> Column:
+    column = sheet.columns[index]
+    if kind in (Kind.DATETIME, Kind.DURATION):
+        return columns.as_quantities(sheet, index, kind)
+    if not (is_text(column) or pa.types.is_integer(column.type)):
+        return columns.as_detected(sheet, index)
+    codes = _codes(sheet, index, categories)
+    if (unseen := np.flatnonzero(codes == _UNSEEN)).size:
+        warn(
+            f"{sheet.title(index)} has {len(unseen):,} value(s) that training did not see, such as "
+            f"{listed([column[int(unseen[0])].as_py()])}. They count as missing."
+        )
+    try:
+        dictionary = pa.array(categories, None if categories else pa.string())
+    except (pa.ArrowException, OverflowError):  # no Arrow type holds both numbers and text
+        return np.array([*categories, None, None], object)[codes]
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), dictionary)
+
+
+def _codes(sheet: Sheet, index: int, categories: Sequence[Any]) -> NDArray[np.int32]:
+    """Return the position of each cell's category, matching each distinct value once."""
+    column = sheet.columns[index]
+    if is_text(column):
+        column = column.cast(pa.string())
+    elif pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
+    code_of = {
+        tidy(category): code
+        for code, category in enumerate(categories)
+        if isinstance(category, str)
+    }
+    code_of |= {category: code for code, category in enumerate(categories)}
+    stated_missing = set(map(tidy, sheet.reading.na))
+
+    def code(value: Any) -> int:
+        if (value := as_category(value)) is None:
+            return _MISSING
+        if (text := tidy(str(value))) in stated_missing:
+            return _MISSING
+        if value in code_of:
+            return code_of[value]
+        if text in code_of:
+            return code_of[text]
+        if text.lower() in columns.MISSING:
+            return _MISSING
+        return code_of.get(_as_number(text), _UNSEEN)
+
+    def codes_of(values: Column) -> NDArray[np.int32]:
+        distinct = values.unique()
+        table = np.array([code(value) for value in distinct.to_pylist()], np.int32)
+        return table[np.asarray(pc.index_in(values, distinct))]
+
+    codes = codes_of(column)
+    if is_text(column) and (codes == _UNSEEN).any() and not any(type(v) is str for v in categories):
+        with contextlib.suppress(ValueError):  # they may be dates, or have decimal commas
+            codes = np.where(codes == _UNSEEN, codes_of(columns.as_quantities(sheet, index)), codes)
+    return codes
+
+
+def _as_number(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        number = Decimal(text)
+        return as_category(number) if abs(number.adjusted()) < 400 else None
+    except (InvalidOperation, ValueError):
+        return None
