@@ -117,7 +117,7 @@ def _as_delimited(table: Any, separator: str) -> bytes:
                 "--out a name that ends in .parquet."
             )
     names = _defused(pa.array(table.column_names))
-    cells = [_defused(c.cast(pa.string())) if is_text(c) else c for c in table.columns]
+    cells = list(map(_as_written, table.columns))
     header, sink = io.StringIO(), io.BytesIO()
     quoting: Any = csv.QUOTE_ALL if _needs_quotes(names) else csv.QUOTE_MINIMAL
     csv.writer(header, delimiter=separator, lineterminator="\n", quoting=quoting).writerow(
@@ -130,6 +130,12 @@ def _as_delimited(table: Any, separator: str) -> bytes:
     )
     pyarrow.csv.write_csv(pa.table(cells, table.column_names), sink, options)
     return sink.getvalue()
+
+
+def _as_written(column: Column) -> Column:
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "True", "False")  # as in the name probability_True
+    return _defused(column.cast(pa.string())) if is_text(column) else column
 
 
 def _needs_quotes(text: Column) -> bool:

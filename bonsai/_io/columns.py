@@ -13,8 +13,10 @@ from bonsai._io import dates, numerals
 from bonsai._io.sheet import Column, Sheet, any_true, is_text, tidy, try_cast
 from bonsai._runtime.threads import TINY_WORK, resolve_threads
 
-MISSING = ("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", r"\n")
-# Among words, these may be categories.
+_NEVER_WORDS = ("", "#n/a", "#na", "<na>", "-nan", r"\n")
+MISSING = (*_NEVER_WORDS, "na", "n/a", "n.a.", "nan", "nat", "null")
+_NAMES = ("NA", "Na", "Nan", "NAN", "Nat", "NAT", "Null")  # Namibia, North America, sodium, people
+# Among words, these are always categories.
 MISSING_QUANTITY = (
     *MISSING,
     *("none", "nil", "missing", "?", ".", "-", "--", "\u2013", "\u2014"),
@@ -22,6 +24,7 @@ MISSING_QUANTITY = (
 )
 _KINDS = {Kind.NUMBER: "numbers", Kind.DATETIME: "dates", Kind.DURATION: "times"}
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?$"
+_CODE = r"^(\p{Lu}[^\p{Ll}]*\d|\pL+[-_/]?\d+$|\d{3,}-\d{3,})"
 _FEW_CATEGORIES = 20  # so few values, such as "36 months", do as well as categories
 
 
@@ -40,12 +43,13 @@ def as_detected(sheet: Sheet, index: int) -> Column:
         return values
     text = _cells(sheet, index, MISSING_QUANTITY)
     if text.null_count == len(text):
-        words = _cells(sheet, index, MISSING)
-        return words.cast(pa.float64()) if words.null_count == len(words) else _as_words(words)
-    if (values := _quantities(sheet, index, text)) is not None:
+        if _cells(sheet, index, MISSING).null_count == len(text):
+            return text.cast(pa.float64())
+    elif (values := _quantities(sheet, index, text)) is not None:
         return values
-    _refuse_near_misses(sheet, index, text)
-    return _as_words(_cells(sheet, index, MISSING))
+    else:
+        _refuse_near_misses(sheet, index, text)
+    return _as_words(sheet, index)
 
 
 def as_quantities(sheet: Sheet, index: int, kind: Kind = Kind.UNKNOWN) -> Column:
@@ -76,7 +80,7 @@ def _kind_of(own: Any) -> Kind:
     return Kind.DURATION if pa.types.is_temporal(own) else Kind.NUMBER
 
 
-def as_categories(sheet: Sheet, index: int) -> Column:
+def as_categories(sheet: Sheet, index: int, is_literal: bool = False) -> Column:
     """Read a column as categories: numbers if that loses nothing, as it would of 007 or 1.10."""
     if sheet.is_typed:
         column = _typed(sheet, index)
@@ -84,7 +88,7 @@ def as_categories(sheet: Sheet, index: int) -> Column:
     text = _cells(sheet, index, MISSING)
     if pc.all(pc.match_substring_regex(text.unique(), _PLAIN_NUMBER)).as_py():
         return _without_stated_numbers(sheet, text.cast(pa.float64())).dictionary_encode()
-    return _as_words(text)
+    return _as_words(sheet, index, is_literal)
 
 
 def as_labels(sheet: Sheet, index: int, detected: Column) -> Column:
@@ -158,12 +162,39 @@ def _cells(sheet: Sheet, index: int, missing: Sequence[str]) -> Column:
     return _without_stated_words(sheet, text)
 
 
-def _as_words(text: Column) -> Column:
+def _as_words(sheet: Sheet, index: int, is_literal: bool = False) -> Column:
+    """A word such as NA is text, unless it is how this column writes a missing value."""
+    text = _cells(sheet, index, _NEVER_WORDS)
     distinct = text.unique().drop_null()
+    doubtful = distinct.filter(pc.is_in(pc.ascii_lower(distinct), pa.array(MISSING))).to_pylist()
+    missing = {"NaN", "NaT"}
+    if doubtful and not (is_literal or sheet.columns[index].null_count):
+        missing |= _missing_words(sheet)
+        if not any(column.null_count for column in sheet.columns):
+            missing |= set(doubtful) - set(_NAMES)
+    distinct = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(missing))))
     codes = pc.index_in(text, distinct).combine_chunks()
     if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
         distinct = pa.array(map(tidy, distinct.to_pylist()), pa.string())
     return pa.DictionaryArray.from_arrays(codes, distinct)
+
+
+def _missing_words(sheet: Sheet) -> set[str]:
+    """Return the words that stand for missing among the file's numbers and dates."""
+    if sheet.missing_words is None:
+        found = set()
+        for column in sheet.columns:
+            text = pc.utf8_trim_whitespace(column)
+            is_missing = pc.is_in(pc.ascii_lower(text), pa.array(MISSING))
+            rest = text.filter(pc.invert(is_missing)).drop_null()[: numerals.PROBE_ROWS]
+            if len(rest) and pc.all(pc.or_(_is_number(rest), dates.is_dated(rest))).as_py():
+                found.update(text.filter(is_missing).unique().to_pylist())
+        sheet.missing_words = found
+    return sheet.missing_words
+
+
+def _is_number(text: Column) -> Column:
+    return pc.or_(*(numerals.is_number(text, mark) for mark in numerals.MARKS))
 
 
 def _quantities(sheet: Sheet, index: int, text: Column, kind: Kind = Kind.UNKNOWN) -> Column | None:
@@ -246,6 +277,10 @@ def _times(sheet: Sheet, index: int, text: Column) -> Column | None:
                 f"may have the day or the month first. Give --date-format {shlex.quote(form)} or "
                 f"--date-format {shlex.quote(other_form)}.",
             )
+    is_short = "%y" in form and not (sheet.reading.date_format or sheet.precedent.date_format)
+    if is_short and any_true(is_late := pc.greater(pc.year(times), 2049)):
+        remedy = f"Write four digits, or give --date-format {shlex.quote(form)} for 1969 to 2068."
+        raise sheet.fault(index, is_late, f"may be in either century. {remedy}")
     if not others and "%" in form:
         sheet.date_formats[sheet.names[index]] = form
     return times
@@ -255,7 +290,8 @@ def _order(sheet: Sheet, index: int) -> str | None:
     """Return a column's order of day and month in the fit, unless the file has changed its own."""
     if (fitted := _fitted_format(sheet, index)) is None:
         return None
-    shown, has_changed = set(), False
+    shown: set[str | None] = set()
+    has_changed = False
     for other, column in enumerate(sheet.columns):
         if (form := _fitted_format(sheet, other)) and is_text(column):
             whole = _whole_dates(sheet, other, _cells(sheet, other, MISSING_QUANTITY))
@@ -288,6 +324,14 @@ def _remedy(kind: str) -> str:
     return f"{mend}; if it means missing, name it with --na"
 
 
+def _are_codes(numbers: Column, others: Column) -> bool:
+    """Tell tickets such as 113803 and PC 17599 from amounts with a few slips among them."""
+    is_code = pc.and_not(pc.match_substring_regex(others, _CODE), numerals.has_unit(others))
+    n_codes = _count(pc.and_not(is_code, dates.is_dated(others)))
+    least = max(3, len(others) / 2, min(len(numbers) / 20, _FEW_CATEGORIES))
+    return n_codes >= least and _count(pc.ascii_is_decimal(numbers)) == len(numbers)
+
+
 def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
     """Raise if a column is mostly quantities, by its cells or by its distinct values."""
     counted = text.drop_null().value_counts()
@@ -298,7 +342,9 @@ def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
         cells = _count(counts.filter(flags))
         return 2 * cells >= _count(counts) or 2 * _count(flags) > len(distinct)
 
-    is_number = pc.or_(*(numerals.is_number(distinct, mark) for mark in numerals.MARKS))
+    is_number = _is_number(distinct)
+    if _are_codes(distinct.filter(is_number), distinct.filter(pc.invert(is_number))):
+        return
     if is_mostly(is_number) or is_mostly(dates.is_dated(distinct)):
         kind, fits = _nearest_kind(sheet, index, text)
         kind = kind if any_true(fits) or is_mostly(is_number) else "a date in a known form"

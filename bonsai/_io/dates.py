@@ -1,6 +1,8 @@
 """Dates and times as people write them."""
 
+import contextlib
 import datetime
+import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
@@ -13,12 +15,25 @@ _DAYS = (
     *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
     *(f"{order}{year}" for year in ("%Y", "%y") for order in ("%d/%m/", "%m/%d/", "%d.%m.")),
     *("%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y"),
+    *("%d%b%Y", "%a, %d %b %Y", "%a, %b %d, %Y"),
 )
-_FORMATS = (*_DAYS, *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS), *_CLOCKS)
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTHS = ("%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%b %Y", "%b-%Y", "%b-%y", "%Y-%b", "%Y %b", "%YM%m")
+_PERIODS = "quarters or weeks"  # which strptime lacks
+_FORMATS = (
+    *_DAYS,
+    *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS),
+    *(*_CLOCKS, *_MONTHS, _PERIODS),
+)
+_NAME = (
+    "(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    "|oct(ober)?|(nov|dec)(ember)?)"
+)
+_YEAR, _MONTH = r"(?:1[6-9]|2[01])\d\d", "(0[1-9]|1[0-2])"
 _SHAPE = (
     r"^((\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
-    rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T]\d.*)?"
+    rf"|([A-Z][a-z]+, )?(\d\d?[- ]?{_NAME}[- ]?\d{{2,4}}|{_NAME} \d\d?,? \d{{4}}))([ T]\d.*)?"
+    rf"|{_YEAR}([-/M]{_MONTH}|[- ]{_NAME}|[- ]?Q[1-4]|-?W\d\d)|Q[1-4][- /]{_YEAR}"
+    rf"|([1-9]|{_MONTH})/{_YEAR}|({_MONTH}-|{_NAME}[- ]){_YEAR}|{_NAME}-\d\d"
     r"|\d\d?:\d\d(:\d\d)?( [AaPp][Mm])?)$"
 )
 _ZONE = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
@@ -58,7 +73,21 @@ def _with_clocks(form: str) -> list[str]:
     return [form, *(f"{form} {clock}" for clock in _CLOCKS)]
 
 
+def _start_of_period(cell: str | None) -> datetime.datetime | None:
+    with contextlib.suppress(ValueError):
+        if match := re.fullmatch(r"(\d{4})[- ]?Q(\d)|Q(\d)[- /](\d{4})", cell or ""):
+            year, quarter = int(match[1] or match[4]), int(match[2] or match[3])
+            return datetime.datetime(year, 3 * quarter - 2, 1)
+        if match := re.fullmatch(r"(\d{4})-?W(\d\d)", cell or ""):
+            return datetime.datetime.fromisocalendar(int(match[1]), int(match[2]), 1)
+    return None
+
+
 def _read(text: Column, form: str) -> Column:
+    if form == _PERIODS:
+        distinct = text.unique()
+        starts = pa.array(map(_start_of_period, distinct.to_pylist()), pa.timestamp("s"))
+        return pc.take(starts, pc.index_in(text, distinct))
     times = pc.strptime(text, form, "s", error_is_null=True).cast(pa.timestamp("s"))
     if form in _CLOCKS:
         return times.cast(pa.time32("s"))

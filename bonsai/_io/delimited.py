@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from bonsai._data.checks import warn
+from bonsai._io import numerals
 from bonsai._io.conventions import Precedent, Reading
-from bonsai._io.layout import find_layout, records
+from bonsai._io.layout import Layout, find_layout
+from bonsai._io.records import records
 from bonsai._io.sheet import Column, Sheet, any_true, shortened
 
 _BLOCK_BYTES = 1 << 23
@@ -29,25 +33,40 @@ def read_delimited(
     known: Sequence[str],
     to_predict: bool,
 ) -> Sheet:
-    data, separator, skip, names = find_layout(data, source, reading, precedent, known)
+    layout = find_layout(data, source, reading, precedent, known)
+    data, separator, is_aligned, skip, names = layout
+    table = _parse(layout, source)
+    is_filled = _is_filled(table)
+    rows = table if is_filled.all() else table.filter(is_filled)
+    if _ends_in_total(rows, is_sure=to_predict):
+        warn(f"Left out the last row of {source}, which is a row of totals.")
+        rows, table = rows[:-1], table[: np.flatnonzero(is_filled)[-2] + 1]
+    if to_predict and len(rows) < len(table):
+        warn(f"{source} has {len(table) - len(rows):,} empty row(s), each with its own prediction.")
+        rows = table
+    if not len(rows):
+        raise ValueError(f"{source} has a header but no rows.")
 
     def line_of(row: int) -> int:
-        return next(itertools.islice(records(data, separator, skip), row, None)).line
+        n_above = is_filled[:row].sum() if to_predict else row
+        return next(itertools.islice(records(data, separator, skip), n_above, None)).line
 
-    if next(records(data, separator, skip), None) is None:
-        raise ValueError(f"{source} has a header but no rows.")
-    table = _parse(data, source, separator, skip, len(names))
-    table = _without_total(_without_empty_rows(table, source), source)
-    columns = table.columns
+    columns = rows.columns
     if f'{separator} "'.encode() in data[:_BLOCK_BYTES]:  # Arrow takes such quotes for text
         columns = [pc.replace_substring_regex(c, r'^ +"(.*)" *$', r"\1") for c in columns]
-    return Sheet(source, names, columns, reading, precedent, separator, line_of)
+    return Sheet(
+        source, names, columns, reading, precedent, " " if is_aligned else separator, line_of
+    )
 
 
-def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> Any:
-    line_ends = itertools.islice(_LINE_END.finditer(data), skip)
-    start = max((match.end() for match in line_ends), default=0)
-    body = pa.py_buffer(data)[start:]
+def _parse(layout: Layout, source: str) -> Any:
+    data, separator, width = layout.data, layout.separator, len(layout.names)
+    line_ends = itertools.islice(_LINE_END.finditer(data), max(layout.skip - 1, 0), None)
+    start = next((match.end() for match in line_ends), len(data)) if layout.skip else 0
+    end = len(data) - len(tail := data[-4096:]) + len(tail.rstrip(b"\r\n"))
+    body = pa.py_buffer(data)[start : max(start, end)]
+    if not len(body):
+        raise ValueError(f"{source} has a header but no rows.")
     names, has_quotes = [str(index) for index in range(width)], b'"' in data
     if has_quotes and (offset := _stray_quote(body, separator)) is not None:
         raise ValueError(
@@ -64,7 +83,7 @@ def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> A
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=has_quotes,
-                ignore_empty_lines=width > 1,  # in one column, they are rows worth a warning
+                ignore_empty_lines=width > 1,  # in one column, they are rows
                 invalid_row_handler=on_uneven_row,
             ),
             pyarrow.csv.ConvertOptions(
@@ -93,9 +112,9 @@ def _parse(data: bytes, source: str, separator: str, skip: int, width: int) -> A
         (row,) = uneven
         raise ValueError(
             f"{source}, line {_line_at(data, _position(data, start, row.text))}: expected {width} "
-            f"fields separated by {separator!r}, but found {row.actual_columns} in "
-            f"{shortened(row.text)}. Mend or delete the line; a value that holds the separator "
-            "needs quotes."
+            f"fields separated by {'spaces' if layout.is_aligned else repr(separator)}, but found "
+            f"{row.actual_columns} in {shortened(row.text)}. Mend or delete the line; a value "
+            "that holds the separator needs quotes."
         ) from error
 
 
@@ -125,26 +144,30 @@ def _is_blank(column: Column) -> Column:
     return pc.utf8_is_space(column).fill_null(True)
 
 
-def _without_empty_rows(table: Any, source: str) -> Any:
-    empty = _is_blank(table.columns[0])
-    for column in table.columns[1:]:
-        if not any_true(empty):
-            break
-        empty = pc.and_(empty, _is_blank(column))
-    if not any_true(empty):
-        return table
-    kept = table.filter(pc.invert(empty))
-    if any_true(empty[: len(kept)]):  # those at the end shift no other row
-        warn(f"Left out {len(table) - len(kept):,} empty row(s) of {source}.")
-    return kept
-
-
-def _without_total(table: Any, source: str) -> Any:
+def _is_filled(table: Any) -> NDArray[np.bool_]:
+    is_filled = np.zeros(len(table), bool)
     for column in table.columns:
-        if label := column[-1].as_py():
-            is_total = len(table) > 2 and _TOTAL.fullmatch(label.strip())
-            if is_total and not any_true(pc.equal(column[:-1], label)):
-                warn(f"Left out the last row of {source}, which is labelled {label!r}.")
-                return table[:-1]
-            break
-    return table
+        if not is_filled.all():
+            is_filled |= ~np.asarray(_is_blank(column), bool)
+    return is_filled
+
+
+def _ends_in_total(table: Any, is_sure: bool) -> bool:
+    """A firm may be called Total, so the row must hold sums; or, if a hint will do, leave gaps."""
+    last = [(column[-1].as_py() or "").strip() for column in table.columns if len(table) > 3]
+    if not _TOTAL.fullmatch(next(filter(None, last), "")):
+        return False
+    pairs = list(zip(last, table.columns, strict=True))
+    sums = [_ends_in_sum(column) for cell, column in pairs if numerals.is_one(cell)]
+    n_gaps = sum(not cell and not any_true(_is_blank(column[:-1])) for cell, column in pairs)
+    return 2 * sum(sums) >= len(sums) > 0 or (not is_sure and n_gaps > 1)
+
+
+def _ends_in_sum(column: Column) -> bool:
+    text = pc.utf8_trim_whitespace(column)
+    text = text.filter(pc.match_substring_regex(text, r"\d"))
+    read = (np.asarray(own) for m in numerals.MARKS if (own := numerals.parse(text, m)) is not None)
+    return any(
+        np.count_nonzero(own) > 3 and math.isclose(sum(own[:-1].tolist()), own[-1], rel_tol=1e-3)
+        for own in read
+    )

@@ -1,149 +1,187 @@
-"""Where the table in a text file starts, and what separates its cells. Its first lines decide."""
+"""Where the table in a text file starts, what separates its cells, and which lines are comments."""
 
-import csv
-import io
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bonsai._io import numerals
-from bonsai._io.columns import MISSING_QUANTITY
 from bonsai._io.conventions import Precedent, Reading
+from bonsai._io.records import SAMPLE_RECORDS, Record, Rows, records, sample_of, usual_width
 from bonsai._io.sheet import UNNAMED, name_key, not_a_header, tidy
 
 _SEPARATORS = "\t;|,"  # the comma loses a tie, as it also occurs within numbers
-_SAMPLE_RECORDS = 100
+_GAPS = (
+    rb"[ \t]+",
+    rb"[ \t]{2,}|\t",
+)  # between aligned columns; the second lets values have spaces
 _SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[\r\n]', re.IGNORECASE)
-_DATE = re.compile(r"\d+[-/:]\d+([-/:. T+]\d+)*Z?")
-
-
-class Record(NamedTuple):
-    line: int  # where it starts, from 1
-    last_line: int
-    cells: list[str]
+_HASH_LINE = re.compile(rb"#(?<![^\r\n]#)[^\r\n]*")
+_REMARK = re.compile(rb"#([ #]|$)")  # unlike a value such as #N/A or #ff0000
 
 
 class Layout(NamedTuple):
-    data: bytes
+    data: bytes  # with comments blanked, and aligned columns separated by tabs
     separator: str
+    is_aligned: bool
     skip: int  # the lines above the first row
     names: list[str]
 
 
+class _Split(NamedTuple):
+    """One way to split lines into cells, and the sample that it gives."""
+
+    separator: str
+    gap: bytes | None
+    sample: list[Record]
+
+    @property
+    def regularity(self) -> int:
+        width, count = usual_width([record for record in self.sample if len(record.cells) > 1])
+        is_table = count and (2 * count >= len(self.sample) or len(self.sample[-1].cells) == width)
+        return count if is_table else 0
+
+    @property
+    def share_of_numbers(self) -> float:
+        cells = [cell for record in self.sample[-10:] for cell in record.cells]
+        return sum(map(numerals.is_one, cells)) / max(len(cells), 1)
+
+
 def find_layout(
-    data: bytes, source: str, reading: Reading, precedent: Precedent, known: Sequence[str]
+    data: bytes, source: str, reading: Reading, fit: Precedent, known: Sequence[str]
 ) -> Layout:
     """`known` are the names of a model's columns, which show the header if a line has them."""
-    skip, separator = reading.skip_lines or 0, reading.separator
+    skip, stated = reading.skip_lines or 0, reading.separator
     if declared := _SEPARATOR_LINE.match(data):
-        skip, separator = max(skip, 1), separator or declared[1].decode()
-    marks = separator or (precedent.separator or "") + _SEPARATORS
-    samples = {mark: _sample(data, mark, skip) for mark in marks}
-    headers = {mark: _known_header(samples[mark], known, reading) for mark in marks}
-    separator = max(marks, key=lambda m: (bool(headers[m]), _regularity(samples[m], m)))
-    sample, header = samples[separator], headers[separator]
+        skip, stated = max(skip, 1), stated or declared[1].decode()
+    marks = stated or (fit.separator or "") + _SEPARATORS + " "
+    separator, gap, sample = split = _choose_split(data, marks, skip, known)
     if not sample:
         raise ValueError(f"{source} is empty.")
-    if reading.no_header or (precedent.no_header and not header):
+    whole, data = data, _tabbed(_without_comments(data, split), gap)
+    if not (sample := sample_of(data, separator, skip)):
+        raise ValueError(f"{source} is empty.")
+    header = _known_header(sample if reading.skip_lines is None else sample[:1], known)
+    if reading.no_header or (fit.no_header and not header):
+        titles = [own for own in sample if own.line <= (fit.skip_lines or 0)]
+        rows = Rows(sample[len(titles) :] or sample)
         if reading.skip_lines is None:
-            above = [record for record in sample if record.line <= (precedent.skip_lines or 0)]
-            is_row = _Rows(sample[len(above) :] or sample).are_like
-            skip = max([skip, *(own.last_line for own in above if not is_row(own))])
-        width = next((len(record.cells) for record in sample if record.line > skip), 0)
-        return Layout(data, separator, skip, _by_position(width, source, precedent, known))
-    header = header or (_find_header(sample, source) if reading.skip_lines is None else sample[0])
-    return Layout(data, separator, header.last_line, _names(header, sample))
+            skip = max([skip, *(own.last_line for own in titles if not rows.are_like(own.cells))])
+        names = _by_position(
+            next((len(r.cells) for r in sample if r.line > skip), 0), source, fit, known
+        )
+        return Layout(data, separator, bool(gap), skip, names)
+    if not header:
+        header = _find_header(sample) if reading.skip_lines is None else sample[0]
+        if Rows(sample[sample.index(header) + 1 :]).include(header.cells):
+            above = _tabbed(_first_lines(whole, sample[0].line - 1), gap)
+            if remark := _remarked_header([*records(above, separator, skip)], len(header.cells)):
+                header = remark
+            elif reading.skip_lines is None:
+                raise not_a_header(f"{source}, line {header.line}", "a row of data")
+    return Layout(data, separator, bool(gap), header.last_line, _names(header, sample))
 
 
-def records(data: bytes, separator: str, skip: int) -> Iterator[Record]:
-    """Yield the records that are not blank. This is slow, and serves samples and messages."""
-    csv.field_size_limit(2**31 - 1)
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
-    reader = csv.reader(
-        itertools.islice(lines, skip, None), delimiter=separator, skipinitialspace=separator != " "
+def _choose_split(data: bytes, marks: str, skip: int, known: Sequence[str]) -> _Split:
+    """Spaces also occur within values, so they must split more evenly, and into more numbers."""
+    data = _with_hash_lines(data, lambda line: b"" if _REMARK.match(line) else line)
+    splits = [_Split(mark, None, sample_of(data, mark, skip)) for mark in dict.fromkeys(marks)]
+    if " " in marks and b" " in (head := _first_lines(data, skip + SAMPLE_RECORDS, rb"[^\r\n]+")):
+        aligned = [_Split("\t", g, sample_of(_tabbed(head, g), "\t", skip)) for g in _GAPS]
+        splits = splits + aligned if marks == " " else aligned + splits
+    splits = [own for own in splits if _known_header(own.sample, known)] or splits
+    spaced = [own for own in splits if own.gap or own.separator == " "]
+    best = max(spaced, key=lambda own: (own.regularity, own.share_of_numbers), default=None)
+    others = [own for own in splits if own not in spaced]
+    if not others:
+        return best or splits[0]
+    other = max(others, key=lambda own: own.regularity or (own.separator == ",") / 2)
+    if best is None or best.regularity < max(other.regularity, 1):
+        return other
+    is_only = not other.regularity and best.regularity == len(best.sample)
+    return best if is_only or best.share_of_numbers > other.share_of_numbers else other
+
+
+def _first_lines(data: bytes, n_lines: int, line: bytes = rb"\r\n?|\n") -> bytes:
+    ends = (match.end() for match in itertools.islice(re.finditer(line, data), n_lines))
+    return data[: max(ends, default=0)]
+
+
+def _tabbed(data: bytes, gap: bytes | None) -> bytes:
+    if gap is None:
+        return data
+    parts = re.split(rb'("[^"\n]*")', b"\n".join(map(bytes.strip, data.splitlines())))
+    parts[::2] = [re.sub(gap, b"\t", part) for part in parts[::2]]
+    return b"".join(parts)
+
+
+def _with_hash_lines(data: bytes, change: Callable[[bytes], bytes]) -> bytes:
+    """Change each line that starts with # and is not within a quoted value."""
+    n_quotes = end = 0
+
+    def changed(match: re.Match[bytes]) -> bytes:
+        nonlocal n_quotes, end
+        n_quotes += data.count(b'"', end, match.start())
+        line = match[0] if n_quotes % 2 else change(match[0])
+        n_quotes, end = n_quotes + line.count(b'"'), match.end()
+        return line
+
+    return _HASH_LINE.sub(changed, data) if b"#" in data else data
+
+
+def _without_comments(data: bytes, split: _Split) -> bytes:
+    """A line that starts with # is a comment, unless it could be a row or a header."""
+    rows = Rows(split.sample)
+    has_hash_rows = any(r.cells[0][:1] == "#" and rows.are_like(r.cells) for r in split.sample[1:])
+
+    def change(line: bytes) -> bytes:
+        if has_hash_rows and not _REMARK.match(line):
+            return line
+        cells = next(records(_tabbed(line, split.gap), split.separator, 0), Record(0, 0, [])).cells
+        is_row = rows.are_like(cells) and any(cells[1:]) and (cells[0] != "#" or not split.gap)
+        if is_row if _REMARK.match(line) else len(cells) == rows.width:
+            return line
+        return split.separator.encode() * (rows.width == 1)  # where an empty line would be a row
+
+    return _with_hash_lines(data, change)
+
+
+def _remarked_header(remarks: list[Record], width: int) -> Record | None:
+    """Return a header that is written as a comment, as by numpy."""
+    lines = (
+        r._replace(cells=r.cells[r.cells[0] == "#" and len(r.cells) > width :])
+        for r in remarks[::-1]
     )
-    last = skip
-    for cells in reader:
-        first, last = last + 1, skip + reader.line_num
-        if any(map(str.strip, cells)):
-            yield Record(first, last, [cell.strip() for cell in cells])
+    return next((line for line in lines if len(line.cells) == width), None)
 
 
-def _sample(data: bytes, separator: str, skip: int) -> list[Record]:
-    return list(itertools.islice(records(data, separator, skip), _SAMPLE_RECORDS))
+def _known_header(sample: list[Record], known: Sequence[str]) -> Record | None:
+    wanted, (width, _) = set(map(name_key, known)), usual_width(sample[len(sample) // 2 :])
+    wide = (own for own in sample if wanted and len(own.cells) >= max(width, len(wanted)))
+    return next((own for own in wide if wanted <= set(map(name_key, own.cells))), None)
 
 
-def _usual_width(sample: list[Record]) -> tuple[int, int]:
-    """Return the commonest number of cells, and how many records have it."""
-    widths = Counter(len(record.cells) for record in sample)
-    return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-
-
-def _regularity(sample: list[Record], separator: str) -> tuple[int, bool]:
-    width, count = _usual_width([record for record in sample if len(record.cells) > 1])
-    is_table = width > 1 and (2 * count >= len(sample) or len(sample[-1].cells) == width)
-    return (count, False) if is_table else (0, separator == ",")
-
-
-def _is_quantity(cell: str) -> bool:
-    return bool(numerals.SHAPE.fullmatch(cell) or _DATE.fullmatch(cell))
-
-
-def _is_word(cell: str) -> bool:
-    return cell.lower() not in MISSING_QUANTITY and not _is_quantity(cell)
-
-
-class _Rows:
-    """What the last half of a sample shows of a table's rows."""
-
-    def __init__(self, sample: list[Record]) -> None:
-        rows = sample[len(sample) // 2 :]
-        self.width, _ = _usual_width(rows)
-        columns = zip(*(row.cells for row in rows if len(row.cells) == self.width), strict=True)
-        self.quantities = [
-            index
-            for index, cells in enumerate(columns)
-            if sum(map(_is_quantity, cells)) > sum(map(_is_word, cells))
-        ]
-
-    def are_like(self, record: Record) -> bool:
-        cells = record.cells
-        return len(cells) == self.width and not any(_is_word(cells[i]) for i in self.quantities)
-
-
-def _known_header(sample: list[Record], known: Sequence[str], reading: Reading) -> Record | None:
-    wanted, (width, _) = set(map(name_key, known)), _usual_width(sample[len(sample) // 2 :])
-    wide = (record for record in sample if wanted and len(record.cells) >= width)
-    lines = itertools.islice(wide, None if reading.skip_lines is None else 1)
-    return next((own for own in lines if wanted <= set(map(name_key, own.cells))), None)
-
-
-def _find_header(sample: list[Record], source: str) -> Record:
+def _find_header(sample: list[Record]) -> Record:
     """Pass over titles, which fill few cells, and group names, which leave gaps."""
-    width, _ = _usual_width(sample[len(sample) // 2 :])
+    width, _ = usual_width(sample[len(sample) // 2 :])
     used = {i for record in sample for i, cell in enumerate(record.cells[:width]) if cell}
 
     def unnamed(record: Record) -> set[int]:
         return used - {index for index, cell in enumerate(record.cells) if cell}
 
     def n_numbers(record: Record) -> int:
-        return sum(bool(numerals.SHAPE.fullmatch(cell)) for cell in record.cells)
+        return sum(map(numerals.is_one, record.cells))
 
     header = next((r for r in sample if 2 * len(unnamed(r) - {0}) < len(used)), sample[0])
     if unnamed(header) - {0}:
         words = itertools.takewhile(lambda r: not n_numbers(r), sample[sample.index(header) + 1 :])
         header = next((record for record in words if not unnamed(record)), header)
-    filled = [cell for cell in header.cells if cell]
-    if n_numbers(header) == len(filled) and filled != [str(i) for i in range(len(filled))]:
-        raise not_a_header(f"{source}, line {header.line}", "numbers")
     return header
 
 
 def _names(header: Record, sample: list[Record]) -> list[str]:
     rows = [record for record in sample if record.line > header.line]
-    cells, (width, _) = header.cells, _usual_width(rows)
+    cells, (width, _) = header.cells, usual_width(rows)
     if rows and not any(any(record.cells[min(width, len(cells)) :]) for record in [header, *rows]):
         cells = (cells + [""] * width)[:width]  # only the header or only the rows end in separators
     return [tidy(cell) or f"{UNNAMED}{index}" for index, cell in enumerate(cells)]

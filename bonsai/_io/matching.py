@@ -46,7 +46,7 @@ def _refuse_row_as_header(sheet: Sheet, schema: Schema, names: list[str]) -> Non
     if sheet.is_typed or sheet.reading.skip_lines is not None or is_pandas_default:
         return
     for feature, name in enumerate(names):
-        if numerals.SHAPE.fullmatch(name) or name in _categories(schema, feature):
+        if numerals.is_one(name) or name in _categories(schema, feature):
             raise not_a_header(sheet.source, repr(name))
 
 

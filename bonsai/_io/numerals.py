@@ -20,12 +20,15 @@ _PATTERNS = {
 _NOT_FINITE = "[-+]?(?i:inf|infinity|nan)"
 # Arrow compiles a pattern at each call, which a file of many columns would feel.
 _FIRST_CELLS = {mark: re.compile(f"{own}|{_NOT_FINITE}") for mark, own in _PATTERNS.items()}
-SHAPE = re.compile(rf"[-+{_MINUS}]?[\d.,{_SPACERS}]*\d\.?([eE][-+]?\d+)?|{_NOT_FINITE}")
 _ANY = f"({_PATTERNS['.']}|{_PATTERNS[',']})"
 
 
 def is_number(text: Column, mark: str) -> Column:
     return pc.match_substring_regex(text, f"^({_PATTERNS[mark]}|{_NOT_FINITE})$")
+
+
+def is_one(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in _FIRST_CELLS.values())
 
 
 def has_unit(text: Column) -> Column:

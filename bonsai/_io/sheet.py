@@ -30,13 +30,17 @@ class Sheet:
     witnesses: Sequence[int] | None = None  # the columns that may prove a decimal mark, if not all
     # Reading the columns fills in these.
     proven_marks: set[str] | None = None
+    missing_words: set[str] | None = None
     used_marks: set[str] = field(default_factory=set)
     date_formats: dict[str, str] = field(default_factory=dict)
 
     def as_precedent(self, target: Sequence[int], weight: Sequence[int]) -> Precedent:
         """Return what was said of this file, and what reading its columns has settled."""
         used = min(self.used_marks) if len(self.used_marks) == 1 else None
-        settled = {"separator": self.separator, "decimal": self.reading.decimal or used}
+        settled: dict[str, Any] = {
+            "separator": self.separator,
+            "decimal": self.reading.decimal or used,
+        }
         return Precedent(
             **vars(self.reading) | settled | {"first_index": None},
             target=tuple(self.names[index] for index in target),
@@ -112,7 +116,7 @@ def tidy(text: str) -> str:
 
 
 def name_key(name: str) -> str:
-    return " ".join(tidy(name).casefold().split())
+    return " ".join(tidy(name).casefold().removeprefix("# ").split())
 
 
 def shortened(value: Any, most: int = 60) -> str:

@@ -26,14 +26,19 @@ def read_targets(
     if len(indices) > 1 or task == REGRESSION:
         return REGRESSION, read_numbers(sheet, indices)
     (index,) = indices
-    read = columns.as_categories if index in categorical else columns.as_detected
-    values = read(sheet, index)
+    if index in categorical:
+        values = columns.as_categories(sheet, index, is_literal=True)
+    else:
+        values = columns.as_detected(sheet, index)
     if pa.types.is_dictionary(values.type):
         values, task = values.cast(values.type.value_type), CLASSIFICATION
     if pa.types.is_temporal(values.type):
         raise ValueError(f"{sheet.title(index)} holds dates or times, which cannot be a target.")
     if any_true(is_missing := values.is_null(nan_is_null=True)):
-        raise sheet.fault(index, is_missing, "leaves its row without a target. Delete the row.")
+        remedy = "; if such a word is a class, give --categorical with the target" * is_text(values)
+        raise sheet.fault(
+            index, is_missing, f"leaves its row without a target. Delete the row{remedy}."
+        )
     if is_text(values) or pa.types.is_boolean(values.type):
         return CLASSIFICATION, np.asarray(values)
     numbers = _finite(sheet, index, values)

@@ -62,8 +62,10 @@ def test_a_classifier_keeps_its_labels(run, homes, labels):
     shares = expected.predict_proba(homes[FEATURES])
     assert np.array_equal(run("predict homes.csv --model m.bonsai --proba").table, shares)
     names = ["-1", "1"] if -1 in labels else list(map(str, labels))
-    lines = run("predict homes.csv --model m.bonsai").out.lower().split()[1:]
-    assert lines == [names[index].lower() for index in shares.argmax(axis=1)]
+    lines = run("predict homes.csv --model m.bonsai").out.split()[1:]
+    assert lines == [names[index] for index in shares.argmax(axis=1)]
+    header = run("predict homes.csv --model m.bonsai --proba").out.split()[0]
+    assert header == ",".join(f"probability_{name}" for name in names)
     figures = run("eval homes.csv --model m.bonsai").figures
     assert figures["accuracy"] == expected.score(homes[FEATURES], y)
     assert figures["log_loss"] == pytest.approx(metrics.log_loss(y, shares))

@@ -56,11 +56,13 @@ SAVED_AS = {
     "separate accents": lambda f: unicodedata.normalize("NFD", to_csv(f)),
     "a no-break space": lambda f: to_csv(f).replace("São Paulo", "São\u00a0Paulo", 3),
     "CR": lambda f: to_csv(f, lineterminator="\r"),
-    "blank rows": lambda f: with_line(with_line(to_csv(f), 4, "  "), 9, ",,,,,") + "\n,,\n",
+    "blank rows": lambda f: with_line(with_line(to_csv(f), 4, "  "), 9, "") + "\n,,\n",
     "title": lambda f: "Homes, 2024\nExported by,me\n\n" + to_csv(f),
     "padded title": lambda f: "Homes;;;;;\n;;;;;\n" + to_csv(f, sep=";"),
     "group names": lambda f: "Where,When,What,,,Result\n" + to_csv(f),
-    "total": lambda f: to_csv(f) + "Total,,1,2,,3\n",
+    "total": lambda f: (
+        to_csv(f) + f"\nTotal,,{f.area.sum():.0f},{f.rooms.mean()},,{f.price.sum()}\n"
+    ),
     "padding": lambda f: to_csv(f).replace(",", " , "),
     "spaces before quotes": lambda f: to_csv(f, quoting=csv.QUOTE_ALL).replace(",", ", "),
     "trailing separators": lambda f: to_csv(f).replace("\n", ",\n"),
@@ -207,12 +209,10 @@ def test_a_short_windows_file_does_not_pass_for_utf_16(run):
     assert load("m.bonsai").model_._ensemble.schema.categories[0].kept == ("½°", "€ 5")
 
 
-def test_an_empty_line_in_a_file_of_one_column_is_reported(run, homes):
-    run(f"{FIT} --ignore city day rooms garden")
-    write("area\n30\n\n900\n\n")
-    result = run("predict d.csv --model m.bonsai --keep area")
-    assert result.table.area.tolist() == [30, 900]
-    assert "Left out 2 empty row(s)" in result.err
+def test_empty_rows_and_stale_totals_are_not_learnt_from(run, homes):
+    write(with_line(to_csv(homes), 9, ",,,,,") + "Total,,1,2,,3\n,,,,,\n", "homes.csv")
+    run(FIT)
+    assert saved() == bytes_of(BonsaiRegressor(n_estimators=5).fit(homes[FEATURES], homes.price))
 
 
 @pytest.mark.parametrize("form", ["tabs", "decimal commas", "Parquet"])
