@@ -1,7 +1,7 @@
 """What a column of text holds: numbers, booleans, times or categories. Doubt is an error."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -25,7 +25,8 @@ MISSING_QUANTITY = (
 _KINDS = {Kind.NUMBER: "numbers", Kind.DATETIME: "dates", Kind.DURATION: "times"}
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?$"
 _CODE = r"^(\p{Lu}[^\p{Ll}]*\d|\pL+[-_/]?\d+$|\d{3,}-\d{3,})"
-_FEW_CATEGORIES = 20  # so few values, such as "36 months", do as well as categories
+_WITNESS_ROWS = 20_000
+_FEW_CATEGORIES = 20  # so few values that repeat, such as "36 months", do well as categories
 
 
 def for_each(sheet: Sheet, indices: Sequence[int], read: Callable[[int], Column]) -> list[Column]:
@@ -170,7 +171,7 @@ def _as_words(sheet: Sheet, index: int, is_literal: bool = False) -> Column:
     missing = {"NaN", "NaT"}
     if doubtful and not (is_literal or sheet.columns[index].null_count):
         missing |= _missing_words(sheet)
-        if not any(column.null_count for column in sheet.columns):
+        if not any(sheet.columns[other].null_count for other in sheet.named):
             missing |= set(doubtful) - set(_NAMES)
     distinct = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(missing))))
     codes = pc.index_in(text, distinct).combine_chunks()
@@ -218,15 +219,14 @@ def _numbers(sheet: Sheet, index: int, text: Column) -> Column | None:
         return numerals.parse(text, sheet.reading.decimal)
     read = {".": numerals.parse(text, ".")}
     if read["."] is not None and not any(numerals.has_mark(text, m) for m in numerals.MARKS):
-        return read["."]
+        is_rounded = any_true(pc.greater(pc.abs(read["."]), 2.0**53))  # which a fit must see
+        return _as_integers(text, read["."]) if is_rounded else read["."]
     read[","] = numerals.parse(text, ",")
     marks = {mark for mark, values in read.items() if values is not None}
     if len(marks) > 1:
-        is_as_fitted = sheet.precedent.separator in (None, sheet.separator)
-        usual = None if sheet.separator == ";" or numerals.has_mark(text, ",") else "."
-        marks = _proven_marks(sheet) or {
-            *((is_as_fitted and sheet.precedent.decimal) or usual or marks)
-        }
+        fitted = sheet.precedent.separator in (None, sheet.separator) and sheet.precedent.decimal
+        is_usual = sheet.separator != ";" and not numerals.has_mark(text, ",")
+        marks = _proven_marks(sheet) or ({fitted or "."} if fitted or is_usual else marks)
     if len(marks) > 1:
         raise sheet.fault(
             index,
@@ -242,7 +242,7 @@ def _proven_marks(sheet: Sheet) -> set[str]:
     if sheet.proven_marks is None:
         proven = set()
         for column in filter(is_text, (sheet.columns[i] for i in sheet.witnesses or sheet.named)):
-            text = pc.utf8_trim_whitespace(column[: numerals.PROBE_ROWS].cast(pa.string()))
+            text = pc.utf8_trim_whitespace(column[:_WITNESS_ROWS].cast(pa.string()))
             text = text.filter(pc.match_substring_regex(text, r"\d"))
             marks = [mark for mark in numerals.MARKS if numerals.parse(text, mark) is not None]
             proven |= set(marks) if len(marks) == 1 else set()
@@ -255,9 +255,13 @@ def _fitted_format(sheet: Sheet, index: int) -> str | None:
     return next(own, sheet.precedent.date_format)
 
 
+def _dates(sheet: Sheet, index: int, text: Column) -> Iterator[tuple[str, Column]]:
+    return dates.readings(text, sheet.reading.date_format, _fitted_format(sheet, index))
+
+
 def _whole_dates(sheet: Sheet, index: int, text: Column) -> dict[str, Column]:
     """Return the formats that read every cell, with what they read."""
-    found = dates.readings(text, sheet.reading.date_format, _fitted_format(sheet, index))
+    found = _dates(sheet, index, text)
     return {form: times for form, times in found if times.null_count == text.null_count < len(text)}
 
 
@@ -305,9 +309,7 @@ def _nearest_kind(sheet: Sheet, index: int, text: Column) -> tuple[str, Column]:
     marks = sheet.reading.decimal or numerals.MARKS
     fits = [("a number", numerals.is_number(text, mark)) for mark in marks]
     never = pc.not_equal(text, text)  # null where the cell is
-    for form, times in dates.readings(
-        text, sheet.reading.date_format, _fitted_format(sheet, index)
-    ):
+    for form, times in _dates(sheet, index, text):
         fits.append((f"a date of the form {form}", pc.or_(times.is_valid(), never)))
     if any_true(pc.invert(is_dated := dates.is_dated(text))):
         fits.append(("a date", is_dated))
@@ -353,9 +355,8 @@ def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
             pc.invert(fits),
             f"is not {kind}. {_remedy(kind)}. If the column holds categories, give {option}.",
         )
-    if len(distinct) > _FEW_CATEGORIES and is_mostly(
-        pc.or_(is_number, numerals.has_unit(distinct))
-    ):
+    are_many = len(distinct) > min(_FEW_CATEGORIES, max(3, _count(counts) / 2))
+    if are_many and is_mostly(pc.or_(is_number, numerals.has_unit(distinct))):
         raise sheet.fault(
             index,
             numerals.has_unit(text),

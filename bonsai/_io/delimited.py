@@ -54,9 +54,8 @@ def read_delimited(
     columns = rows.columns
     if f'{separator} "'.encode() in data[:_BLOCK_BYTES]:  # Arrow takes such quotes for text
         columns = [pc.replace_substring_regex(c, r'^ +"(.*)" *$', r"\1") for c in columns]
-    return Sheet(
-        source, names, columns, reading, precedent, " " if is_aligned else separator, line_of
-    )
+    written = " " if is_aligned else separator
+    return Sheet(source, names, columns, reading, precedent, written, line_of)
 
 
 def _parse(layout: Layout, source: str) -> Any:

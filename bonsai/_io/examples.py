@@ -110,13 +110,13 @@ def for_evaluation(
         raise ValueError(f"{used[0]!r} is one of the model's features, so it is not its target.")
     if classes is not None and len(target) > 1:
         raise ValueError("Classification takes one --target.")
+    X = read_features(data, schema, features)
     y = (
         targets.read_numbers(data, target)
         if classes is None
         else as_classes(data, target[0], classes)
     )
     weights = targets.read_weights(data, weight)
-    X = read_features(data, schema, features)
     return Examples(X, y, weights, data.as_precedent(target, weight))
 
 

@@ -58,8 +58,10 @@ def _categories(schema: Schema, feature: int) -> Sequence[Any]:
 def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
     """Return the columns at `indices`, which `locate` found, as the X of an estimator."""
     feature_at = {index: feature for feature, index in enumerate(indices)}
-    numbers = [index for index in indices if schema.kind(feature_at[index]) is Kind.NUMBER]
-    sheet.witnesses = numbers if sheet.precedent.decimal else sheet.witnesses
+    if sheet.precedent.decimal:  # only what held numbers in the fit can show another mark
+        numbers = [index for index in indices if schema.kind(feature_at[index]) is Kind.NUMBER]
+        targets = [sheet.find(name, "") for name in sheet.precedent.target if sheet.has(name)]
+        sheet.witnesses = numbers + targets
 
     def read_one(index: int) -> Column:
         feature = feature_at[index]

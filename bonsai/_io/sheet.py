@@ -4,7 +4,7 @@ import difflib
 import functools
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -37,12 +37,11 @@ class Sheet:
     def as_precedent(self, target: Sequence[int], weight: Sequence[int]) -> Precedent:
         """Return what was said of this file, and what reading its columns has settled."""
         used = min(self.used_marks) if len(self.used_marks) == 1 else None
-        settled: dict[str, Any] = {
-            "separator": self.separator,
-            "decimal": self.reading.decimal or used,
-        }
-        return Precedent(
-            **vars(self.reading) | settled | {"first_index": None},
+        return replace(
+            Precedent(**vars(self.reading)),
+            separator=self.separator,
+            decimal=self.reading.decimal or used,
+            first_index=None,
             target=tuple(self.names[index] for index in target),
             weight=tuple(self.names[index] for index in weight),
             columns=tuple(self.names) if self.reading.no_header else (),

@@ -70,7 +70,7 @@ def as_utf8(data: bytes, source: str, stated: str | None = None, usual: str | No
             data, cp_isolation=[*_UNICODE, page], threshold=math.inf, preemptive_behaviour=False
         )
         ranked = sorted(matches, key=lambda m: (m.encoding != "utf_8", m.encoding in _UNICODE))
-        match = next(own for own in ranked if "\0" not in str(own)[:100])
+        match = next(own for own in ranked if str(own).count("\0", 0, 100) < 3)
     except (LookupError, UnicodeError, StopIteration) as error:
         raise ValueError(
             f"{source} is not text in {stated or f'UTF-8, UTF-16 or {page}'}. If it is text, name "

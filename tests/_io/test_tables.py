@@ -203,7 +203,7 @@ def test_libsvm_rows_may_lack_the_last_feature_and_the_label(run, first):
     assert np.array_equal(run(PREDICT).table.prediction, load("m.bonsai").predict(rows[1:2]))
 
 
-@pytest.mark.parametrize("word", ["naïve", "Ж", "½°", "€ 5", "東京", "É"])
+@pytest.mark.parametrize("word", ["naïve", "Ж", "½°", "€ 5", "東京", "É", "a\0b"])
 def test_utf_8_is_never_taken_for_a_code_page(run, word):
     frame = with_y(kind=[word, "a"])
     check(run, to_csv(frame), frame)
