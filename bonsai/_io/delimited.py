@@ -62,7 +62,9 @@ def _parse(layout: Layout, source: str) -> Any:
     data, separator, width = layout.data, layout.separator, len(layout.names)
     line_ends = itertools.islice(_LINE_END.finditer(data), max(layout.skip - 1, 0), None)
     start = next((match.end() for match in line_ends), len(data)) if layout.skip else 0
-    end = len(data) - len(tail := data[-4096:]) + len(tail.rstrip(b"\r\n"))
+    end = (
+        len(data) - len(tail := data[-4096:]) + len(tail.rstrip(b"\r\n\x1a"))
+    )  # DOS ends in Ctrl-Z
     body = pa.py_buffer(data)[start : max(start, end)]
     if not len(body):
         raise ValueError(f"{source} has a header but no rows.")

@@ -87,8 +87,7 @@ def _choose_split(data: bytes, marks: str, skip: int, known: Sequence[str]) -> _
     data = _with_hash_lines(data, lambda line: b"" if _REMARK.match(line) else line)
     splits = [_Split(mark, None, sample_of(data, mark, skip)) for mark in dict.fromkeys(marks)]
     if " " in marks and b" " in (head := _first_lines(data, skip + SAMPLE_RECORDS, rb"[^\r\n]+")):
-        aligned = [_Split("\t", g, sample_of(_tabbed(head, g), "\t", skip)) for g in _GAPS]
-        splits = splits + aligned if marks == " " else aligned + splits
+        splits += [_Split("\t", gap, sample_of(_tabbed(head, gap), "\t", skip)) for gap in _GAPS]
     splits = [own for own in splits if _known_header(own.sample, known)] or splits
     spaced = [own for own in splits if own.gap or own.separator == " "]
     best = max(spaced, key=lambda own: (own.regularity, own.share_of_numbers), default=None)

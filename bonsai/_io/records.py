@@ -74,10 +74,9 @@ class Rows:
         filled = [cell for cell in cells if cell]
         if all(map(numerals.is_one, filled)):
             return filled != list(map(str, range(len(filled))))  # as pandas names columns
-        rows = [row for row in self._rows if row != cells]
-        if not rows or not self.are_like(cells):
+        if not self._rows or not self.are_like(cells):
             return False
-        below = list(map(set, zip(*rows, strict=True)))
+        below = list(map(set, zip(*self._rows, strict=True)))
         words = [i for i, cell in enumerate(cells) if _shape(cell) == "word"]
         n_recurring = sum(cells[index] in below[index] for index in words)
         found = [index for index in self._quantities if _shape(cells[index])]
@@ -88,6 +87,6 @@ class Rows:
             return False
         series = [float(cells[i]) for i in found if cells[i].replace(".", "", 1).isdecimal()]
         steps = {b - a for a, b in itertools.pairwise(series)}
-        is_new_word = any(2 * len(below[index]) <= len(rows) for index in words)
+        is_new_word = any(2 * len(below[index]) <= len(self._rows) for index in words)
         is_rising = len(series) == len(found) > 2 and min(steps) > 0
         return not (is_rising and (len(steps) == 1 or is_new_word))

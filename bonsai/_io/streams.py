@@ -1,6 +1,7 @@
 """From a path to plain bytes, and from any encoding to UTF-8."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -65,17 +66,18 @@ def as_utf8(data: bytes, source: str, stated: str | None = None, usual: str | No
     page = usual if usual and not usual.lower().startswith("utf") else "cp1252"
     try:
         if stated:
-            return data.decode(stated).removeprefix("\ufeff").encode()
+            return data.decode(stated).encode().removeprefix(codecs.BOM_UTF8)
         matches = charset_normalizer.from_bytes(
             data, cp_isolation=[*_UNICODE, page], threshold=math.inf, preemptive_behaviour=False
         )
         ranked = sorted(matches, key=lambda m: (m.encoding != "utf_8", m.encoding in _UNICODE))
-        match = next(own for own in ranked if str(own).count("\0", 0, 100) < 3)
+        texts = ((m.encoding, data if m.encoding == "utf_8" else str(m).encode()) for m in ranked)
+        encoding, text = next(own for own in texts if own[1].count(0, 0, 100) < 3)
     except (LookupError, UnicodeError, StopIteration) as error:
         raise ValueError(
             f"{source} is not text in {stated or f'UTF-8, UTF-16 or {page}'}. If it is text, name "
             "its encoding with --encoding."
         ) from error
-    if match.encoding not in _UNICODE and page != usual:
+    if encoding not in _UNICODE and page != usual:
         warn(f"{source} is not UTF-8, so it is read as Windows-1252; --encoding overrides it.")
-    return str(match).removeprefix("\ufeff").encode()
+    return text.removeprefix(codecs.BOM_UTF8)

@@ -55,6 +55,7 @@ SAVED_AS = {
     "Windows-1252": lambda f: to_csv(f).encode("cp1252"),
     "separate accents": lambda f: unicodedata.normalize("NFD", to_csv(f)),
     "a no-break space": lambda f: to_csv(f).replace("São Paulo", "São\u00a0Paulo", 3),
+    "Ctrl-Z": lambda f: to_csv(f) + "\x1a",
     "CR": lambda f: to_csv(f, lineterminator="\r"),
     "blank rows": lambda f: with_line(with_line(to_csv(f), 4, "  "), 9, "") + "\n,,\n",
     "title": lambda f: "Homes, 2024\nExported by,me\n\n" + to_csv(f),

@@ -45,6 +45,7 @@ def test_iris_without_a_header_is_refused(run):
         "Ann,34,1.5\nBob,41,2.5\nCy,29,0.5\n",
         "?,a,7\n3,b,8\n4,a,9\n",
         "2024-01-31,up\n2024-02-01,down\n2024-02-02,flat\n",
+        "treated,stroke\ntreated,stroke\ncontrol,none\n",
         "p,x,s\ne,x,y\np,b,s\n",
         "Ann,1990\nBob,1985\nCy,2001\n",
         "M 0.4 15\nF 0.5 7\nM 0.3 9\n",
@@ -152,7 +153,8 @@ def test_aligned_values_may_hold_spaces(run):
     rows = [frame.columns, *frame.to_numpy()]
     check(run, "".join(f"{a:16}{b:>4}{c:>6}\n" for a, b, c in rows), frame)
     check(run, "".join(f'"{a}"   {b} {c}\n' for a, b, c in rows), frame)
-    frame.loc[5, "x"] = None
+    frame = pd.concat([frame] * 2, ignore_index=True)
+    frame.loc[170, "x"] = None
     check(run, to_csv(frame, sep=" "), frame)
 
 
