@@ -27,6 +27,10 @@ def is_number(text: Column, mark: str) -> Column:
     return pc.match_substring_regex(text, f"^({_PATTERNS[mark]}|{_NOT_FINITE})$")
 
 
+def is_one(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in _FIRST_CELLS.values())
+
+
 def has_unit(text: Column) -> Column:
     """Mark the likes of "$12", "12 kg" and "12%"."""
     return pc.match_substring_regex(text, rf"^(-?(\p{{Sc}}|[A-Z]{{3}} )\s?{_ANY}|{_ANY}\D{{1,8}})$")

@@ -55,12 +55,15 @@ SAVED_AS = {
     "Windows-1252": lambda f: to_csv(f).encode("cp1252"),
     "separate accents": lambda f: unicodedata.normalize("NFD", to_csv(f)),
     "a no-break space": lambda f: to_csv(f).replace("São Paulo", "São\u00a0Paulo", 3),
+    "Ctrl-Z": lambda f: to_csv(f) + "\x1a",
     "CR": lambda f: to_csv(f, lineterminator="\r"),
-    "blank rows": lambda f: with_line(with_line(to_csv(f), 4, "  "), 9, ",,,,,") + "\n,,\n",
+    "blank rows": lambda f: with_line(with_line(to_csv(f), 4, "  "), 9, "") + "\n,,\n",
     "title": lambda f: "Homes, 2024\nExported by,me\n\n" + to_csv(f),
     "padded title": lambda f: "Homes;;;;;\n;;;;;\n" + to_csv(f, sep=";"),
     "group names": lambda f: "Where,When,What,,,Result\n" + to_csv(f),
-    "total": lambda f: to_csv(f) + "Total,,1,2,,3\n",
+    "total": lambda f: (
+        to_csv(f) + f"\nTotal,,{f.area.sum():.0f},{f.rooms.mean()},,{f.price.sum()}\n"
+    ),
     "padding": lambda f: to_csv(f).replace(",", " , "),
     "spaces before quotes": lambda f: to_csv(f, quoting=csv.QUOTE_ALL).replace(",", ", "),
     "trailing separators": lambda f: to_csv(f).replace("\n", ",\n"),
@@ -141,6 +144,7 @@ def test_a_doubtful_column_is_an_error_with_a_remedy(run, cells, error, options,
         ("y\n1\n2\n", "no column left"),
         ("x,y\nkg,m\n1,2\n3,4\n", "line 2, column 'y': 'm' is not a number"),
         ("x,y\n" + "".join(f"${n}.5,{n}\n" for n in range(30)), "line 2, .* with a unit"),
+        ("x,y\n" + "".join(f"{n},${n}.5\n" for n in range(6)), "line 2, .* with a unit"),
         (gzip.compress(b"x,y\n1,2\n")[:-9], "Cannot unpack"),
         (b"PAR1\x15\x04", "Cannot read d.csv as Parquet"),
         (b"\xd0\xcf\x11\xe0", "Save it as CSV"),
@@ -174,6 +178,9 @@ def test_libsvm(run, first):
     model = BonsaiClassifier(n_estimators=5).fit(*load_svmlight_file("d.svm"), X_val=inner, y_val=y)
     assert saved() == bytes_of(model)
     assert run("eval d.svm --model m.bonsai").figures["accuracy"] == model.score(X, y)
+    shares = run("predict inner.svm --model m.bonsai --proba").table
+    assert np.array_equal(shares, model.predict_proba(inner))
+    model.save("m.bonsai")
     run("predict inner.svm --model m.bonsai", error="--first-index")
     shares = run(f"predict inner.svm --model m.bonsai --proba --first-index {first}").table
     assert list(shares) == ["probability_-1", "probability_1"]
@@ -204,12 +211,10 @@ def test_a_short_windows_file_does_not_pass_for_utf_16(run):
     assert load("m.bonsai").model_._ensemble.schema.categories[0].kept == ("½°", "€ 5")
 
 
-def test_an_empty_line_in_a_file_of_one_column_is_reported(run, homes):
-    run(f"{FIT} --ignore city day rooms garden")
-    write("area\n30\n\n900\n\n")
-    result = run("predict d.csv --model m.bonsai --keep area")
-    assert result.table.area.tolist() == [30, 900]
-    assert "Left out 2 empty row(s)" in result.err
+def test_empty_rows_and_stale_totals_are_not_learnt_from(run, homes):
+    write(with_line(to_csv(homes), 9, ",,,,,") + "Total,,1,2,,3\n,,,,,\n", "homes.csv")
+    run(FIT)
+    assert saved() == bytes_of(BonsaiRegressor(n_estimators=5).fit(homes[FEATURES], homes.price))
 
 
 @pytest.mark.parametrize("form", ["tabs", "decimal commas", "Parquet"])

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bonsai._cli.config import CLASSIFICATION, REGRESSION
+from bonsai._data.values import Kind
 from bonsai._io import columns
 from bonsai._io.sheet import Column, Sheet, any_true, is_text
 from bonsai._runtime.aliases import Floats
 
+REGRESSION, CLASSIFICATION = "regression", "classification"
 _MOST_CODED_CLASSES = 20
 
 
@@ -25,14 +26,19 @@ def read_targets(
     if len(indices) > 1 or task == REGRESSION:
         return REGRESSION, read_numbers(sheet, indices)
     (index,) = indices
-    read = columns.as_categories if index in categorical else columns.as_detected
-    values = read(sheet, index)
+    if index in categorical:
+        values = columns.as_categories(sheet, index, is_literal=True)
+    else:
+        values = columns.as_detected(sheet, index)
     if pa.types.is_dictionary(values.type):
         values, task = values.cast(values.type.value_type), CLASSIFICATION
     if pa.types.is_temporal(values.type):
         raise ValueError(f"{sheet.title(index)} holds dates or times, which cannot be a target.")
     if any_true(is_missing := values.is_null(nan_is_null=True)):
-        raise sheet.fault(index, is_missing, "leaves its row without a target. Delete the row.")
+        remedy = "; if such a word is a class, give --categorical with the target" * is_text(values)
+        raise sheet.fault(
+            index, is_missing, f"leaves its row without a target. Delete the row{remedy}."
+        )
     if is_text(values) or pa.types.is_boolean(values.type):
         return CLASSIFICATION, np.asarray(values)
     numbers = _finite(sheet, index, values)
@@ -62,7 +68,7 @@ def infer_task(y: NDArray[Any], title: str) -> str:
 
 def read_numbers(sheet: Sheet, indices: Sequence[int]) -> Floats:
     """Return one column, or a matrix of several, with a finite number in each cell."""
-    read = [_finite(sheet, index, columns.as_quantities(sheet, index)) for index in indices]
+    read = [_finite(sheet, i, columns.as_quantities(sheet, i, Kind.NUMBER)) for i in indices]
     return read[0] if len(read) == 1 else np.column_stack(read)
 
 
@@ -76,8 +82,6 @@ def read_weights(sheet: Sheet, indices: Sequence[int]) -> Floats | None:
 
 
 def _finite(sheet: Sheet, index: int, values: Column) -> Floats:
-    if pa.types.is_temporal(values.type):
-        raise ValueError(f"{sheet.title(index)} holds dates or times, where numbers are needed.")
     numbers = values.cast(pa.float64(), safe=False)
     if any_true(is_bad := pc.invert(pc.is_finite(numbers)).fill_null(True)):
         raise sheet.fault(index, is_bad, "is not a finite number. Correct it or delete the row.")
