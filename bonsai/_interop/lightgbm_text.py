@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.values import Category, missing_numbers
+from bonsai._data.schema import Schema
+from bonsai._data.values import Category, Kind, missing_numbers
 from bonsai._estimators.access import Fitted, unwrap
-from bonsai._interop.intervals import warn_of_intervals
+from bonsai._interop.categories import Codes, deciding_codes, interval_spellings
 from bonsai._interop.sentinels import route_as_missing
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
@@ -26,6 +27,7 @@ _CATEGORICAL, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _READ_AS_ZERO = float(np.float32(1e-35))  # LightGBM drops values up to this size
 _ID_LIMIT = 2**17  # a split has a bit for every id up to its largest
 _MOST_LEAVES, _MOST_COPIED_LEAVES = 2**17, 2**22  # in a tree, which is LightGBM's limit; in all
+_NOT_JSON = {Kind.INTERVAL: "intervals", Kind.DATETIME: "dates", Kind.DURATION: "durations"}
 # LightGBM's names. For prediction, any objective with the right link will do.
 _BY_LINK = {IDENTITY: "regression", LOG: "poisson"}
 _BY_CLASS: dict[type[Objective], str] = {
@@ -64,19 +66,21 @@ def to_lightgbm(estimator: Any, path: str | os.PathLike[str]) -> None:
     ValueError
         If LightGBM cannot express the model. The message names the cause.
     """
-    fitted = unwrap(estimator)
-    warn_of_intervals(fitted.ensemble.schema)
-    write_atomically(path, _text(fitted).encode())
+    write_atomically(path, _text(unwrap(estimator)).encode())
 
 
 def _text(fitted: Fitted) -> str:
     model = fitted.ensemble
     objective = _objective(fitted.objective, fitted.estimator.params_["objective"])
-    categories = {feature: _categories(model, feature) for feature in model.schema.categories}
+    linked = list(linked_trees(model))
+    categories = {
+        feature: _numbering(model.schema, feature, codes)
+        for feature, codes in deciding_codes(model.schema, linked).items()
+    }
     missing_type = _ZERO_IS_MISSING if model.schema.missing == 0 else _NAN_IS_MISSING
     trees = [
         _lines({"Tree": index} | _tree_fields(tree, categories, missing_type)) + "\n\n"
-        for index, tree in enumerate(_trees(model))
+        for index, tree in enumerate(_readable(model, linked))
     ]
     header = {
         "version": "v4",
@@ -128,29 +132,47 @@ def _objective(objective: Objective, name: Any) -> str | None:
     )
 
 
-def _categories(model: Ensemble, feature: int) -> _Numbering:
+def _numbering(schema: Schema, column: int, codes: Codes) -> _Numbering:
     """Small whole numbers stand for themselves, so that arrays need no recoding."""
-    own = model.schema.categories[feature]
-    values = [*own.kept, *own.pooled]
-    codes = np.minimum(np.arange(len(values)), len(own.kept))
-    others = [value for value in values if not (isinstance(value, int) and 0 <= value < _ID_LIMIT)]
-    if not others:
-        ids = np.array(values, np.int64)
-        by_id = np.full(ids.max(initial=-1) + 1, -1)
-        by_id[ids] = codes
-        return _Numbering(list(range(len(by_id))), by_id)
-    if model.schema.names is None and not any(isinstance(value, str) for value in others):
+    others = [value for value in codes if not (isinstance(value, int) and 0 <= value < _ID_LIMIT)]
+    if codes and (held := _unlistable(schema, column, others)):
         raise ValueError(
-            f"Column {feature} has the category {others[0]!r}, and LightGBM would misread it in an "
+            f"The categories of column {schema.titles()[column]!r} {held}, which a LightGBM file "
+            "cannot list, so it would read them all as missing. Convert the column with "
+            "astype(str) and fit again, or use to_onnx."
+        )
+    if not others:
+        ids = np.array(list(codes), np.int64)
+        by_id = np.full(max(ids.max(initial=0), 1) + 1, -1)
+        by_id[ids] = list(codes.values())
+        if len(by_id) == 2:  # pandas matches False and True with 0 and 1 only among objects
+            return _Numbering([0, 1, "(unused)"], np.append(by_id, -1))
+        return _Numbering(list(range(len(by_id))), by_id)
+    if schema.names is None and not any(isinstance(value, str) for value in others):
+        raise ValueError(
+            f"Column {column} has the category {others[0]!r}, and LightGBM would misread it in an "
             f"array: ids must be whole numbers from 0 to {_ID_LIMIT - 1:,}. Renumber them, fit on "
             "a frame with named columns, or use to_onnx."
         )
-    return _Numbering(values, codes)
+    return _Numbering(list(codes), np.array(list(codes.values())))
 
 
-def _trees(model: Ensemble) -> Iterator[LinkedTree]:
+def _unlistable(schema: Schema, column: int, categories: list[Category]) -> str | None:
+    """Say so if a frame holds these categories as objects that equal no text and no number."""
+    kind = schema.kind(column)
+    if kind in _NOT_JSON:
+        return f"are {_NOT_JSON[kind]}"
+    if kind is Kind.UNKNOWN and any(map(interval_spellings, categories)):
+        return "may be intervals"
+    is_mixed = kind is Kind.UNKNOWN and schema.is_complete
+    if is_mixed and not all(isinstance(value, str) for value in categories):
+        return "are of several types, and may include dates"
+    return None
+
+
+def _readable(model: Ensemble, trees: Iterable[LinkedTree]) -> Iterator[LinkedTree]:
     numbers, room = missing_numbers(model.schema.missing), _MOST_COPIED_LEAVES
-    for tree in linked_trees(model):
+    for tree in trees:
         if any(numbers):  # zero needs no splits: LightGBM has a flag for it
             fenced = route_as_missing(tree, numbers, min(room, _MOST_LEAVES))
             if fenced is None:

@@ -9,63 +9,30 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from bonsai._data.categories import Categories
-from bonsai._data.values import missing_numbers
 from bonsai._estimators.access import Fitted
+from bonsai._interop.categories import deciding_codes
+from bonsai._interop.onnx_inputs import read_columns
+from bonsai._interop.onnx_nodes import ML, Graph
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._objectives.links import IDENTITY, LOG, Link, Sorted
 
-_ML = "ai.onnx.ml"
-_OPSETS, _IR_VERSION = {"": 21, _ML: 5}, 10  # the oldest that have TreeEnsemble
-_OUTPUTS = ("prediction", "label", "probabilities", "raw_score")
+_OPSETS, _IR_VERSION = {"": 21, ML: 5}, 10  # the oldest that have TreeEnsemble
 _AT_MOST, _MEMBER = 0, 6  # TreeEnsemble's node modes
+# Up to 1.23, onnxruntime takes a root for a leaf if its two children have the same index, though
+# one is a leaf and the other a split. With these in front, a root's leaf has the higher index.
+_UNUSED_LEAVES = 2
 _LARGEST_EXPONENT = 708.0
 _MOST_BYTES = 2**31 - 1  # of a protocol buffer
 _BYTES_A_LEAF = 40  # with its split, in a forest large enough for this to matter
 
 
-class _Graph:
-    """Nodes and constants, with names that never clash."""
-
-    def __init__(self) -> None:
-        self.inputs: list[onnx.ValueInfoProto] = []
-        self.outputs: list[onnx.ValueInfoProto] = []
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self._taken = {"", *_OUTPUTS}
-
-    def _name(self, wanted: str) -> str:
-        while wanted in self._taken:
-            wanted += "_"
-        self._taken.add(wanted)
-        return wanted
-
-    def input(self, name: str, kind: int, *width: int) -> str:
-        self.inputs.append(helper.make_tensor_value_info(self._name(name), kind, ["rows", *width]))
-        return self.inputs[-1].name
-
-    def output(self, name: str, source: str, kind: int, *width: int) -> None:
-        self.nodes.append(helper.make_node("Identity", [source], [name]))
-        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *width]))
-
-    def apply(self, operator: str, *operands: Any, n_results: int = 1, **attributes: Any) -> str:
-        """Add a node and return its first result. An operand that is no name is a constant."""
-        names = [name if isinstance(name, str) else self._constant(name) for name in operands]
-        results = [self._name(f"{operator}.{len(self.nodes)}") for _ in range(n_results)]
-        self.nodes.append(helper.make_node(operator, names, results, **attributes))
-        return results[0]
-
-    def _constant(self, value: Any) -> str:
-        name = self._name(f"constant.{len(self.constants)}")
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-
-def build(fitted: Fitted) -> onnx.ModelProto:
-    model, graph = fitted.ensemble, _Graph()
+def build(fitted: Fitted, missing_text: str | None) -> onnx.ModelProto:
+    model, graph = fitted.ensemble, Graph()
     _check_size(len(model.forest.value) * _BYTES_A_LEAF)
-    scores = _walk_trees(graph, model, _read_columns(graph, model))
+    trees = list(linked_trees(model))
+    matrix = read_columns(graph, model.schema, deciding_codes(model.schema, trees), missing_text)
+    scores = _walk_trees(graph, model, trees, matrix)
     if fitted.classes is not None:
         _classify(graph, scores, fitted.classes)
     else:
@@ -95,75 +62,11 @@ def _check_size(n_bytes: int) -> None:
         )
 
 
-def _read_columns(graph: _Graph, model: Ensemble) -> str:
-    """Return a matrix in which categories are codes and every missing value is NaN."""
-    names, categories = model.schema.titles(), model.schema.categories
-    keys = {feature: _keys(own, names[feature]) for feature, own in categories.items()}
-    if all(own.dtype == np.float64 for own in keys.values()):
-        matrix = graph.input("X", TensorProto.DOUBLE, model.schema.n_columns)
-        matrix = _blank_missing(graph, model, matrix)
-        if not categories:
-            return matrix
-        columns = [
-            graph.apply("Gather", matrix, [f], axis=1) for f in range(model.schema.n_columns)
-        ]
-    else:
-        types = [keys[f].dtype if f in keys else np.dtype(float) for f in range(len(names))]
-        inputs = [
-            graph.input(name, helper.np_dtype_to_tensor_dtype(dtype))
-            for name, dtype in zip(names, types, strict=True)
-        ]
-        columns = [
-            graph.apply("Unsqueeze", own if f in keys else _blank_missing(graph, model, own), [1])
-            for f, own in enumerate(inputs)
-        ]
-    for feature, own in categories.items():
-        if len(keys[feature]):
-            codes = np.minimum(np.arange(float(len(keys[feature]))), len(own.kept))
-            columns[feature] = graph.apply(
-                "LabelEncoder",
-                columns[feature],
-                domain=_ML,
-                keys_tensor=numpy_helper.from_array(keys[feature]),
-                values_tensor=numpy_helper.from_array(codes),
-                default_tensor=numpy_helper.from_array(np.array([np.nan])),
-            )
-    return graph.apply("Concat", *columns, axis=1)
-
-
-def _keys(categories: Categories, column: str) -> NDArray[Any]:
-    """Return a column's categories, kept ones first, in one type that holds all exactly."""
-    values = [*categories.kept, *categories.pooled]
-    kinds = set(map(type, values))
-    if kinds == {str}:
-        return np.array(values, object)
-    if str not in kinds:
-        whole = [value for value in values if isinstance(value, int)]
-        is_int64 = kinds == {int} and min(whole) >= -(2**63) and max(whole) < 2**63
-        if is_int64 and max(map(abs, whole)) >= 2**53:
-            return np.array(values, np.int64)
-        if all(abs(value) < 2**1023 and float(value) == value for value in whole):
-            return np.array(values, np.float64)
-    fault = (
-        "both text and numbers" if str in kinds else "numbers that fit neither float64 nor int64"
-    )
-    raise ValueError(
-        f"The categories of column {column!r} are {fault}, and an ONNX input has one type. "
-        "Convert the column to text and fit again."
-    )
-
-
-def _blank_missing(graph: _Graph, model: Ensemble, values: str) -> str:
-    for number in missing_numbers(model.schema.missing):
-        values = graph.apply("Where", graph.apply("Equal", values, number), np.nan, values)
-    return values
-
-
-def _walk_trees(graph: _Graph, model: Ensemble, matrix: str) -> str:
-    trees = [tree if len(tree.feature) else _with_a_split(tree) for tree in linked_trees(model)]
+def _walk_trees(graph: Graph, model: Ensemble, trees: list[LinkedTree], matrix: str) -> str:
+    trees = [tree if len(tree.feature) else _with_a_split(tree) for tree in trees]
     n_splits = np.array([len(tree.feature) for tree in trees])
     first_split = np.cumsum(n_splits) - n_splits
-    first_leaf = first_split + np.arange(len(trees))
+    first_leaf = first_split + np.arange(len(trees)) + _UNUSED_LEAVES
 
     def joined(name: str) -> NDArray[Any]:
         return np.concatenate([getattr(tree, name) for tree in trees])
@@ -175,10 +78,11 @@ def _walk_trees(graph: _Graph, model: Ensemble, matrix: str) -> str:
     )
     members = [flags for tree in trees for flags in tree.members]
     modes = np.array([_AT_MOST if flags is None else _MEMBER for flags in members], np.uint8)
+    outputs = (np.arange(len(trees)) % model.n_outputs).repeat(n_splits + 1)
     return graph.apply(
         "TreeEnsemble",
         matrix,
-        domain=_ML,
+        domain=ML,
         n_targets=model.n_outputs,
         tree_roots=first_split.tolist(),
         nodes_featureids=joined("feature").tolist(),
@@ -190,8 +94,8 @@ def _walk_trees(graph: _Graph, model: Ensemble, matrix: str) -> str:
         nodes_falsenodeids=targets[1].tolist(),
         nodes_falseleafs=is_leaf[1].astype(int).tolist(),
         membership_values=_sets([flags for flags in members if flags is not None]),
-        leaf_targetids=(np.arange(len(trees)) % model.n_outputs).repeat(n_splits + 1).tolist(),
-        leaf_weights=numpy_helper.from_array(joined("value")),
+        leaf_targetids=np.pad(outputs, (_UNUSED_LEAVES, 0)).tolist(),
+        leaf_weights=numpy_helper.from_array(np.pad(joined("value"), (_UNUSED_LEAVES, 0))),
     )
 
 
@@ -218,7 +122,7 @@ def _sets(members: Sequence[NDArray[np.bool_]]) -> TensorProto | None:
     return numpy_helper.from_array(np.concatenate(sets))
 
 
-def _link(graph: _Graph, scores: str, link: Link) -> str:
+def _link(graph: Graph, scores: str, link: Link) -> str:
     if link is LOG:
         return graph.apply(
             "Exp", graph.apply("Clip", scores, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
@@ -231,7 +135,7 @@ def _link(graph: _Graph, scores: str, link: Link) -> str:
     return scores
 
 
-def _classify(graph: _Graph, scores: str, classes: NDArray[Any]) -> None:
+def _classify(graph: Graph, scores: str, classes: NDArray[Any]) -> None:
     if len(classes) == 2:  # the logistic link is a softmax whose first score is zero
         scores = graph.apply("Pad", scores, [0, 1, 0, 0])
     labels = _labels(classes)

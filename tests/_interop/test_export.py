@@ -6,10 +6,10 @@ import sys
 import lightgbm
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import shap
+from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import RFE
 from sklearn.pipeline import make_pipeline
@@ -18,20 +18,21 @@ from bonsai import BonsaiClassifier, BonsaiClassifierCV, BonsaiRegressor, Bonsai
 from bonsai._interop import lightgbm_text, onnx_graph
 from bonsai.compat import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from bonsai.export import to_lightgbm, to_onnx
-from tests.support import FIXED, as_classes, assert_identical, make_table
+from tests._interop.readers import (
+    SMALL,
+    assert_lightgbm_agrees,
+    assert_onnx_agrees,
+    open_in_lightgbm,
+    raw_scores,
+)
+from tests.support import as_classes, assert_identical, make_table
 
-SMALL = FIXED | {"n_estimators": 6, "max_depth": 4, "min_data_in_leaf": 5, "learning_rate": 0.5}
 BOTH = pytest.mark.parametrize("export", [to_onnx, to_lightgbm])
 ID_COLUMN = 2
 
 
 def squared_error(y, raw):
     return raw - y, np.ones_like(y)
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model"
 
 
 def awkward_table(missing=np.nan):
@@ -68,52 +69,6 @@ def probes(estimator, X):
         rows[:, feature] = np.tile(values, 20)
         blocks.append(rows)
     return np.concatenate(blocks)
-
-
-def run_onnx(estimator, path, X):
-    to_onnx(estimator, path)
-    onnx.checker.check_model(onnx.load(path), full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # with more, the order of the sums varies
-    session = onnxruntime.InferenceSession(path, options)
-    results = session.run(None, X if isinstance(X, dict) else {"X": X})
-    return {output.name: r for output, r in zip(session.get_outputs(), results, strict=True)}
-
-
-def open_in_lightgbm(estimator, path):
-    to_lightgbm(estimator, path)
-    return lightgbm.Booster(model_file=path)
-
-
-def raw_scores(estimator, X):
-    return getattr(estimator, "estimator_", estimator).model_.predict_raw(X)
-
-
-def assert_nearly_identical(actual, expected):
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    np.testing.assert_allclose(actual, expected, 1e-14)
-
-
-def assert_onnx_agrees(estimator, path, X, inputs=None):
-    outputs = run_onnx(estimator, path, X if inputs is None else inputs)
-    assert_identical(outputs["raw_score"], raw_scores(estimator, X).reshape(len(X), -1))
-    if hasattr(estimator, "classes_"):
-        assert outputs["label"].tolist() == estimator.predict(X).tolist()
-        np.testing.assert_allclose(outputs["probabilities"], estimator.predict_proba(X), 1e-14)
-    else:
-        expected = estimator.predict(X).reshape(len(X), -1)
-        assert_nearly_identical(outputs["prediction"], expected)
-
-
-def assert_lightgbm_agrees(estimator, path, X):
-    if isinstance(X, np.ndarray):
-        X = X[~((np.abs(X) <= 1e-35) & (X != 0)).any(axis=1)]  # LightGBM reads those as zero
-    booster = open_in_lightgbm(estimator, path)
-    assert_identical(booster.predict(X, raw_score=True), raw_scores(estimator, X))
-    expected = getattr(estimator, "predict_proba", estimator.predict)(X)
-    if hasattr(estimator, "classes_") and len(estimator.classes_) <= 2:
-        expected = expected[:, -1]
-    assert_nearly_identical(booster.predict(X), expected)
 
 
 def assert_both_agree(estimator, path, X):
@@ -230,6 +185,18 @@ def test_groups_at_the_infinities_and_a_cut_at_zero(grower, path):
     assert_identical(beside_zero, fitted.predict([[0], [1.1e-35]]))
 
 
+def test_the_children_of_a_root_never_share_an_index(path):
+    """onnxruntime 1.21 to 1.23 would take that root for a leaf."""
+    X, y = load_iris(return_X_y=True)
+    for settings in ({}, SMALL, SMALL | {"min_gain_to_split": 1e9}):
+        for labels in (y, 2 - y, (y + 1) % 3, (y + 2) % 3, y == 0):
+            assert_onnx_agrees(BonsaiClassifier(**settings).fit(X, labels), path, X)
+            (node,) = (n for n in onnx.load(path).graph.node if n.op_type == "TreeEnsemble")
+            lists = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
+            is_shared = lists["nodes_truenodeids"] == lists["nodes_falsenodeids"]
+            assert not is_shared[lists["tree_roots"]].any()
+
+
 def test_thousands_of_levels(grower, path):
     ids = np.arange(12_000) % 3000
     effects = np.random.RandomState(0).normal(size=3000)
@@ -269,27 +236,6 @@ def test_frames_with_text_and_any_numbers_as_levels(grower, path):
     assert names == ["home_town", "label", "size", "floor", "home_town_"]
 
 
-@pytest.mark.parametrize("edges", [[-0.5, 0, 1.25, 3], [-np.inf, 1e-7, 2, np.inf]], ids=str)
-def test_intervals_are_warned_of_and_match_as_the_warning_spells_them(edges, path):
-    values = np.arange(120.0) % 4
-    frame = pd.DataFrame({"band": pd.cut(values, edges)})
-    fitted = BonsaiRegressor(**SMALL).fit(frame, values)
-    text = frame.astype(str).replace(r"\.0\b", "", regex=True)
-    with pytest.warns(UserWarning, match="Column 'band' holds intervals"):
-        assert_onnx_agrees(fitted, path, frame, {"band": text["band"].to_numpy(object)})
-    with pytest.warns(UserWarning, match="Column 'band' holds intervals"):
-        booster = open_in_lightgbm(fitted, path)
-    assert_identical(booster.predict(text.astype("category")), fitted.predict(frame))
-
-
-@BOTH
-@pytest.mark.filterwarnings("error")
-def test_intervals_that_were_text_in_the_fit_need_no_warning(export, path):
-    values = np.arange(120.0) % 4
-    frame = pd.DataFrame({"band": pd.cut(values, [-0.5, 1, 3]).astype(str)})
-    export(BonsaiRegressor(**SMALL).fit(frame, values), path)
-
-
 @pytest.mark.parametrize(
     "labels",
     [["no", "sí"], [False, True], [-1, 3, 2**60 + 1], [1.0, 4.0], np.array([3, 9], object)],
@@ -320,18 +266,18 @@ def test_tiny_thresholds_are_exact_in_onnx_and_refused_for_lightgbm(path):
 
 
 @pytest.mark.parametrize(
-    ("export", "levels", "message"),
+    ("export", "categories", "message"),
     [
-        (to_onnx, ["a", 1], "column 'x0' are both text and numbers"),
-        (to_onnx, [0.5, 2**60 + 1], "column 'x0' are numbers that fit neither"),
-        (to_lightgbm, [-1, 1], "Column 0 has the category -1"),
-        (to_lightgbm, [0.5, 1], "Column 0 has the category 0.5"),
-        (to_lightgbm, [1, 10**9], "Column 0 has the category 1000000000"),
+        (to_onnx, ["a", "b", 1, 2], "column 'x0' are both text and numbers"),
+        (to_onnx, [0.5, 1.5, 2**60 + 1, 2**60 + 3], "column 'x0' are numbers that fit neither"),
+        (to_lightgbm, [-2, -1, 1, 2], "Column 0 has the category -[12]"),
+        (to_lightgbm, [0.25, 0.5, 1, 2], "Column 0 has the category 0.2?5"),
+        (to_lightgbm, [1, 2, 10**9, 10**9 + 1], "Column 0 has the category 100000000[01]"),
     ],
 )
-def test_levels_that_cannot_be_expressed_are_refused(export, levels, message, path):
-    X = np.array(levels * 20, object)[:, np.newaxis]
-    fitted = BonsaiRegressor(**SMALL, categorical_features=[0]).fit(X, [0, 1] * 20)
+def test_categories_that_cannot_be_expressed_are_refused(export, categories, message, path):
+    X = np.array(categories * 20, object)[:, np.newaxis]
+    fitted = BonsaiRegressor(**SMALL, categorical_features=[0]).fit(X, [0, 1, 2, 3] * 20)
     with pytest.raises(ValueError, match=message):
         export(fitted, path)
     assert not path.exists()
