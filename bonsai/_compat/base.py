@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from bonsai._compat import translation
+from bonsai._compat import columns, translation
 from bonsai._compat.scores import Watcher
 from bonsai._data.checks import as_weights, check_length
 from bonsai._data.rules import Rule
@@ -38,6 +38,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
     estimator_: Estimator
     train_score_: Floats
     validation_score_: Floats
+    _spelt_numbers: tuple[int, ...] = ()  # the columns whose text is read as numbers
 
     def _store(self, arguments: dict[str, Any]) -> None:
         for name in self._parameter_names:
@@ -83,6 +84,11 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         n_rows, n_features = _shape(X, "X")
+        warm = bool(given["warm_start"]) and self.__sklearn_is_fitted__()
+        listed = columns.listed_columns(X, given["categorical_features"])
+        spelt = self._spelt_numbers if warm else columns.find_spelt_numbers(X, listed)
+        X = columns.without_negatives(columns.with_numbers(X, spelt), listed)
+        X_val = columns.with_numbers(X_val, spelt)
         train = Sample(
             X, self._read_y(y, "y", n_rows), as_weights(sample_weight, n_rows, "sample_weight")
         )
@@ -91,7 +97,6 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
         if X_val is not None or y_val is not None:
             samples["validation"] = self._read_validation(given, X_val, y_val, sample_weight_val)
 
-        warm = bool(given["warm_start"]) and self.__sklearn_is_fitted__()
         inner = copy.copy(self.estimator_) if warm else self._inner()
         seed = inner.random_state if warm else _draw_seed(given["random_state"])
         inner.set_params(
@@ -114,6 +119,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
                 inner.fit(**samples["train"].keywords())
         self.__dict__.update(
             estimator_=inner,
+            _spelt_numbers=spelt,
             do_early_stopping_=bool(stops),
             train_score_=np.array(scores["train"], np.float64),
             validation_score_=np.array(scores["validation"], np.float64),
@@ -136,13 +142,16 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
             check_is_fitted(self)
         return self.estimator_
 
+    def _rows(self, X: Any) -> Any:
+        return columns.with_numbers(X, self._spelt_numbers)
+
     def predict(self, X: Any) -> NDArray[Any]:
         """Return each row's predicted target or likeliest label."""
-        return self._fitted().predict(X)
+        return self._fitted().predict(self._rows(X))
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """Yield what `predict` would return after each round."""
-        yield from self._fitted().staged_predict(X)
+        yield from self._fitted().staged_predict(self._rows(X))
 
     @property
     def n_iter_(self) -> int:

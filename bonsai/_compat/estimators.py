@@ -30,7 +30,8 @@ max_features : float, default=1.0
 max_bins : int, default=255
     From 2 to 255. Missing values have one more.
 categorical_features : "from_dtype", array-like or None, default="from_dtype"
-    A frame's category and text columns; or names, indices or a mask.
+    A frame's category and text columns; or names, indices or a mask. Negative numbers are
+    missing, unless the column has a category type.
 monotonic_cst : array-like, dict or None, default=None
     1, -1 or 0 for each column, or by column name.
 interaction_cst : "pairwise", "no_interactions", list or None, default=None
@@ -181,19 +182,19 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseHistGradientBoosting[B
 
     def predict_proba(self, X: Any) -> Floats:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
-        return self._fitted().predict_proba(X)
+        return self._fitted().predict_proba(self._rows(X))
 
     def decision_function(self, X: Any) -> Floats:
         """Return raw scores: the log odds of the second of two classes, or a column a class."""
-        return self._centred(self._fitted().decision_function(X))
+        return self._centred(self._fitted().decision_function(self._rows(X)))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield what `predict_proba` would return after each round."""
-        yield from self._fitted().staged_predict_proba(X)
+        yield from self._fitted().staged_predict_proba(self._rows(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[Floats]:
         """Yield what `decision_function` would return after each round."""
-        yield from map(self._centred, self._fitted().staged_decision_function(X))
+        yield from map(self._centred, self._fitted().staged_decision_function(self._rows(X)))
 
     def _centred(self, scores: Floats) -> Floats:
         """A softmax ignores a common shift. scikit-learn's makes the starting scores average 0."""

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from bonsai._estimators.access import Fitted
 from bonsai._interop.categories import deciding_codes
-from bonsai._interop.onnx_inputs import read_columns
+from bonsai._interop.onnx_inputs import FIRST_CODE, read_columns
 from bonsai._interop.onnx_nodes import ML, Graph
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
@@ -22,6 +22,9 @@ _AT_MOST, _MEMBER = 0, 6  # TreeEnsemble's node modes
 # Up to 1.23, onnxruntime takes a root for a leaf if its two children have the same index, though
 # one is a leaf and the other a split. With these in front, a root's leaf has the higher index.
 _UNUSED_LEAVES = 2
+# Beyond this, a file states the next IR version, so that onnxruntime 1.21 and 1.22 refuse it
+# instead of running out of memory.
+_MOST_COPIED_LEAVES = 1_000_000
 _LARGEST_EXPONENT = 708.0
 _MOST_BYTES = 2**31 - 1  # of a protocol buffer
 _BYTES_A_LEAF = 40  # with its split, in a forest large enough for this to matter
@@ -46,7 +49,7 @@ def build(fitted: Fitted, missing_text: str | None) -> onnx.ModelProto:
     result = helper.make_model(
         helper.make_graph(graph.nodes, "bonsai", graph.inputs, graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
-        ir_version=_IR_VERSION,
+        ir_version=_IR_VERSION + (sum(map(_n_copied_leaves, trees)) > _MOST_COPIED_LEAVES),
         producer_name="bonsai",
     )
     helper.set_model_props(result, {"feature_names": json.dumps(model.schema.titles())})
@@ -60,6 +63,16 @@ def _check_size(n_bytes: int) -> None:
             f"This model would take about {n_bytes / 2**30:.1f} GiB in ONNX, whose files hold "
             "2 GiB. An oblivious tree is written out node by node: lower max_depth or n_estimators."
         )
+
+
+def _n_copied_leaves(tree: LinkedTree) -> int:
+    """onnxruntime 1.21 and 1.22 load a split's left subtree once for each member of its set."""
+    sizes = [0] * len(tree.feature) + [1] * len(tree.value)  # so that ~leaf finds a leaf
+    for split, (left, right) in reversed(list(enumerate(tree.children.tolist()))):
+        flags = tree.members[split]
+        n_copies = 1 if flags is None else max(int(flags.sum()), 1)
+        sizes[split] = n_copies * sizes[left] + sizes[right]
+    return sizes[0] - len(tree.value)
 
 
 def _walk_trees(graph: Graph, model: Ensemble, trees: list[LinkedTree], matrix: str) -> str:
@@ -118,7 +131,8 @@ def _sets(members: Sequence[NDArray[np.bool_]]) -> TensorProto | None:
     if not members:
         return None
     _check_size(8 * sum(map(np.count_nonzero, members)))
-    sets = [np.append(np.flatnonzero(flags) if flags.any() else -1, np.nan) for flags in members]
+    codes = (FIRST_CODE + np.flatnonzero(flags) for flags in members)
+    sets = [np.append(own if len(own) else -1, np.nan) for own in codes]
     return numpy_helper.from_array(np.concatenate(sets))
 
 

@@ -14,6 +14,9 @@ from bonsai._interop.onnx_nodes import ML, Graph
 _FLOAT, _INTEGER, _TEXT = np.dtype(np.float64), np.dtype(np.int64), np.dtype(object)
 # What users fill gaps with, and what onnxruntime makes of None, NaN and pandas.NA.
 _MISSING_TEXTS = ("", "None", "nan", "<NA>")
+# What the trees read for code 0. onnxruntime 1.21 and 1.22 fold the members of a set that are up
+# to 64 into a bit mask, and get it wrong.
+FIRST_CODE = 65.0
 
 
 def read_columns(
@@ -82,7 +85,7 @@ def _check_missing_text(codes: Codes, name: str, missing_text: str | None) -> No
 
 
 def _encode(graph: Graph, values: str, codes: Codes, dtype: np.dtype[Any]) -> str:
-    keys, numbers = list(codes), list(map(float, codes.values()))
+    keys, numbers = list(codes), [FIRST_CODE + code for code in codes.values()]
     if not codes:  # an encoder needs a key
         keys, numbers = ["" if dtype == _TEXT else 0], [np.nan]
     return graph.apply(

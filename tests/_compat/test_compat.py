@@ -8,7 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_diabetes
@@ -213,6 +216,80 @@ def test_a_mask_constrains_its_columns_to_rise(mask):
         for given in (mask, [0, 0, 1, 0, 0])
     )
     assert_identical(by_mask, by_number)
+
+
+def as_named_frame(X):
+    return pd.DataFrame(X, columns=list("abcde"))
+
+
+CONTAINERS = {
+    "floats": lambda X: X.astype(np.float32),
+    "integers": lambda X: X,
+    "lists": np.ndarray.tolist,
+    "masked": lambda X: np.ma.masked_equal(X, 7),
+    "sparse": sparse.csr_matrix,
+    "pandas": as_named_frame,
+    "nullable": lambda X: as_named_frame(X).astype("Int64"),
+    "polars": lambda X: pl.from_pandas(as_named_frame(X)),
+    "arrow": lambda X: pa.table(as_named_frame(X)),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_a_negative_category_is_missing(kind, container):
+    X = coarse_table()[0].astype(np.int64) - 1
+    y = np.isin(X[:, 1], [-1, 2]) + 2 * (X[:, 0] < 0)
+    given, gaps = container(X), np.where((X < 0) & (np.arange(5) == 1), np.nan, X)
+    fitted, expected = (kind(**SMALL, categorical_features=[1]).fit(A, y) for A in (given, gaps))
+    assert_identical(raw(fitted, given), raw(expected, gaps))
+    for other in (-5, 30):  # a negative number that the fit did not have, and an unseen category
+        rows = container(np.where(np.isnan(gaps), other, X))
+        assert_identical(raw(fitted, rows), raw(expected, gaps))
+    assert repr(given) == repr(container(X))
+
+
+@pytest.mark.parametrize("name", ["integers", "pandas", "polars", "arrow"])
+def test_large_ids_beside_a_negative_one_stay_apart(name):
+    X = coarse_table()[0].astype(np.int64)
+    y = X[:, 1] % 2
+    X[:, 1] = np.where(X[:, 1] == 0, -1, 2**60 + X[:, 1])
+    given = CONTAINERS[name](X)
+    assert KINDS[1](**SMALL, categorical_features=[1]).fit(given, y).score(given, y) == 1
+
+
+def test_several_negative_numbers_are_categories_only_by_their_type():
+    frame = as_named_frame(coarse_table()[0] - 2)
+    y, estimator = frame["b"] == -2, KINDS[1](**SMALL, categorical_features=["b"])
+    with pytest.warns(UserWarning, match="column 'b', such as -2 and -1, all count as missing"):
+        estimator.fit(frame, y)
+    assert_identical(raw(estimator, frame.assign(b=-2)), raw(estimator, frame.assign(b=-1)))
+    typed = frame.astype({"b": "category"})
+    assert estimator.fit(typed, y).score(typed, y) == 1
+
+
+@pytest.mark.parametrize("n_classes", [None, 3])
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, pa.table])
+def test_text_that_spells_numbers_is_numbers(n_classes, convert):
+    X, y = coarse_table(n_classes)
+    numbers = as_named_frame(X).astype({"b": str}).astype({"b": "category"})
+    numbers = numbers.assign(e=np.where(np.arange(len(y)) < 400, "1", "n/a"))
+    numbers.loc[::7, "d"] = np.nan
+    text = numbers.assign(d=numbers["d"].map(str, na_action="ignore"))
+    estimator = KINDS[bool(n_classes)](**SMALL, early_stopping=True, warm_start=True)
+    fitted, expected = (
+        clone(estimator).fit(A, y, X_val=A, y_val=y).set_params(max_iter=9).fit(A, y)
+        for A in (convert(text), numbers)
+    )
+    assert fitted.is_categorical_.tolist() == [False, True, False, False, True]
+    later = numbers.assign(d=numbers["d"] + 0.25)
+    rows = convert(later.assign(d=later["d"].map(str, na_action="ignore")))
+    assert_identical(raw(pickle.loads(pickle.dumps(fitted)), rows), raw(expected, later))
+    assert_identical(list(fitted.staged_predict(rows))[-1], expected.predict(later))
+    with pytest.raises(TypeError, match="Column 'd' of X holds text"):
+        fitted.predict(convert(text.assign(d="many")))
+    listed = clone(estimator).set_params(categorical_features=["b", "d", "e"])
+    assert listed.fit(convert(text), y).is_categorical_[3]
 
 
 def test_max_features_rounds_up():

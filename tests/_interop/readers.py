@@ -4,6 +4,7 @@ import lightgbm
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 from bonsai.export import to_lightgbm, to_onnx
 from tests.support import FIXED, assert_identical
@@ -14,6 +15,10 @@ SMALL = FIXED | {"n_estimators": 6, "max_depth": 4, "min_data_in_leaf": 5, "lear
 def run_onnx(estimator, path, X, **keywords):
     to_onnx(estimator, path, **keywords)
     onnx.checker.check_model(onnx.load(path), full_check=True)
+    if onnx.load(path).ir_version > 10 and onnxruntime.__version__.startswith(("1.21.", "1.22.")):
+        with pytest.raises(Exception, match="Unsupported model IR version"):
+            onnxruntime.InferenceSession(path)
+        pytest.skip("this model needs onnxruntime 1.23")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # with more, the order of the sums varies
     session = onnxruntime.InferenceSession(path, options)

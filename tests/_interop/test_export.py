@@ -197,6 +197,20 @@ def test_the_children_of_a_root_never_share_an_index(path):
             assert not is_shared[lists["tree_roots"]].any()
 
 
+@pytest.mark.parametrize(("n_ids", "ir_version"), [(4, 10), (240, 11)])
+def test_sets_suit_old_runtimes_or_the_file_turns_them_away(n_ids, ir_version, path):
+    """1.21 and 1.22 misread members up to 64, and copy a subtree for each member."""
+    rng = np.random.RandomState(0)
+    X, effects = rng.randint(n_ids, size=(12_000, 3)), rng.normal(size=n_ids)
+    fitted = BonsaiRegressor(**SMALL, categorical_features=[0, 1, 2])
+    to_onnx(fitted.fit(X, effects[X].sum(axis=1)), path)
+    written = onnx.load(path)
+    (node,) = (node for node in written.graph.node if node.op_type == "TreeEnsemble")
+    members = onnx.numpy_helper.to_array(onnx.helper.get_node_attr_value(node, "membership_values"))
+    assert np.nanmin(members) > 64
+    assert written.ir_version == ir_version
+
+
 def test_thousands_of_levels(grower, path):
     ids = np.arange(12_000) % 3000
     effects = np.random.RandomState(0).normal(size=3000)
