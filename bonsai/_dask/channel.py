@@ -24,7 +24,8 @@ class CancelledFitError(Exception):
 def lost_worker(address: str) -> RuntimeError:
     return RuntimeError(
         f"The Dask worker {address} was lost during the fit, which cannot go on without its rows. "
-        "The estimator is unchanged: call fit again."
+        "The estimator is unchanged: call fit again. If the worker was only slow, raise Dask's "
+        "distributed.scheduler.worker-ttl and distributed.comm.timeouts."
     )
 
 
@@ -76,7 +77,8 @@ class Channel:
 
     An `Actor` handle has every call answered, which doubles the cost of a message. So the calls to
     each peer go unanswered down one of Dask's connections, and are confirmed only when this worker
-    has time to spare. A broken connection is thus still an error, and never a hang.
+    has time to spare. A broken connection is thus still an error, and never a hang. Nothing here
+    has a deadline of its own: a connection breaks by Dask's `distributed.comm.timeouts`.
 
     `mailboxes` has the worker's address and the actor's key of each rank.
     """

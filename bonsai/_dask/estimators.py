@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bonsai._dask.channel import Traffic
 from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
-from bonsai._dask.partitions import as_delayed, in_step, is_collection, join
+from bonsai._dask.partitions import as_delayed, has_rows, in_step, is_collection, join
 from bonsai._data.sources import Source
 from bonsai._estimators.arguments import Arguments
 from bonsai._estimators.base import BaseBonsai
@@ -73,13 +73,20 @@ class _OnCluster(BaseBonsai):
         self, X: Any, y: Any, sample_weight: Any, offset: Any
     ) -> tuple[NDArray[Any], NDArray[Any], Any]:
         """Compute all in one graph, or a shuffle could give each argument another order."""
-        if not is_collection(X):
-            return super()._to_score(X, y, sample_weight, offset)
         given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-        given |= in_step({name: values for name, values in given.items() if is_collection(values)})
-        keywords = {} if offset is None else {"offset": given["offset"]}
-        lazy = {n: as_delayed(given[n]) for n in ("y", "sample_weight") if is_collection(given[n])}
-        predicted, blocks = dask.compute(self.predict(given["X"], **keywords), lazy)
+        collections = {name: values for name, values in given.items() if is_collection(values)}
+        if not collections:
+            return super()._to_score(X, y, sample_weight, offset)
+        others = {name: values for name, values in given.items() if name not in collections}
+        given |= in_step(collections, [name for name in others if has_rows(others[name])])
+        lazy = {name: as_delayed(given[name]) for name in collections}
+        if "X" not in lazy:
+            given |= {name: join(own) for name, own in dask.compute(lazy)[0].items()}
+            return super()._to_score(**given)
+        predicted, blocks = dask.compute(
+            self.predict(given["X"], **{} if offset is None else {"offset": given["offset"]}),
+            {name: lazy[name] for name in ("y", "sample_weight") if name in lazy},
+        )
         given |= {name: join(own) for name, own in blocks.items()}
         return np.asarray(given["y"]), predicted, given["sample_weight"]
 

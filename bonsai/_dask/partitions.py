@@ -1,13 +1,18 @@
 """Telling Dask's collections from other data, and reading their partitions."""
 
 import functools
+import itertools
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import dask.array
 import numpy as np
 from dask.base import collections_to_expr
 from scipy import sparse
+
+from bonsai._dask.row_order import check_one_order
+from bonsai._estimators.arguments import VALIDATION
 
 
 def is_frame(values: Any) -> bool:
@@ -20,11 +25,17 @@ def is_collection(values: Any) -> bool:
     return isinstance(values, dask.array.Array) or is_frame(values)
 
 
-def in_step(given: dict[str, Any]) -> dict[str, Any]:
+def has_rows(values: Any) -> bool:
+    """Return whether an argument is neither absent nor one number for all rows."""
+    return values is not None and not np.isscalar(values)
+
+
+def in_step(given: dict[str, Any], in_memory: Iterable[str] = ()) -> dict[str, Any]:
     """Return the named collections in their final partitions, which are whole rows.
 
     Dask partitions a frame to suit the columns that are read, and a join or a shuffle then orders
     its rows by those partitions. Only frames that are optimised together keep their rows in step.
+    Arguments that may not are refused, as are those `in_memory` beside rows in an unknown order.
     """
     collections = {name: _by_rows(values, name) for name, values in given.items()}
     frames = {name: values for name, values in collections.items() if is_frame(values)}
@@ -32,7 +43,20 @@ def in_step(given: dict[str, Any]) -> dict[str, Any]:
         plan = collections_to_expr(list(frames.values())).optimize()
         for name, own in zip(frames, plan.operands, strict=True):
             collections[name] = type(frames[name])(own)
+    for is_validation in (False, True):
+        names = [name for name in given if name.endswith(VALIDATION) == is_validation]
+        # A column may draw on a shuffle that the others lack, as when it looks up group totals.
+        for first, second in itertools.combinations([n for n in names if n in frames], 2):
+            if second in names and _are_of_one_frame(frames[first], frames[second]):
+                names.remove(second)
+        check_one_order({name: collections[name] for name in names}, in_memory)
     return collections
+
+
+def _are_of_one_frame(first: Any, second: Any) -> bool:
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(are_co_aligned(first.expr, second.expr))
 
 
 def _by_rows(values: Any, name: str) -> Any:

@@ -1,6 +1,5 @@
 """Fits on a cluster of worker processes give the local model, and fail cleanly."""
 
-import itertools
 import os
 import pickle
 import signal
@@ -11,7 +10,6 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -25,70 +23,20 @@ from sklearn.exceptions import NotFittedError
 
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._dask import watch
-from bonsai.dask import DaskBonsaiClassifier, DaskBonsaiRegressor
+from bonsai.dask import DaskBonsaiRegressor
+from tests._dask.cluster import (
+    LAYOUTS,
+    N_ROWS,
+    QUICK,
+    SAMPLED,
+    X,
+    Y,
+    check_same_bytes,
+    distributed_twin,
+    spread,
+)
 from tests.support import as_classes, assert_identical, file_bytes, make_table, peak_memory, through
 from tests.support.harness import weights_of
-
-N_ROWS = 1500
-X, Y = make_table(N_ROWS, 8, missing=0.05)
-X[:, 6] = np.floor(X[:, 6] * 3)  # few bins, so workers with enough rows bundle these
-X[:, 7] = X[:, 7] > 0.8
-QUICK = {"learning_rate": 0.3, "max_leaves": 12}  # which spare a fit the pilot
-SAMPLED = QUICK | {"subsample": 0.7, "feature_fraction": 0.8, "feature_fraction_bynode": 0.7}
-
-# Where partitions end, as shares of the rows, and the worker of each.
-LAYOUTS = {
-    "one worker": ([0.3], [0, 0]),
-    "two workers": ([0.8], [1, 0]),
-    "interleaved": ([0.001, 0.2, 0.25, 0.7], [2, 0, 1, 0, 2]),
-    "empty partitions": ([0, 0.4, 0.4, 1], [2, 0, 2, 1, 0]),
-}
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with (
-        LocalCluster(n_workers=3, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
-
-
-def spread(client, values, layout="interleaved"):
-    """Return a Dask collection whose partitions lie on the layout's workers."""
-    shares, owners = LAYOUTS[layout] if isinstance(layout, str) else layout
-    workers, n_rows = sorted(client.nthreads()), values.shape[0]
-    bounds = [0, *(round(share * n_rows) for share in shares), n_rows]
-    is_pandas = hasattr(values, "iloc")
-    parts = [getattr(values, "iloc", values)[a:b] for a, b in itertools.pairwise(bounds)]
-    futures = [
-        client.scatter([part], workers=[workers[owner]], hash=False)[0]
-        for part, owner in zip(parts, owners, strict=True)
-    ]
-    if is_pandas:
-        with dask.config.set({"dataframe.convert-string": False}):
-            return dd.from_delayed(futures, meta=values.iloc[:0])
-    blocks = {
-        ("spread-" + futures[0].key, i, *[0] * (values.ndim - 1)): f for i, f in enumerate(futures)
-    }
-    chunks = (tuple(np.diff(bounds).tolist()), *((n,) for n in values.shape[1:]))
-    return da.Array(blocks, "spread-" + futures[0].key, chunks, dtype=values.dtype)
-
-
-def distributed_twin(local):
-    kind = DaskBonsaiClassifier if isinstance(local, BonsaiClassifier) else DaskBonsaiRegressor
-    twin = kind(**local.get_params())
-    twin._overrides = local._overrides
-    return twin
-
-
-def check_same_bytes(client, local, X=X, y=Y, layout="interleaved", **arguments):
-    given = {name: spread(client, a, layout) for name, a in {"X": X, "y": y, **arguments}.items()}
-    model = distributed_twin(local).fit(**given)
-    assert file_bytes(model) == file_bytes(local.fit(X, y, **arguments))
-    return model
 
 
 @pytest.mark.parametrize(("layout", "n_workers"), list(zip(LAYOUTS, [1, 2, 3, 2], strict=True)))
@@ -545,29 +493,53 @@ def test_ctrl_c_ends_the_fit_on_all_workers(client, layout):
     check_recovery(client)
 
 
-def test_a_silent_worker_is_an_error(client, monkeypatch):
-    monkeypatch.setattr(watch, "SILENCE_SECONDS", 2.0)
-    address, pid = client.run(os.getpid).popitem()
+def outlive_ttl(client, address):
+    """Have the scheduler find now that a worker has been silent for too long."""
+
+    async def check(dask_scheduler):
+        dask_scheduler.workers[address].last_seen -= 2 * dask_scheduler.worker_ttl
+        await dask_scheduler.check_worker_ttl()
+
+    time.sleep(1)  # for a heartbeat that is on its way
+    client.run_on_scheduler(check)
+
+
+def test_a_slow_worker_is_waited_for(client):
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(X, Y)
+    data = client.persist([spread(client, X), spread(client, Y)])
+    wait(data)
+    _, pid = client.run(os.getpid).popitem()
+    os.kill(pid, signal.SIGSTOP)
+    resumption = threading.Timer(25, os.kill, (pid, signal.SIGCONT))
+    resumption.start()
     try:
-        check_ends_promptly(client, lambda: os.kill(pid, signal.SIGSTOP), RuntimeError, address)
+        assert file_bytes(distributed_twin(local).fit(*data)) == file_bytes(local)
     finally:
-        os.kill(pid, signal.SIGCONT)
-    monkeypatch.undo()
+        resumption.join()
+
+
+def test_a_silent_worker_is_an_error(client):
+    address, pid = client.run(os.getpid).popitem()
+
+    def fault():
+        os.kill(pid, signal.SIGSTOP)
+        outlive_ttl(client, address)
+
+    check_ends_promptly(client, fault, RuntimeError, f"{address} was lost.*worker-ttl")
+    wait_until(lambda: address not in client.nthreads())
     check_recovery(client)
 
 
-def test_a_worker_that_is_silent_from_the_start_is_an_error(client, monkeypatch):
-    monkeypatch.setattr(watch, "SILENCE_SECONDS", 2.0)
+def test_a_worker_that_is_silent_from_the_start_is_an_error(client):
     data = client.persist([spread(client, X), spread(client, Y)])
     wait(data)
     address, pid = client.run(os.getpid).popitem()
     os.kill(pid, signal.SIGSTOP)
-    try:
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(outlive_ttl, client, address)
         with pytest.raises(RuntimeError, match=address):
             DaskBonsaiRegressor().fit(*data)
-    finally:
-        os.kill(pid, signal.SIGCONT)
-    monkeypatch.undo()
+    wait_until(lambda: address not in client.nthreads())
     check_recovery(client)
 
 
