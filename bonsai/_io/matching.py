@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from bonsai._data.categories import Categories
 from bonsai._data.checks import warn
 from bonsai._data.schema import Schema
 from bonsai._data.values import Kind, as_category
@@ -52,7 +53,7 @@ def _refuse_row_as_header(sheet: Sheet, schema: Schema, names: list[str]) -> Non
 
 def _categories(schema: Schema, feature: int) -> Sequence[Any]:
     own = schema.categories.get(feature)
-    return (*own.kept, *own.pooled) if own else ()
+    return tuple(own.codes) if own else ()
 
 
 def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
@@ -66,7 +67,7 @@ def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
     def read_one(index: int) -> Column:
         feature = feature_at[index]
         if feature in schema.categories:
-            return _as_categories(sheet, index, _categories(schema, feature), schema.kind(feature))
+            return _as_categories(sheet, index, schema.categories[feature], schema.kind(feature))
         return columns.as_quantities(sheet, index, schema.kind(feature))
 
     read = columns.for_each(sheet, indices, read_one)
@@ -84,14 +85,15 @@ def as_classes(sheet: Sheet, index: int, classes: NDArray[Any]) -> NDArray[Any]:
     return classes[codes]
 
 
-def _as_categories(sheet: Sheet, index: int, categories: Sequence[Any], kind: Kind) -> Column:
-    column = sheet.columns[index]
+def _as_categories(sheet: Sheet, index: int, known: Categories, kind: Kind) -> Column:
+    column, categories = sheet.columns[index], tuple(known.codes)
     if kind in (Kind.DATETIME, Kind.DURATION):
         return columns.as_quantities(sheet, index, kind)
     if not (is_text(column) or pa.types.is_integer(column.type)):
         return columns.as_detected(sheet, index)
     codes = _codes(sheet, index, categories)
-    if (unseen := np.flatnonzero(codes == _UNSEEN)).size:
+    # A value that the model has forgotten looks unseen too.
+    if (unseen := np.flatnonzero(codes == _UNSEEN)).size and not known.forgotten:
         warn(
             f"{sheet.title(index)} has {len(unseen):,} value(s) that training did not see, such as "
             f"{listed([column[int(unseen[0])].as_py()])}. They count as missing."
