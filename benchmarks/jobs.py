@@ -17,7 +17,7 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from benchmarks.libraries import Library, Settings
+from benchmarks.libraries import Library, Settings, Watched
 from benchmarks.split import Split
 
 SHAP_ROWS = 5_000
@@ -57,6 +57,19 @@ def fit(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
     """Time a whole fit from host arrays, binning included."""
     model = library.estimator(settings, split.n_classes)
     return model, cost_of(partial(model.fit, split.X_train, split.y_train))
+
+
+def _watched_fit(
+    metric: Watched, library: Library, settings: Settings, split: Split
+) -> tuple[Any, Cost]:
+    """Time a fit that scores test rows, a quarter as many as it trains on, after every round."""
+    rows = slice(len(split.y_train) // 4)
+    overrides, keywords = library.watch(metric, split.X_test[rows], split.y_test[rows])
+    model = library.estimator(settings, split.n_classes, **overrides)
+    return model, cost_of(partial(model.fit, split.X_train, split.y_train, **keywords))
+
+
+watch_loss, watch_auc = partial(_watched_fit, "loss"), partial(_watched_fit, "auc")
 
 
 def grid_search(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
@@ -111,6 +124,8 @@ def offers(library: Library, job: Job) -> bool:
     """Return whether a library has what a job times."""
     if job in (predict_on_gpu, shap_on_gpu):
         return library.to_gpu is not None
+    if job is watch_auc:
+        return library.watches_auc
     return job is not shap or library.shap is not None
 
 

@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Grower = Literal["depthwise", "leafwise", "oblivious"]
+Watched = Literal["loss", "auc"]
 Parameters = dict[str, Any]
+Watch = Callable[[Watched, Any, Any], tuple[Parameters, Parameters]]
 
 MAX_BIN = 255
 OURS = "bonsai"
@@ -182,6 +184,35 @@ def _scikit_learn(settings: Settings, n_classes: int) -> Parameters:
     }
 
 
+def _bonsai_watch(metric: Watched, X: Any, y: Any) -> tuple[Parameters, Parameters]:
+    return {"scoring": "roc_auc" if metric == "auc" else None}, {"X_val": X, "y_val": y}
+
+
+def _bonsai_gbt_watch(metric: Watched, X: Any, y: Any) -> tuple[Parameters, Parameters]:
+    return {}, {"eval_set": (X, y)}
+
+
+def _xgboost_watch(metric: Watched, X: Any, y: Any) -> tuple[Parameters, Parameters]:
+    name = "auc" if metric == "auc" else "logloss"
+    return {"eval_metric": name}, {"eval_set": [(X, y)], "verbose": False}
+
+
+def _lightgbm_watch(metric: Watched, X: Any, y: Any) -> tuple[Parameters, Parameters]:
+    return {"metric": "auc" if metric == "auc" else "binary_logloss"}, {"eval_set": [(X, y)]}
+
+
+def _catboost_watch(metric: Watched, X: Any, y: Any) -> tuple[Parameters, Parameters]:
+    name = "AUC" if metric == "auc" else "Logloss"
+    return {"eval_metric": name, "use_best_model": False}, {"eval_set": (X, y)}
+
+
+def _scikit_learn_watch(metric: Watched, X: Any, y: Any) -> tuple[Parameters, Parameters]:
+    """It scores only in order to stop, so it gets a patience that never runs out."""
+    scoring = "roc_auc" if metric == "auc" else "loss"
+    stopping = {"early_stopping": True, "n_iter_no_change": 10**6, "scoring": scoring}
+    return stopping, {"X_val": X, "y_val": y}
+
+
 def _bonsai_shap(model: Any, X: Any) -> Any:
     return model.predict_contributions(X)
 
@@ -230,6 +261,9 @@ class Library:
         Where the estimators are, and their names less ``Regressor`` or ``Classifier``.
     translate : callable
         From settings and the number of classes to constructor arguments.
+    watch : callable
+        From a metric and validation rows to the further arguments of the constructor and of ``fit``
+        with which a binary classifier records that metric after each round.
     usual_grower : str or None
         How it grows a tree of limited depth; None if it offers all three growers.
     predict_threads : str or None
@@ -238,15 +272,18 @@ class Library:
         From a fitted estimator and rows to their exact SHAP values, if it has them.
     to_gpu : callable or None
         From a fitted estimator and its training rows to what it predicts from on a GPU.
+    watches_auc : bool
     """
 
     module: str
     prefix: str
     translate: Callable[[Settings, int], Parameters]
+    watch: Watch
     usual_grower: Grower | None = None
     predict_threads: str | None = None
     shap: Callable[[Any, Any], Any] | None = None
     to_gpu: Callable[[Any, Any, Any], Any] | None = None
+    watches_auc: bool = True
 
     @property
     def package(self) -> str:
@@ -268,16 +305,40 @@ class Library:
 
 
 LIBRARIES = {
-    OURS: Library("bonsai", "Bonsai", _bonsai, shap=_bonsai_shap, to_gpu=_bonsai_to_gpu),
+    OURS: Library(
+        "bonsai", "Bonsai", _bonsai, _bonsai_watch, shap=_bonsai_shap, to_gpu=_bonsai_to_gpu
+    ),
     NAMESAKE: Library(
-        "bonsai", "Bonsai", _bonsai_gbt, shap=_bonsai_gbt_shap, to_gpu=_bonsai_gbt_to_gpu
+        "bonsai",
+        "Bonsai",
+        _bonsai_gbt,
+        _bonsai_gbt_watch,
+        shap=_bonsai_gbt_shap,
+        to_gpu=_bonsai_gbt_to_gpu,
+        watches_auc=False,
     ),
     "xgboost": Library(
-        "xgboost", "XGB", _xgboost, "depthwise", shap=_xgboost_shap, to_gpu=_xgboost_to_gpu
+        "xgboost",
+        "XGB",
+        _xgboost,
+        _xgboost_watch,
+        "depthwise",
+        shap=_xgboost_shap,
+        to_gpu=_xgboost_to_gpu,
     ),
-    "lightgbm": Library("lightgbm", "LGBM", _lightgbm, "leafwise", shap=_lightgbm_shap),
+    "lightgbm": Library(
+        "lightgbm", "LGBM", _lightgbm, _lightgbm_watch, "leafwise", shap=_lightgbm_shap
+    ),
     "catboost": Library(
-        "catboost", "CatBoost", _catboost, "oblivious", "thread_count", _catboost_shap
+        "catboost",
+        "CatBoost",
+        _catboost,
+        _catboost_watch,
+        "oblivious",
+        "thread_count",
+        _catboost_shap,
     ),
-    "scikit-learn": Library("sklearn.ensemble", "HistGradientBoosting", _scikit_learn, "leafwise"),
+    "scikit-learn": Library(
+        "sklearn.ensemble", "HistGradientBoosting", _scikit_learn, _scikit_learn_watch, "leafwise"
+    ),
 }

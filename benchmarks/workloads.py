@@ -80,10 +80,12 @@ _TALL = Synthetic(500_000, 128)
 _NARROW = Synthetic(1_000_000, 28, n_classes=2)
 _SMALL = Synthetic(10_000, 20)
 _SERVED = Synthetic(100_000, 28)
+_WATCHED = Synthetic(160_000, 26, n_classes=2)
 _GPU_TALL = Synthetic(16_777_216, 128)
 _GPU_SERVED = Synthetic(1_048_576, 128)
 
 _EVERY: tuple[Grower, ...] = ("depthwise", "leafwise", "oblivious")
+_watched = partial(Workload, _WATCHED, 2.0, Settings(max_depth=None, max_leaves=31), ("leafwise",))
 _on_gpu = partial(Settings, device="cuda", n_jobs=16)
 _served_on_gpu = partial(
     Workload,
@@ -109,6 +111,8 @@ WORKLOADS = {
             _TALL, 1.5, Settings(max_depth=None, max_leaves=255), ("leafwise",)
         ),
         "flights": Workload(_flights, 1.5, Settings(max_depth=8)),
+        "watch-loss": _watched(jobs.watch_loss),
+        "watch-auc": _watched(jobs.watch_auc),
         "grid-search": Workload(_SMALL, 1.5, job=jobs.grid_search),
         "predict": Workload(_SERVED, 3.0, job=jobs.predict, same_tree_only=True),
         "predict-oblivious": Workload(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
+from sklearn.metrics import roc_auc_score
 
 from benchmarks import accuracy, jobs, losses, objectives, parity, redraw, report, speed, synthetic
 from benchmarks.isolation import CHECKOUT, Failure
@@ -211,6 +212,22 @@ def test_the_timed_shap_values_add_up_to_the_prediction(name):
     values = library.shap(model, split.X_test)
     assert values.shape == (len(split.X_test), 21)
     np.testing.assert_allclose(values.sum(axis=1), model.predict(split.X_test), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "recorded"),
+    [
+        ("bonsai", lambda model: -model.history_["validation"]),
+        ("xgboost", lambda model: model.evals_result()["validation_0"]["auc"]),
+        ("lightgbm", lambda model: model.evals_result_["valid_0"]["auc"]),
+    ],
+)
+def test_a_timed_watched_fit_records_the_auc_of_every_round(name, recorded):
+    library, split = LIBRARIES[name], Synthetic(1_000, 20, n_classes=2)()
+    model, _ = jobs.watch_auc(library, Settings(n_estimators=3, n_jobs=1), split)
+    expected = roc_auc_score(split.y_test[:250], model.predict_proba(split.X_test[:250])[:, 1])
+    assert len(recorded(model)) == 3
+    assert recorded(model)[-1] == pytest.approx(expected, abs=1e-4)
 
 
 def test_shap_is_timed_only_in_libraries_that_have_it():

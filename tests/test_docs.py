@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._training.automatic import PILOT
+from bonsai._training.automatic import PENALTIES, PILOT
 from tests.support import make_table
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -103,7 +103,8 @@ def test_parameter_page_lists_exactly_the_parameters_and_their_defaults():
 
     reference, rules = read(ROOT / "doc/parameters.md").split("## Automatic values")
     rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", reference, re.MULTILINE)
-    assert sorted(re.findall(r"^\| `(\w+)` \|", rules, re.MULTILINE)) == sorted(PILOT)
+    ruled = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", rules, re.MULTILINE)))
+    assert sorted(ruled) == sorted([*PILOT, *PENALTIES, "huber_delta"])
     assert sorted(name for name, _ in rows) == sorted(actual)
     assert {name: set(re.findall("`(.*?)`", defaults)) for name, defaults in rows} == actual
 

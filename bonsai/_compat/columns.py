@@ -29,7 +29,7 @@ def listed_columns(X: Any, categorical_features: Any) -> list[int]:
     """Return the columns that are categorical by the user's word, and not by their type."""
     if not lists_columns(categorical_features) or isinstance(X, Dataset):
         return []
-    table = RawTable(X, "X", has_categories=True)
+    table = RawTable(X, "X", by_column=True)
     return choose_categorical(categorical_features, [], table.shape[1], table.labels.names)
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dask.task_spec import Task
+from dask.utils import key_split
 from distributed import futures_of, wait
 
 # A task that each way of shuffling or joining frames has, and that is never fused with another.
@@ -84,7 +85,7 @@ def _left_sides(task: Any) -> Iterator[Any]:
     if not isinstance(task, Task):
         return
     if getattr(task.func, "__name__", None) == "merge_chunk" and task.kwargs.get("how") == "inner":
-        yield task.key[0], getattr(task.args[0], "key", None)
+        yield key_split(task.key), getattr(task.args[0], "key", None)
     for argument in task.args:
         for inner in argument.values() if isinstance(argument, dict) else [argument]:
             yield from _left_sides(inner)

@@ -27,14 +27,19 @@ def watch(client: Client, awaited: Collection[Future], needed: Mapping[str, Futu
                 raise lost_worker(address) from _failure(mailbox)
         for future in awaited:
             if future.status in ("error", "cancelled"):
+                _call_roll(client, needed)  # a task is cancelled when its worker's rows are lost
                 future.result()
         if news.wait(_ROLL_CALL_SECONDS):
             news.clear()
-            continue
-        workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-        for address in needed:
-            if address not in workers:
-                raise lost_worker(address)
+        else:
+            _call_roll(client, needed)
+
+
+def _call_roll(client: Client, needed: Collection[str]) -> None:
+    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+    for address in needed:
+        if address not in workers:
+            raise lost_worker(address)
 
 
 def _failure(future: Future) -> BaseException | None:

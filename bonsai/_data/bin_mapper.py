@@ -88,14 +88,15 @@ class BinMapper:
 
     def write(self, table: Table, bins: Bins, first_row: int, n_threads: int) -> None:
         """Write the bin of every value into what `allocate` gave, from `first_row` on."""
-        parts: tuple[Any, Any]
+        narrow: Any
+        wide: Any
         if isinstance(bins, MixedBins):
-            parts = bins.narrow, bins.wide
+            narrow, wide = bins.narrow, bins.wide
         elif bins.itemsize == 1:
-            parts = bins, bins[:0].astype(np.uint16)
+            narrow, wide = bins, bins[:0].astype(np.uint16)
         else:
-            parts = bins[:0].astype(np.uint8), bins
-        assign_bins(table, self.edges, self.first_edge, *parts, first_row, n_threads)
+            narrow, wide = bins[:0].astype(np.uint8), bins
+        assign_bins(table, self.edges, self.first_edge, narrow, wide, first_row, n_threads)
 
     def assign(self, table: Table, n_threads: int, one_width: bool = False) -> Bins:
         """Return the bin of every value, of shape (n_features, n_rows)."""

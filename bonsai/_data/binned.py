@@ -86,7 +86,8 @@ class BinnedMatrix:
 
     @functools.cached_property
     def _host_copy(self) -> NDArray[Any]:
-        return download(self.bins.T, self.rows, "F").T
+        on_gpu: Any = self.bins
+        return download(on_gpu.T, self.rows, "F").T
 
 
 def bin_source(source: Source, mapper: BinMapper, placement: Placement) -> BinnedMatrix:

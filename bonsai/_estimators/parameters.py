@@ -168,7 +168,7 @@ def implied_objective(params: Parameters) -> Any:
     given = [name for name in takers if not _is_auto(params[name])]
     if len(given) > 1:
         raise ValueError(
-            f"{' and '.join(given)} belong to different objectives. Name one with objective=."
+            f"{' and '.join(given[:2])} belong to different objectives. Name one with objective=."
         )
     return takers[given[0]] if given else SquaredError.name
 

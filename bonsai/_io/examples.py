@@ -43,8 +43,9 @@ class Examples:
     def schema(self) -> Schema:
         """Return what a fit will know of the columns, with no category pooled."""
         table, n_rows = RawTable(self.X), len(self.y)
-        categorical = table.categorical_by_type()
-        return table.learn_schema(categorical, None, Weights.of(None, n_rows), n_rows + 1, np.nan)
+        by_type = {"categorical_features": "from_dtype", "missing": np.nan, "offset_column": None}
+        outline = table.outline(by_type, table.categorical_by_type())
+        return table.learn_schema(outline, None, Weights.of(None, n_rows), n_rows + 1)
 
 
 def for_training(

@@ -82,7 +82,7 @@ class Custom(Regression):
                 f"The objective returned a negative hessian, {hessians.min()}. "
                 "Clip it to a small positive number."
             )
-        return gradients.T, hessians.T
+        return np.atleast_2d(gradients.T), hessians.T
 
 
 def _root(slope: Callable[[float], float]) -> float:

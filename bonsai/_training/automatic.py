@@ -102,7 +102,7 @@ def calibrate(training: Training) -> dict[str, Any]:
     return training.objective.calibrated(rows.targets - booster.scores(), rows.weights)
 
 
-def _pilot(training: Training) -> tuple[Booster, Settings]:
+def _pilot(training: Training, oblivious_floor: int = 1) -> tuple[Booster, Settings]:
     settings = replace(
         training.settings,
         **PILOT,
@@ -112,7 +112,7 @@ def _pilot(training: Training) -> tuple[Booster, Settings]:
         dart_drop_rate=0.0,
     )
     if training.settings.grower == "oblivious":  # which ignores that parameter
-        settings = replace(settings, min_data_in_leaf=_OBLIVIOUS_PILOT_FLOOR)
+        settings = replace(settings, min_data_in_leaf=oblivious_floor)
     booster = Booster(training.start, training.rows, training.matrix, training.objective, settings)
     return booster, settings
 
@@ -121,7 +121,7 @@ def _share_left(training: Training) -> float:
     objective = training.objective
     if not objective.has_loss:
         return _UNKNOWN_SHARE
-    booster, settings = _pilot(training)
+    booster, settings = _pilot(training, _OBLIVIOUS_PILOT_FLOOR)
     before = measure(Loss(objective), booster, settings)
     for _ in range(settings.n_estimators):
         booster.add_round()

@@ -138,13 +138,14 @@ def test_softmax_hessian_is_p_times_one_minus_p_floored_before_weighting(grower,
     offsets = 25.0 * np.eye(3)[labels] * settled[:, None]
     offsets[~settled] = np.random.default_rng(0).normal(size=(90, 3))
     offsets[0] = offsets[1]
-    model = plain(BonsaiClassifier, grower=grower, device=device)
+    rate = 2.0**-16  # which keeps the steps within their bound
+    model = plain(BonsaiClassifier, grower=grower, device=device, learning_rate=rate)
     X = columns(settled)
     model.fit(X, labels, np.full(180, weight), offset=offsets)
 
     p = oracles.softmax(model.model_.base_scores + offsets)
     g, h = p - np.eye(3)[labels], p * (1 - p)
     assert h[settled].max() < 1e-7
-    steps = model.model_.predict_raw([[0], [1]]) - model.model_.base_scores
+    steps = (model.model_.predict_raw([[0], [1]]) - model.model_.base_scores) / rate
     np.testing.assert_allclose(steps[0], -g[90:].sum(axis=0) / h[90:].sum(axis=0), atol=1e-3)
     np.testing.assert_allclose(steps[1, :2], -g[:90, :2].sum(axis=0) / 90e-6, rtol=0.05)

@@ -415,8 +415,8 @@ def test_bad_arguments_are_named(client):
 
 
 def test_warnings_reach_the_client(client):
-    with pytest.warns(UserWarning, match="Rescale them") as caught:
-        DaskBonsaiRegressor(n_estimators=1, **QUICK).fit(
+    with pytest.warns(UserWarning, match="rescale the weights") as caught:
+        DaskBonsaiRegressor(n_estimators=1, lambda_l2=1, **QUICK).fit(
             spread(client, X), spread(client, Y), 1 / N_ROWS
         )
     assert len(caught) == 1

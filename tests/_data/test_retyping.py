@@ -112,6 +112,9 @@ def test_integers_that_floats_cannot_tell_apart_are_refused_and_others_go_on(for
     for values in (2**62 + steps % 40, np.where(steps % 2, spread, 2**62 + steps % 40)):
         with pytest.raises(ValueError, match=r"Column .* of X has values.*Subtract a constant"):
             estimator.fit(FORMS[form](values), steps)
-    for values in (2**62 + 4096 * (steps % 40), np.where(steps % 2, spread, np.roll(spread, 1) + 1)):
+    for values in (
+        2**62 + 4096 * (steps % 40),
+        np.where(steps % 2, spread, np.roll(spread, 1) + 1),
+    ):
         rows, target = FORMS[form](values), (values - values.min()).astype(float)
         assert estimator.fit(rows, target).score(rows, target) > 0.95

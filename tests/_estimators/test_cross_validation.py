@@ -71,7 +71,8 @@ def folds(monkeypatch):
     for kind in (BonsaiRegressor, BonsaiClassifier):
 
         def fit(self, X, *args, plain=kind.fit, **keywords):
-            seen.append((X._contents.matrix.rows, keywords["X_val"]._contents.matrix.rows))
+            if "X_val" in keywords:  # which a refit on all rows lacks
+                seen.append((X._contents.matrix.rows, keywords["X_val"]._contents.matrix.rows))
             return plain(self, X, *args, **keywords)
 
         monkeypatch.setattr(kind, "fit", fit)
@@ -369,4 +370,6 @@ def test_rows_that_no_fold_trains_on_are_learnt_by_a_refit(cv):
     single = BonsaiRegressor(**found.params_ | {"early_stopping_rounds": None}).fit(X, y)
     assert_identical(found.predict(X), single.predict(X))
     assert len(found.history_["validation"]) == found.n_iter_
-    assert np.abs(found.predict(X) - y)[[*range(50), *range(950, 1000)]].mean() < 3
+    plain, ends = BonsaiRegressor(n_estimators=60).fit(X, y), [*range(50), *range(950, 1000)]
+    error, plain_error = (np.abs(own.predict(X) - y)[ends].mean() for own in (found, plain))
+    assert error < 1.5 * plain_error

@@ -156,14 +156,14 @@ def test_routing_gives_each_fold_its_own_weights_and_offsets():
     metadata = {"sample_weight": 1 + frame["size"].to_numpy(), "offset": np.cos(y)}
     with sklearn.config_context(enable_metadata_routing=True):
         estimator = BonsaiRegressor(**SMALL).set_fit_request(sample_weight=True, offset=True)
-        estimator.set_score_request(sample_weight=False, offset=False)
+        estimator.set_score_request(sample_weight=False, offset=True)
         folds = cross_validate(
             estimator, frame, y, cv=2, params=metadata, return_estimator=True, return_indices=True
         )
     for fitted, rows in zip(folds["estimator"], folds["indices"]["train"], strict=True):
         own = {name: values[rows] for name, values in metadata.items()}
         alone = BonsaiRegressor(**SMALL).fit(frame.iloc[rows], y[rows], **own)
-        assert_identical(fitted.predict(frame), alone.predict(frame))
+        assert_identical(fitted.predict(frame, offset=0), alone.predict(frame, offset=0))
 
 
 def test_routing_carries_an_offset_to_predict_and_groups_to_a_cv_estimator():

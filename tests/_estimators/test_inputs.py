@@ -161,7 +161,7 @@ def test_every_form_of_the_same_numbers_gives_the_same_file(form):
     plain = np.floor(100 * X), np.floor(y), LABELS + 1.0
     expected, actual = fitted(*plain), fitted(*map(form, plain))
     assert file_bytes(actual) == file_bytes(expected)
-    assert_identical(actual.predict(form(plain[0])), expected.predict(plain[0]))
+    assert_identical(actual.predict(form(plain[0]), offset=0), expected.predict(plain[0], offset=0))
 
 
 def test_masked_features_are_missing():
@@ -299,12 +299,13 @@ def test_a_class_of_weight_zero_is_listed_and_changes_nothing(n_classes, absent,
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_tiny_weights_warn_and_name_the_rescaling(kind):
-    with pytest.warns(UserWarning, match=r"sample_weight / sample_weight.mean\(\)") as caught:
-        kind(n_estimators=1).fit(X, LABELS, ONES / len(y))
+def test_tiny_weights_beside_a_stated_penalty_warn(kind):
+    with pytest.warns(UserWarning, match="rescale the weights") as caught:
+        kind(n_estimators=1, lambda_l2=1).fit(X, LABELS, ONES / len(y))
     assert [warning.filename for warning in caught] == [__file__]
     with warnings.catch_warnings(action="error"):
-        kind(n_estimators=1).fit(X, LABELS, X[:, 5])
+        kind(n_estimators=1, lambda_l2=1).fit(X, LABELS, X[:, 5])
+        kind(n_estimators=1).fit(X, LABELS, ONES / len(y))
         kind(n_estimators=1, lambda_l2=0).fit(X, LABELS, ONES / len(y))
 
 

@@ -20,6 +20,7 @@ BAD_VALUES = {
     "objective": ("'(squared_error|log_loss)'", ["mse", None, 2]),
     "quantile": (r"\(0, 1\)", [0, 1, np.nan, [], [0.5, 1.5], [[0.5]], "0.5", None]),
     "huber_delta": (r"\(0, inf\)", [0, -1.0, np.inf]),
+    "offset_column": ("None", [1.5, [0], True]),
     "tweedie_power": (r"\[1, 2\]", [0.9, 2.1]),
     "n_estimators": ("integer of at least 1", [0, -1, 10.0, "10", True, None, [3]]),
     "learning_rate": (r"\(0, inf\)", [0, -0.1, np.nan, np.inf, "0.1", True, 1j, 10**400]),
@@ -202,7 +203,10 @@ def test_a_group_taken_from_a_frames_columns_is_saved_as_their_names():
         ({"grower": "oblivious"}, {"max_leaves": 2, "min_data_in_leaf": 200}),
         ({"sampler": "goss"}, {"subsample": 0.3}),
         ({"sampler": "bernoulli"}, {"goss_top_rate": 0.9, "goss_other_rate": 0.9}),
-        ({}, {"quantile": [0.1, 0.9], "huber_delta": 0.1, "tweedie_power": 1.1}),
+        (
+            {"objective": "gamma"},
+            {"quantile": [0.1, 0.9], "huber_delta": 0.1, "tweedie_power": 1.1},
+        ),
         ({}, {"validation_fraction": 0.9, "scoring": "r2"}),
     ],
 )

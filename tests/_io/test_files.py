@@ -16,9 +16,17 @@ import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset, load
+from bonsai._model.ensemble import Ensemble
 from tests.support.cli import FEATURES, FIT, bytes_of, saved, to_csv, write
 from tests.support.cli import homes as homes
 from tests.support.cli import run as run
+
+
+@pytest.fixture
+def categories(monkeypatch):
+    """Return what the first column was read as, though a tree of a few rows would forget it."""
+    monkeypatch.setattr(Ensemble, "discreet", property(lambda self: self))
+    return lambda: load("m.bonsai").model_._ensemble.schema.categories[0].kept
 
 
 def grouped(frame, thousands, decimal, separator):
@@ -113,7 +121,9 @@ def test_a_file_as_people_save_it_gives_the_same_model_and_predictions(run, home
         (["1970-01-01", "1970-13-45"], "line 4, .*not a date", "--na 1970-13-45", [0]),
     ],
 )
-def test_a_doubtful_column_is_an_error_with_a_remedy(run, cells, error, options, values):
+def test_a_doubtful_column_is_an_error_with_a_remedy(
+    run, categories, cells, error, options, values
+):
     write("x;y\n\n" + "".join(f"{cell};{'ab'[row % 2]}\n" for row, cell in enumerate(cells)))
     fit = "fit d.csv --target y --model m.bonsai --set n_estimators=1"
     run(fit, error=error)
@@ -124,7 +134,7 @@ def test_a_doubtful_column_is_an_error_with_a_remedy(run, cells, error, options,
         cuts.edges[:-2], Dataset(np.c_[values])._contents.matrix.mapper.edges[:-2]
     )
     run(f"{fit} --categorical x")
-    assert set(map(str, load("m.bonsai").model_._ensemble.schema.categories[0].kept)) == set(cells)
+    assert set(map(str, categories())) == set(cells)
 
 
 @pytest.mark.parametrize(
@@ -158,13 +168,13 @@ def test_a_broken_file_is_an_error_that_names_the_cause(run, content, error):
     run("fit d.csv --target y --model m.bonsai", error=error)
 
 
-def test_options_override_what_is_detected(run):
+def test_options_override_what_is_detected(run, categories):
     write("a b\nc d\nЖ 1\nЯ 2\n".encode("cp1251"))
     run(
         "fit d.csv --target x1 --model m.bonsai --set n_estimators=1 "
         "--no-header --skip-lines 2 --separator ' ' --encoding cp1251"
     )
-    assert load("m.bonsai").model_._ensemble.schema.categories[0].kept == ("Ж", "Я")
+    assert categories() == ("Ж", "Я")
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -198,17 +208,17 @@ def test_a_late_surprise_in_a_file_of_many_blocks_is_found(run, monkeypatch):
     assert "1,001 rows" in run(f"{fit} --na oops").err
 
 
-def test_quotes_that_swallow_no_row_are_read(run):
+def test_quotes_that_swallow_no_row_are_read(run, categories):
     write('x,y\n5" nail,1.5\n"two\n""lines""" ,2.5\n"Big" one,3.5\n"é",4.5\n"",5.5')
     assert "5 rows" in run("fit d.csv --target y --model m.bonsai --set n_estimators=1").err
-    levels = load("m.bonsai").model_._ensemble.schema.categories[0].kept
+    levels = categories()
     assert levels == ('5" nail', "Big one", 'two\n"lines"', "é")
 
 
-def test_a_short_windows_file_does_not_pass_for_utf_16(run):
+def test_a_short_windows_file_does_not_pass_for_utf_16(run, categories):
     write("name;v\r\n€ 5;751\r\n½°;90\r\n".encode("cp1252"))
     run("fit d.csv --target v --model m.bonsai --set n_estimators=1")
-    assert load("m.bonsai").model_._ensemble.schema.categories[0].kept == ("½°", "€ 5")
+    assert categories() == ("½°", "€ 5")
 
 
 def test_empty_rows_and_stale_totals_are_not_learnt_from(run, homes):

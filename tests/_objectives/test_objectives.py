@@ -140,6 +140,7 @@ def test_a_list_of_quantiles_refuses_several_targets(levels):
 def test_several_targets_equal_one_model_each(objective):
     targets = np.column_stack([y, 1e6 * X[:, 0] + 1, 40 - y])
     estimator = BonsaiRegressor(objective=objective, n_estimators=5, **FIXED, **KNOBS)
+    estimator.set_params(lambda_l2=1, min_child_hess=1e-3)
     apart = [estimator.fit(X, target, WEIGHTS).predict(X_NEW) for target in targets.T]
     assert_identical(estimator.fit(X, targets, WEIGHTS).predict(X_NEW), np.column_stack(apart))
 
@@ -150,9 +151,7 @@ def squared(y, raw):
 
 @pytest.mark.parametrize("n_targets", [1, 2])
 @pytest.mark.parametrize("sampling", [{}, {"subsample": 0.5}, {"sampler": "goss"}])
-def test_a_callable_is_unweighted_starts_at_zero_and_equals_the_built_in(
-    n_targets, sampling, grower, device
-):
+def test_a_callable_is_unweighted_and_equals_the_built_in(n_targets, sampling, grower, device):
     half = y[:500] if n_targets == 1 else np.column_stack([y[:500], X[:500, 0]])
     centred, weights = np.concatenate([half, -half]), np.tile(WEIGHTS[:500], 2)
     params = {"grower": grower, "device": device, "n_estimators": 5} | sampling
@@ -176,7 +175,7 @@ def test_a_callable_sees_the_offset_and_may_scribble_on_its_arguments(device):
     tidy = BonsaiRegressor(objective=squared, **params).fit(X, y, offset=WEIGHTS)
     assert_identical(target, y)
     assert_identical(seen[0], WEIGHTS)
-    assert_identical(seen[2], list(tidy.staged_predict(X, offset=WEIGHTS))[1])
+    assert_identical(seen[-1], list(tidy.staged_predict(X, offset=WEIGHTS))[1])
     assert file_bytes(messy) == file_bytes(tidy)
 
 
@@ -200,7 +199,8 @@ def test_a_callable_that_returns_nonsense_is_told_so(function, message):
 def test_a_callable_without_curvature_takes_no_step_rather_than_dividing_by_zero(grower):
     estimator = BonsaiRegressor(objective=lambda y, raw: (raw - y, 0 * y), grower=grower)
     estimator.set_params(n_estimators=2, lambda_l2=0, min_child_hess=0).fit(X, y)
-    assert not estimator.predict(X).any()
+    assert np.allclose(estimator.predict(X), y.mean())
+    assert not any(tree.leaf_values.any() for tree in estimator.model_.trees)
 
 
 @pytest.mark.parametrize("objective", ["squared_error", "absolute_error", "huber"])

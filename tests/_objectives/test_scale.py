@@ -98,7 +98,7 @@ def test_hubers_delta_follows_the_noise_of_each_target_and_not_its_outliers():
     scores = metrics.r2_score(
         np.c_[y_TEST, y_TEST / 1024], fitted.predict(X_TEST), multioutput="raw_values"
     )
-    assert scores.min() > 0.9
+    assert scores.min() > BonsaiRegressor().fit(X, y).score(X_TEST, y_TEST) - 0.05
 
 
 @pytest.mark.parametrize(

@@ -14,13 +14,13 @@ import joblib
 import pytest
 from threadpoolctl import threadpool_limits
 
-import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._runtime import threads
 from bonsai._runtime.threads import cgroup_quota, resolve_threads
 from tests.support import as_classes, assert_identical, file_bytes, make_table
 
 LARGE = 10**9
+PACKAGE = Path(__file__).resolve().parents[2] / "bonsai"
 KERNELS = (".pyx", ".pxi", ".pxd", ".h", ".c")
 X, y = make_table(2_000)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and forks")
@@ -239,7 +239,9 @@ stop.set()
         ("bonsai", {"OMP_PROC_BIND": "spread"}),
     ],
 )
-def test_openmps_binding_costs_no_cores_whichever_library_loads_first(first, variables, monkeypatch):
+def test_openmps_binding_costs_no_cores_whichever_library_loads_first(
+    first, variables, monkeypatch
+):
     script = """
 __import__(sys.argv[1])
 from bonsai._runtime.threads import resolve_threads
@@ -272,11 +274,13 @@ print(resolve_threads(-1, 10**9), *os.sched_getaffinity(workers()[0]))
 def test_workers_end_with_the_thread_that_they_work_for():
     script = """
 import threading, time
+fit(1)
+n_tasks = len(os.listdir(TASKS))
 caller = threading.Thread(target=lambda: print(report(4)))
 caller.start()
 caller.join()
-signal.alarm(120)
-while len(os.listdir("/proc/self/task")) > 1:
+signal.alarm(60)
+while len(os.listdir(TASKS)) > n_tasks:
     time.sleep(0.01)
 print(report(1))
 """
@@ -301,7 +305,7 @@ print(digest(fit(7)), digest(fit(3)))
 
 def test_no_kernel_needs_its_threads_to_meet():
     """The shares of a loop may run one after another, so there can be no barrier between them."""
-    sources = [path for path in Path(bonsai.__path__[0]).rglob("*") if path.suffix in KERNELS]
+    sources = [path for path in PACKAGE.rglob("*") if path.suffix in KERNELS]
     lines = [line for path in sources for line in path.read_text(encoding="utf-8").splitlines()]
     uses = {line for line in lines if re.search(r"cython\.parallel|pragma omp (?!simd)", line)}
     plain = "from cython.parallel cimport prange"

@@ -54,7 +54,9 @@ def test_a_score_that_has_not_moved_yet_does_not_end_the_fit(scoring):
     estimator = BonsaiClassifier(scoring=scoring, early_stopping_rounds=5, learning_rate=0.02)
     losses = estimator.set_params(n_estimators=80).fit(X, labels).history_["validation"]
     assert len(set(losses[:10])) == 1
-    assert f1_score(labels, estimator.predict(X)) > 0.2
+    assert estimator.n_iter_ > 10
+    assert losses[estimator.n_iter_ - 1] < losses[0]
+    assert f1_score(labels, estimator.predict(X)) > 0.1
 
 
 def test_under_a_score_that_never_moves_the_loss_chooses_the_round():

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from bonsai._dask.communicator import WorkerCommunicator
-from bonsai._estimators.access import train_here
+from bonsai._estimators.access import rule_of, train_here
 from bonsai._estimators.arguments import Arguments, Sample
+from bonsai._estimators.parameters import resolve
 
 
 class PeerFailedError(Exception):
@@ -61,4 +62,5 @@ def on_workers(size, work, n_rows=0):
 def fit_share(estimator, X, y, weights, communicator, rows, **run):
     """Return the attributes that a worker fits, given its own `weights` and `rows` of X and y."""
     given = Arguments(Sample(X[rows], y[rows], weights, None, communicator), Sample(None, None))
-    return train_here(estimator, given, estimator.get_params() | run, False)
+    params = resolve(estimator.get_params() | run, rule_of(type(estimator), "objective"), None)
+    return train_here(estimator, given, params, False)

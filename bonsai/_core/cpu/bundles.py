@@ -32,7 +32,7 @@ def plan_bundles(bins: Sequence[NDArray[np.unsignedinteger]], n_bins: NDArray[np
     is_wide = np.array([column.itemsize == 2 for column in bins])
     is_small = (2 * (n_bins - 1) <= limit) & ~is_wide
     small = np.flatnonzero(is_small)
-    for feature in small:
+    for feature in small.tolist():
         radix[feature] = int(bins[feature].max()) + 1
     members = [[feature] for feature in np.flatnonzero(~is_small & ~is_wide).tolist()]
     size = limit + 1
