@@ -21,15 +21,10 @@
 
 #define CACHE_LINE 64
 
-/*TUNE*/
-static int64_t NW, WORKER_SPIN = 1000000, CALLER_SPIN = 200000, YIELD_EVERY = 5000;
-__attribute__((constructor)) static void tune(void) {
-    NW = getenv("NW") != 0;
-    if (getenv("WS")) WORKER_SPIN = atol(getenv("WS")) * 1000;
-    if (getenv("CS")) CALLER_SPIN = atol(getenv("CS")) * 1000;
-    if (getenv("YE")) YIELD_EVERY = atol(getenv("YE")) * 1000;
-}
-/*END*/
+/* In nanoseconds. A worker stays awake across the Python code between two rounds, but keeps offering
+ * its core to others. A caller waits about as long as a share takes, then frees its core for a
+ * worker that was stopped in the middle of one. */
+enum { WORKER_SPIN = 1000000, YIELD_EVERY = 5000, CALLER_SPIN = 200000 };
 
 typedef struct Team Team;
 
@@ -203,7 +198,7 @@ static Team* gather(int n) {
 }
 
 void run_shares(Share* share, void* job, int n) {
-    Team* team = !NW && n > 1 && has_key && !is_in_job ? gather(n) : NULL;
+    Team* team = n > 1 && has_key && !is_in_job ? gather(n) : NULL;
     if (team == NULL) {
         for (int i = 0; i < n; i++) share(job, i);
         return;
