@@ -66,7 +66,7 @@ endif
 # The kernels are specialised by inlining them with constant arguments. This needs Cython 3.3:
 # before it, some of Cython's own inline helpers are recursive.
 always_inline = ['-DCYTHON_INLINE=inline __attribute__((always_inline))']
-foreach module : ['byte_predict', 'evaluation']
+foreach module : ['byte_predict', 'evaluation', 'vector_leaves']
   foreach instruction_set, flags : instruction_sets
     name = module + '_' + instruction_set
     python.extension_module(

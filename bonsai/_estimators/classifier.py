@@ -49,6 +49,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
         grower: str = "leafwise",
+        multi_strategy: str = "auto",
         max_depth: int | str | None = "auto",
         max_leaves: int | str | None = "auto",
         min_data_in_leaf: int = 20,

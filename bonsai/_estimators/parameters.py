@@ -19,7 +19,7 @@ from bonsai._objectives.custom import regression_class
 from bonsai._objectives.regression import BY_NAME, SquaredError
 from bonsai._training.automatic import PENALTIES, PILOT
 from bonsai._training.engines import GROWERS
-from bonsai._training.settings import Overrides, Settings
+from bonsai._training.settings import SHARED_TREE, TREE_PER_OUTPUT, Overrides, Settings
 
 Parameters = dict[str, Any]
 
@@ -71,6 +71,7 @@ RULES: dict[str, Rule] = {
     "n_estimators": integer(1) | _AUTO,
     "learning_rate": number("(0, inf)") | _AUTO,
     "grower": one_of(*GROWERS),
+    "multi_strategy": one_of(TREE_PER_OUTPUT, SHARED_TREE) | _AUTO,
     "max_depth": integer(1) | _AUTO | NONE,
     "max_leaves": integer(2) | _AUTO | NONE,
     "min_data_in_leaf": integer(1),

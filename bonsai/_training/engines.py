@@ -34,6 +34,15 @@ def make_engine(
     return engine
 
 
+def make_host_scores(
+    matrix: BinnedMatrix, weights: Weights, n_outputs: int, settings: Settings
+) -> Engine:
+    """Return the half of the CPU engine that holds scores and derivatives. It reads no bins."""
+    module = best_build("cpu.engine", settings.overrides.instruction_set)
+    scores: Engine = module.CpuScores(matrix, weights, n_outputs, settings)
+    return scores
+
+
 def make_grower(engine: Engine, settings: Settings) -> Grower:
     depth, leaves = settings.max_depth, settings.max_leaves
     if settings.grower == "leafwise" and (

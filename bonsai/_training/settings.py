@@ -10,6 +10,9 @@ from bonsai._core.draws import derive_key
 from bonsai._data.sources import Placement
 from bonsai._runtime.devices import gpu_index
 
+# The values of `multi_strategy`.
+TREE_PER_OUTPUT, SHARED_TREE = "one_output_per_tree", "multi_output_tree"
+
 
 class Purpose(IntEnum):
     """What a random draw is for. The numbers are part of every sampled model."""
@@ -21,6 +24,7 @@ class Purpose(IntEnum):
     DROPOUT = 4
     HOLD_OUT = 5
     METRIC_SAMPLE = 6
+    SKETCH = 16
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Settings:
     n_estimators: int
     learning_rate: float
     grower: str
+    multi_strategy: str
     max_depth: int | None
     max_leaves: int | None
     min_data_in_leaf: int

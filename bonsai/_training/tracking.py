@@ -1,6 +1,7 @@
 """Keeping the raw scores of some binned rows up to date, where the fit runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Protocol
 
@@ -43,12 +44,21 @@ def scores_of(ensemble: Ensemble, rows: Rows, n_threads: int) -> Floats:
 def add_trees(
     trees: Sequence[Forest], matrix: BinnedMatrix, scores: Floats, n_threads: int
 ) -> None:
-    """Add whole rounds of trees to the scores of a matrix on the host."""
-    kernels = best_build("evaluation")
+    """Add whole rounds, as `Booster.add_round` gives them, to the scores of a matrix on the host."""
     for index, tree in enumerate(trees):
-        own = scores[index % len(scores)]
-        if not kernels.add_tree(tree, matrix.mapper, matrix.bins, own, n_threads):
-            Predictor(tree, 1).walk(matrix.on_host(), 0, 1, n_threads, own[:, np.newaxis])
+        if len(tree) == 1:
+            _add_tree(tree, matrix, scores[index % len(scores)], n_threads)
+            continue
+        # The round's trees have the same splits, so one walk finds the leaves of all.
+        values, leaves = tree.value.reshape(len(tree), -1), np.zeros(scores.shape[1])
+        numbered = replace(tree[:1], value=np.arange(values.shape[1], dtype=np.float64))
+        _add_tree(numbered, matrix, leaves, n_threads)
+        best_build("vector_leaves").add_by_leaf(values, leaves.astype(np.int32), scores, n_threads)
+
+
+def _add_tree(tree: Forest, matrix: BinnedMatrix, scores: Floats, n_threads: int) -> None:
+    if not best_build("evaluation").add_tree(tree, matrix.mapper, matrix.bins, scores, n_threads):
+        Predictor(tree, 1).walk(matrix.on_host(), 0, 1, n_threads, scores[:, np.newaxis])
 
 
 class Tracker:

@@ -1,0 +1,149 @@
+"""One tree for all outputs, with a vector in each leaf.
+
+The grower searches the splits on a sketch: the derivatives along one direction among the outputs,
+drawn anew in each round (after SketchBoost, arXiv 2211.12858). Each output then gets its own Newton
+step in every leaf. So a round builds the histograms of one tree, however many outputs there are.
+
+The direction is partly random, and mostly a random mix of the last round's leaf vectors. Those lie
+where the features could still explain the gradients, so the search wastes less on noise.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._core import draws
+from bonsai._data.weights import Weights
+from bonsai._model.forest import Forest
+from bonsai._runtime.aliases import Floats
+from bonsai._runtime.vector_code import best_build
+from bonsai._training.settings import Purpose, Settings
+
+_HUGE_PENALTY = 2.0**300  # as in the growers
+_LEAD = 3.0  # the weight of the last round's leaves in a direction, beside 1 for chance
+
+
+class VectorLeaves:
+    """One round's unweighted derivatives of all outputs, each of shape (n_outputs, n_rows)."""
+
+    def __init__(
+        self, gradients: Floats, hessians: Floats, weights: Weights, settings: Settings
+    ) -> None:
+        self._derivatives, self._weights, self._settings = (gradients, hessians), weights, settings
+        self._kernels = best_build("vector_leaves", settings.overrides.instruction_set)
+        sizes = np.array(
+            [
+                self._kernels.largest_sizes(part, weights, settings.n_threads)
+                for part in self._derivatives
+            ]
+        )
+        weights.communicator.reduce(sizes.view(np.int64), np.maximum)
+        if not np.isfinite(sizes).all():
+            raise ValueError(
+                "Training diverged: a gradient or hessian is no longer finite. "
+                "Lower learning_rate, or rescale y and sample_weight."
+            )
+        self._exponents = np.frexp(sizes)[1]
+        self._n_terms = weights.n_all_rows if weights.copies is None else int(weights.total)
+        self._bits = min(50, 62 - self._n_terms.bit_length())  # of the largest term of a sum
+
+    def _shifts(self, bits: int) -> NDArray[np.intc]:
+        """Return the powers of two that give each output's largest derivatives so many bits."""
+        return np.minimum(bits - self._exponents, 1020)
+
+    def sketch(self, round_index: int, last_round: Forest) -> Floats:
+        """Return each row's gradient and hessian along this round's direction.
+
+        Each output's gradients are measured by their own spread, so its unit does not matter.
+        """
+        spreads, curvatures = self._moments()
+        evenness = np.zeros(len(spreads))
+        if (moves := spreads > 0).any():
+            evenness[moves] = spreads[moves].min() / spreads[moves]
+        key = self._settings.key(Purpose.SKETCH, round_index)
+        direction = _unit_vector(draws.uniform(key, len(spreads)) - 0.5)
+        led = self._mix_leaves(last_round, draws.derive_key(key, 0)) * curvatures * evenness
+        direction = _unit_vector((direction + _LEAD * _unit_vector(led)) * evenness)
+        # Its length gives the sketch the mean hessian of an output, which the penalties suit.
+        if along := math.fsum(direction * direction * curvatures):
+            direction *= math.sqrt(math.fsum(curvatures) / len(curvatures) / along)
+        sketch = np.empty((2, self._weights.n_rows))
+        for part, factors, result in zip(
+            self._derivatives, (direction, direction * direction), sketch, strict=True
+        ):
+            self._kernels.project(part, factors, result, self._settings.n_threads)
+        return sketch
+
+    def _moments(self) -> tuple[Floats, Floats]:
+        """Return in proportion each output's root mean squared gradient, and its mean hessian."""
+        shifts = np.array([self._shifts(self._bits // 2)[0], self._shifts(self._bits)[1]])
+        sums = [
+            self._kernels.sum_rounded(part, self._weights, units, squares, self._settings.n_threads)
+            for part, units, squares in zip(
+                self._derivatives, np.ldexp(1.0, shifts), (True, False), strict=True
+            )
+        ]
+        squares, hessians = self._weights.communicator.reduce(np.array(sums)) / self._n_terms
+        curvatures = np.ldexp(hessians, -shifts[1])
+        return np.ldexp(np.sqrt(squares), -shifts[0]), curvatures / (curvatures.max() or 1.0)
+
+    def _mix_leaves(self, last_round: Forest, key: int) -> Floats:
+        """Return a random mix of a round's leaf vectors, or zeros if its trees share no leaves."""
+        mix, n_leaves = np.zeros(len(self._derivatives[0])), len(last_round.value)
+        if n_leaves and last_round.has_statistics and n_leaves % len(mix) == 0:
+            covers = last_round.cover.reshape(len(mix), -1)
+            if (covers == covers[0]).all():
+                shares = covers[0] / (covers[0].max() or 1.0)
+                factors = np.sqrt(shares) * (draws.uniform(key, len(shares)) - 0.5) / len(shares)
+                vectors = np.ascontiguousarray(last_round.value.reshape(covers.shape).T)
+                self._kernels.project(vectors, factors, mix, 1)
+        return mix
+
+    def fill(
+        self, tree: Forest, leaves: NDArray[np.int32], selected: NDArray[np.uint8] | None
+    ) -> tuple[Floats, Floats]:
+        """Return each output's leaf values and gains in a tree, given the rows' leaves."""
+        settings, shifts = self._settings, self._shifts(self._bits)
+        sums = self._kernels.sum_by_leaf(
+            *self._derivatives,
+            np.ldexp(1.0, shifts),
+            self._weights,
+            leaves,
+            selected,
+            len(tree.value),
+            settings.n_threads,
+        )
+        is_split = tree.is_split
+        if tree.oblivious[0]:
+            is_split = (np.arange(2 * len(tree.value) - 1) < len(tree.value) - 1).view(np.uint8)
+        g, h = self._kernels.sum_by_node(self._weights.communicator.reduce(sums), is_split)
+        g_shift, h_shift = shifts[:, :, np.newaxis]
+        with np.errstate(over="ignore"):
+            if settings.lambda_l1:
+                l1 = np.ldexp(float(settings.lambda_l1), g_shift)
+                g = g - np.clip(g, -l1, l1)
+            curvature = h + np.minimum(np.ldexp(float(settings.lambda_l2), h_shift), _HUGE_PENALTY)
+            steps = g / np.maximum(curvature, 1.0) * (curvature > 0)
+            scores = steps * g
+            gains = scores[:, 1::2] + scores[:, 2::2] - scores[:, is_split == 1]
+            if tree.oblivious[0] and gains.size:
+                gains = _sum_by_level(gains)
+            values = -settings.learning_rate * np.ldexp(steps[:, is_split == 0], h_shift - g_shift)
+            return np.ascontiguousarray(values + 0.0), np.ldexp(np.maximum(gains, 0.0), h_shift - 2 * g_shift)
+
+    def add(self, values: Floats, leaves: NDArray[np.int32], scores: Floats) -> None:
+        self._kernels.add_by_leaf(values, leaves, scores, self._settings.n_threads)
+
+
+def _unit_vector(vector: Floats) -> Floats:
+    if not (largest := np.abs(vector).max()):
+        return vector
+    vector = vector / largest
+    return vector / math.sqrt(math.fsum(vector * vector))
+
+
+def _sum_by_level(gains: Floats) -> Floats:
+    """Add up the nodes of each level of a complete tree, from left to right."""
+    levels = np.split(gains, 2 ** np.arange(1, gains.shape[1].bit_length()) - 1, axis=1)
+    return np.column_stack([np.cumsum(level, axis=1)[:, -1] for level in levels])
