@@ -6,9 +6,10 @@ result depends on the threads. The module is compiled once for each instruction 
 
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
+from libc.string cimport memset
 
 from bonsai._core.arguments cimport are_indices, checked_address, expect
-from bonsai._core.formulas cimport bits_of, round_gradient, round_hessian
+from bonsai._core.formulas cimport add_cell, bits_of, round_gradient, round_hessian
 
 import numpy as np
 
@@ -161,33 +162,41 @@ cdef struct Summing:
     Py_ssize_t n_rows, n_outputs, n_leaves
 
 
-cdef void sum_block(Summing job, Py_ssize_t block, int64_t* sums) noexcept nogil:
+cdef inline void round_block(
+    const Summing* job, RowWeights w, Py_ssize_t k, Py_ssize_t start, Py_ssize_t n, int64_t* pairs
+) noexcept nogil:
+    cdef const double* g = job.g + k * job.n_rows
+    cdef const double* h = job.h + k * job.n_rows
+    cdef double g_unit = job.g_units[k], h_unit = job.h_units[k]
+    cdef Py_ssize_t i, row
+    for i in range(n):
+        row = start + i
+        pairs[2 * i] = copied(round_gradient(weighted(g, w, row), g_unit), w, row)
+        pairs[2 * i + 1] = copied(round_hessian(weighted(h, w, row), h_unit), w, row)
+
+
+cdef void sum_block(const Summing* job, Py_ssize_t block, int64_t* sums) noexcept nogil:
     """`sums` has shape (groups, n_leaves + 1, GROUP, 2). Rows left out go to the spare leaf."""
-    cdef int64_t[GROUP][2 * BLOCK] rounded
+    cdef int64_t[GROUP][2 * BLOCK] pairs
     cdef int32_t[BLOCK] leaves
     cdef Py_ssize_t first, i, j, k, row, start = block * BLOCK, n = block_size(block, job.n_rows)
-    cdef const double* g
-    cdef const double* h
-    cdef double g_unit, h_unit
-    cdef int64_t* cell
-    cdef RowWeights w = job.weights
+    cdef int64_t* cells
     for i in range(n):
         row = start + i
         leaves[i] = job.leaves[row] if job.selected == NULL or job.selected[row] else job.n_leaves
     for first from 0 <= first < job.n_outputs by GROUP:
         for j in range(GROUP):
-            k = min(first + j, job.n_outputs - 1)
-            g, h = job.g + k * job.n_rows, job.h + k * job.n_rows
-            g_unit, h_unit = job.g_units[k], job.h_units[k]
-            for i in range(n):
-                row = start + i
-                rounded[j][2 * i] = copied(round_gradient(weighted(g, w, row), g_unit), w, row)
-                rounded[j][2 * i + 1] = copied(round_hessian(weighted(h, w, row), h_unit), w, row)
+            k = first + j
+            if k >= job.n_outputs:
+                memset(pairs[j], 0, 2 * n * sizeof(int64_t))
+            elif job.weights.factors == NULL and job.weights.copies == NULL:
+                round_block(job, RowWeights(NULL, NULL), k, start, n, pairs[j])
+            else:
+                round_block(job, job.weights, k, start, n, pairs[j])
         for i in range(n):
-            cell = sums + 2 * GROUP * leaves[i]
+            cells = sums + 2 * GROUP * leaves[i]
             for j in range(GROUP):
-                cell[2 * j] += rounded[j][2 * i]
-                cell[2 * j + 1] += rounded[j][2 * i + 1]
+                add_cell(cells + 2 * j, &pairs[j][2 * i], 2)
         sums += 2 * GROUP * (job.n_leaves + 1)
 
 
@@ -229,7 +238,7 @@ def sum_by_leaf(
     job.weights = row_weights(weights, n_rows)
     job.n_rows, job.n_outputs, job.n_leaves = n_rows, n_outputs, n_leaves
     for block in prange(count_blocks(n_rows), nogil=True, num_threads=n_threads, schedule="static"):
-        sum_block(job, block, &tables[threadid(), 0])
+        sum_block(&job, block, &tables[threadid(), 0])
     sums = parts.sum(axis=0).transpose(3, 0, 2, 1).reshape(2, -1, n_leaves + 1)
     return np.ascontiguousarray(sums[:, :n_outputs, :n_leaves])
 
@@ -248,7 +257,8 @@ def sum_by_node(const int64_t[:, :, ::1] by_leaf not None, const uint8_t[::1] is
             for node in range(n_nodes - 1, -1, -1):
                 if is_split[node]:
                     split -= 1
-                    sums[part, k, node] = sums[part, k, 2 * split + 1] + sums[part, k, 2 * split + 2]
+                    sums[part, k, node] = sums[part, k, 2 * split + 1]
+                    sums[part, k, node] += sums[part, k, 2 * split + 2]
                 else:
                     sums[part, k, node] = by_leaf[part, k, node - split]
     return sums.base
