@@ -1,6 +1,7 @@
 """The benchmarks' data, arithmetic and command line."""
 
 import json
+import mmap
 import subprocess
 import sys
 from dataclasses import replace
@@ -45,8 +46,11 @@ def test_generated_classes_are_balanced_and_flags_sparse():
 
 @pytest.mark.measures_memory
 def test_memory_is_the_peak_of_the_call_alone():
-    np.ones(25_000_000)
-    cost = jobs.cost_of(lambda: np.ones(10_000_000).sum())
+    def touch(n_bytes):  # new pages, where malloc might reuse some that are resident already
+        np.frombuffer(mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE), np.uint8).fill(1)
+
+    touch(200_000_000)
+    cost = jobs.cost_of(lambda: touch(80_000_000))
     if cost.memory is None:
         pytest.skip("this system does not report peak memory")
     assert cost.memory == pytest.approx(80e6, rel=0.1)
