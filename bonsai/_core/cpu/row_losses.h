@@ -12,9 +12,24 @@ FORMULA void add_losses_as(Loss loss, double parameter, const double *y, const d
     for (int64_t i = 0; i < n; i++) totals[i] += row_loss(loss, parameter, y[i], scores[i]);
 }
 
+/* The steps of `row_loss` as loops of their own. In one loop, a row's chain of dependent operations
+ * is too long for the processor to overlap it with the next rows'. */
+static void add_logistic_losses(const double *y, const double *scores, double *restrict totals,
+                                int64_t n) {
+    double steps[LOSS_BLOCK], exponents[LOSS_BLOCK];
+    for (int64_t i = 0; i < n; i++) steps[i] = portable_exp(-fabs(scores[i]));
+    for (int64_t i = 0; i < n; i++) steps[i] = split_for_log1p(steps[i], &exponents[i]);
+    for (int64_t i = 0; i < n; i++) steps[i] = log_of_parts(exponents[i], steps[i]);
+    for (int64_t i = 0; i < n; i++) totals[i] += wrong_margin(y[i], scores[i]) + steps[i];
+}
+
 /* Add one output's losses to `totals`. */
 static void add_losses(Loss loss, double parameter, const double *y, const double *scores,
                        double *totals, int64_t n) {
+    if (loss == LOGISTIC) {
+        add_logistic_losses(y, scores, totals, n);
+        return;
+    }
 #define ADD_LOSSES(code, name, unit) \
     if (loss == code) add_losses_as(code, parameter, y, scores, totals, n);
     EACH_LOSS(ADD_LOSSES)

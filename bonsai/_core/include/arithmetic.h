@@ -95,11 +95,13 @@ FORMULA double portable_log(double x) {
     return log_of_parts(exponent, (m - 1.0) / (m + 1.0));
 }
 
-/* log(1 + x) for x >= 0. Both ranges share one division and one series, for vector code. */
-FORMULA double portable_log1p(double x) {
-    double exponent, m = split_for_log(1.0 + x, &exponent);
+/* Return the s for which `log_of_parts` is log(1 + x), for x >= 0. Both ranges share one division
+ * and one series, for vector code. */
+FORMULA double split_for_log1p(double x, double *exponent) {
+    double m = split_for_log(1.0 + x, exponent);
     int small = x < 0.4;
-    return log_of_parts(small ? 0.0 : exponent, (small ? x : m - 1.0) / (small ? 2.0 + x : m + 1.0));
+    *exponent = small ? 0.0 : *exponent;
+    return (small ? x : m - 1.0) / (small ? 2.0 + x : m + 1.0);
 }
 
 /* Every random draw is this hash of a key and an index; nested calls derive keys. */

@@ -79,14 +79,20 @@ FORMULA double tweedie_loss(double power, double y, double score) {
            portable_exp((2.0 - power) * score) / (2.0 - power);
 }
 
+/* How far a score lies on the other class's side of zero. */
+FORMULA double wrong_margin(double y, double score) {
+    double against = y > 0.5 ? -score : score;
+    return against > 0.0 ? against : 0.0;
+}
+
 FORMULA double row_loss(Loss loss, double parameter, double y, double score) {
     double error = y - score, size = fabs(error);
     if (loss == PINBALL) return size * (error > 0.0 ? parameter : 1.0 - parameter);
     if (loss == HUBER && size > parameter) return parameter * (size - 0.5 * parameter);
     if (loss == TWEEDIE) return tweedie_loss(parameter, y, score);
     if (loss == LOGISTIC) {
-        double against = y > 0.5 ? -score : score;
-        return (against > 0.0 ? against : 0.0) + portable_log1p(portable_exp(-fabs(score)));
+        double exponent, s = split_for_log1p(portable_exp(-fabs(score)), &exponent);
+        return wrong_margin(y, score) + log_of_parts(exponent, s);
     }
     return 0.5 * error * error;
 }
