@@ -70,6 +70,7 @@ def translate(given: Parameters, n_features: int) -> Parameters:
         params["quantile"] = given["quantile"]
     return params | {
         "grower": "leafwise",
+        "multi_strategy": "one_output_per_tree",
         "max_bin": given["max_bins"] + 1,
         "subsample": 1.0,
         "feature_fraction": 1.0,

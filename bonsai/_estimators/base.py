@@ -21,6 +21,7 @@ from bonsai._estimators import storage
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.explanation import as_explanation
 from bonsai._estimators.parameters import (
+    IMPLIED,
     RULES,
     Parameters,
     Unsaved,
@@ -272,7 +273,7 @@ class BaseBonsai(BaseEstimator):
         defaults = self._default_parameters()
         state = defaults | state
         if "params_" in state:
-            state["params_"] = defaults | state["params_"]
+            state["params_"] = defaults | IMPLIED | state["params_"]
         super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -10,6 +10,9 @@ learning_rate : float or "auto", default="auto"
     What every leaf is multiplied by. "auto" suits the rounds, and the data's size and noise.
 grower : {"depthwise", "leafwise", "oblivious"}, default="leafwise"
     Split every node of a level, the best leaf, or a whole level by one split.
+multi_strategy : {"auto", "one_output_per_tree", "multi_output_tree"}, default="auto"
+    With several classes, targets or quantiles: whether a round's trees share their splits, which
+    is far quicker. "auto" shares them where that suits the data and the other parameters.
 max_depth : int, "auto" or None, default="auto"
     "auto" is 6, but unlimited when leafwise. None is unlimited. Oblivious trees take 1 to 16.
 max_leaves : int, "auto" or None, default="auto"

@@ -4,7 +4,7 @@ import os
 
 from bonsai._estimators import storage
 from bonsai._estimators.classifier import BonsaiClassifier
-from bonsai._estimators.parameters import RULES, Unsaved, unsettled
+from bonsai._estimators.parameters import IMPLIED, RULES, Unsaved, unsettled
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._model import container
 
@@ -37,7 +37,7 @@ def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
                 "if a later release saved it, upgrade bonsai-boost"
             )
         estimator = _ESTIMATORS[kind](**params)
-        fitted["params_"] = defaults | fitted["params_"]
+        fitted["params_"] = defaults | IMPLIED | fitted["params_"]
         for name, value in fitted["params_"].items():
             rule = estimator._objectives if name == "objective" else RULES[name]
             # Among resolved parameters, only a function can have become a marker.

@@ -26,6 +26,8 @@ Parameters = dict[str, Any]
 # How a fit is run. They cannot change the model, so files do not hold them.
 RUN_PARAMETERS = ("device", "n_jobs", "verbose", "warm_start")
 AUTO_DEPTH = 6
+# What a fit resolved a parameter to, if its file or pickle is older than that parameter.
+IMPLIED: Parameters = {"multi_strategy": TREE_PER_OUTPUT}
 # The parameters of single objectives, and what "auto" is unless the objective asks the data.
 _OWN_DEFAULTS = {"quantile": 0.5, "huber_delta": 1.0, "tweedie_power": 1.5}
 
@@ -152,7 +154,7 @@ def unsettled(params: Parameters) -> list[str]:
     """Return the automatic parameters that only the data can settle."""
     return [
         name
-        for name in (*PILOT, *PENALTIES, *_OWN_DEFAULTS, "objective")
+        for name in (*PILOT, *PENALTIES, *_OWN_DEFAULTS, "objective", "multi_strategy")
         if _is_auto(params.get(name))
     ]
 
@@ -224,7 +226,7 @@ def make_settings(
     params: Parameters, schema: Schema, n_threads: int, overrides: Overrides
 ) -> Settings:
     """Until they are chosen, the unsettled parameters have the pilot's values."""
-    params = params | {name: (PILOT | PENALTIES).get(name) for name in unsettled(params)}
+    params = params | {name: (IMPLIED | PILOT | PENALTIES).get(name) for name in unsettled(params)}
     shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
     return Settings(
         **{name: params[name] for name in shared},

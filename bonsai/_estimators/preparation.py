@@ -35,9 +35,9 @@ from bonsai._model.forest import Forest
 from bonsai._objectives.custom import regression_class
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.threads import resolve_threads
-from bonsai._training import automatic
+from bonsai._training import automatic, strategy
 from bonsai._training.loop import Callback, Training
-from bonsai._training.settings import Overrides, Purpose, Settings
+from bonsai._training.settings import SHARED_TREE, Overrides, Purpose, Settings
 from bonsai._training.tracking import scores_of
 
 
@@ -64,6 +64,7 @@ def prepare(
     settings = make_settings(params, features.outline, n_threads, overrides)
     _check_monotone(features.outline, settings)
     _check_fit(task, settings, earlier)
+    strategy.check_strategy(task.objective, settings)
 
     had_offsets = earlier.has_offsets if earlier else False
     offset = choose_offset(sample.offset, features.offsets, "offset", is_needed=bool(had_offsets))
@@ -120,11 +121,20 @@ def _settled(training: Training, params: Parameters, *, is_new: bool) -> Trainin
             raise ValueError("offset is too large for this objective: it is on the raw scale.")
         return replace(training, start=replace(training.start, base_scores=base_scores))
 
-    training = started(training)
-    if names := automatic.PENALTIES.keys() & unsettled(params):
+    def penalised(training: Training) -> Training:
         chosen: Parameters = {n: v for n, v in automatic.penalties(training).items() if n in names}
-        params |= chosen
-        training = replace(training, settings=replace(training.settings, **chosen))
+        params.update(chosen)
+        return replace(training, settings=replace(training.settings, **chosen))
+
+    training, names = started(training), unsettled(params)
+    if follows_scale := automatic.PENALTIES.keys() & names:
+        training = penalised(training)
+    if "multi_strategy" in names:
+        own_strategy = params["multi_strategy"] = strategy.choose_strategy(names, training)
+        settings = replace(training.settings, multi_strategy=own_strategy)
+        training = replace(training, settings=settings)
+        if follows_scale and own_strategy == SHARED_TREE:
+            training = penalised(training)
     if own := automatic.calibrate(training):
         params |= own
         objective = regression_class(params["objective"])(params, len(training.rows.targets))

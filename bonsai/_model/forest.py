@@ -111,7 +111,8 @@ class Forest:
         own = {"value": values.ravel(), "gain": gains.ravel()}
         shared = (name for name in LAYOUT if name not in own)
         return type(self)(
-            **own, **{name: getattr(self, name)[None].repeat(len(values), 0).ravel() for name in shared}
+            **own,
+            **{name: getattr(self, name)[None].repeat(len(values), 0).ravel() for name in shared},
         )
 
     @classmethod

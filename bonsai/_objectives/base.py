@@ -44,6 +44,8 @@ class Objective:
         The most that a leaf may add to a score, learning rate included.
     boosting : float
         A factor on how much boosting the automatic values choose.
+    couples_outputs : bool
+        A row's loss is no sum over its outputs.
     """
 
     formula: ClassVar[str]
@@ -53,6 +55,7 @@ class Objective:
     boosting: ClassVar[float] = 1.0
     refits_leaves: ClassVar[bool] = False
     has_loss: ClassVar[bool] = True
+    couples_outputs: ClassVar[bool] = False
     parameters: tuple[float, ...]
     link: Link = IDENTITY
 
@@ -118,6 +121,16 @@ class Objective:
             scores = self.link.predictions(scores)
         mean = mean_formula(self.formula, self.parameters, rows.targets, scores, weights, n_threads)
         return self.scale * mean
+
+    def output_losses(self, scores: Floats, rows: Rows, n_threads: int) -> list[float]:
+        """Return the formula's mean for each output, or for all together if they are coupled."""
+        if self.couples_outputs:
+            return [self.mean_loss(scores, rows, rows.weights, n_threads)]
+        targets = np.broadcast_to(rows.targets, scores.shape)
+        return [
+            mean_formula(self.formula, (parameter,), y[None], own[None], rows.weights, n_threads)
+            for parameter, y, own in zip(self.parameters, targets, scores, strict=True)
+        ]
 
 
 def mean_formula(

@@ -64,6 +64,7 @@ class Softmax(LogLoss):
     """An output for each class."""
 
     formula, link = "softmax", MULTINOMIAL_LOGIT
+    couples_outputs = True
 
     def _scores_of(self, log_shares: Floats) -> Floats:
         return log_shares[: self.n_classes]

@@ -15,6 +15,7 @@ import numpy as np
 from bonsai._core import exact
 from bonsai._metrics.base import Loss
 from bonsai._runtime.aliases import Floats
+from bonsai._training import strategy
 from bonsai._training.booster import Booster
 from bonsai._training.evaluation import measure
 from bonsai._training.loop import Training
@@ -46,7 +47,7 @@ def choose(names: Collection[str], training: Training) -> dict[str, Any]:
     def total_shrinkage() -> float:
         """Return what the rounds times the rate should come to."""
         total = 5 * _power(n_rows / 3000, 0.5) / _power(share(), 0.8)
-        total *= training.objective.boosting
+        total *= training.objective.boosting * strategy.shrinkage_factor(training)
         return min(total * (1.5 if settings.grower == "oblivious" else 1), 60)
 
     rounds, rate, leaves = settings.n_estimators, settings.learning_rate, settings.max_leaves
@@ -65,6 +66,7 @@ def choose(names: Collection[str], training: Training) -> dict[str, Any]:
     if "max_leaves" in names:
         left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
         leaves = int(_clip(16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15), 4, 63))
+        leaves = strategy.widened(leaves, training)
 
     chosen = {"n_estimators": rounds, "learning_rate": rate, "max_leaves": leaves}
     chosen |= _SAMPLING if rounds >= _LEAST_SAMPLED_ROUNDS else dict.fromkeys(_SAMPLING, 1.0)
@@ -86,6 +88,7 @@ def penalties(training: Training) -> dict[str, float]:
     weights = training.rows.weights
     unit = 1.0 if weights.factors is None else float(weights.total / weights.n_all_rows)
     unit *= training.objective.curvature(training.rows, training.start.base_scores)
+    unit *= strategy.penalty_factor(training)
     return {name: unit * value for name, value in PENALTIES.items()}
 
 

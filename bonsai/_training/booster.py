@@ -19,7 +19,7 @@ from bonsai._runtime.aliases import Floats, Mask
 from bonsai._runtime.vector_code import best_build
 from bonsai._training import monotone, sampling
 from bonsai._training.engines import make_engine, make_grower, make_host_scores
-from bonsai._training.settings import SHARED_TREE, Purpose, Settings
+from bonsai._training.settings import Purpose, Settings
 from bonsai._training.tracking import add_trees, scores_of
 from bonsai._training.vector_leaves import VectorLeaves
 
@@ -59,7 +59,7 @@ class Booster:
         self._forgotten = {f: own.forgotten for f, own in categories.items() if own.forgotten}
         self._is_monotone = bool(settings.monotone.any())
         n_outputs, weights = objective.n_outputs, rows.weights
-        self._shares_tree = settings.multi_strategy == SHARED_TREE and n_outputs > 1
+        self._shares_tree = settings.shares_tree(n_outputs)
         self._engine = make_engine(matrix, weights, 1 if self._shares_tree else n_outputs, settings)
         self._grower = make_grower(self._engine, settings)
         self._outputs = self._engine  # whichever holds the scores and derivatives

@@ -25,6 +25,7 @@ class Purpose(IntEnum):
     HOLD_OUT = 5
     METRIC_SAMPLE = 6
     SKETCH = 16
+    RACE = 17
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ class Settings:
     @property
     def placement(self) -> Placement:
         return Placement(self.gpu, self.n_threads, self.overrides.chunk_bytes)
+
+    def shares_tree(self, n_outputs: int) -> bool:
+        return self.multi_strategy == SHARED_TREE and n_outputs > 1
 
     def key(self, purpose: Purpose, *indices: int) -> int:
         return derive_key(self.random_state, purpose, *indices)

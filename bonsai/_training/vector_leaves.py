@@ -130,7 +130,9 @@ class VectorLeaves:
             if tree.oblivious[0] and gains.size:
                 gains = _sum_by_level(gains)
             values = -settings.learning_rate * np.ldexp(steps[:, is_split == 0], h_shift - g_shift)
-            return np.ascontiguousarray(values + 0.0), np.ldexp(np.maximum(gains, 0.0), h_shift - 2 * g_shift)
+            return np.ascontiguousarray(values + 0.0), np.ldexp(
+                np.maximum(gains, 0.0), h_shift - 2 * g_shift
+            )
 
     def add(self, values: Floats, leaves: NDArray[np.int32], scores: Floats) -> None:
         self._kernels.add_by_leaf(values, leaves, scores, self._settings.n_threads)

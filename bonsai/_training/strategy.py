@@ -1,0 +1,116 @@
+"""Whether the outputs share one tree, and what such trees change in the other automatic values.
+
+A shared tree is far cheaper than a tree for each output, and learns less in a round. Given the
+rounds and leaves to make up for that, it suits classes. Whether it suits anything else depends on
+the data, so the two strategies race. doc/parameters.md states the rules.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from bonsai._objectives.base import Objective
+from bonsai._runtime.aliases import Floats, Mask
+from bonsai._training.booster import Booster
+from bonsai._training.loop import Training
+from bonsai._training.settings import SHARED_TREE, TREE_PER_OUTPUT, Purpose, Settings
+
+_ROOMY_ROUNDS, _ROOMY_LEAVES = 200, 31
+_LEAST_RACED_ROWS, _LEAST_RACED_ROUNDS = 200, 50
+_LEAST_RACED_OUTPUTS, _LEAST_RACED_OUTPUTS_WITH_ROOM = 8, 4
+_HIDDEN_SHARE, _HIGHEST_RATE, _TOLERANCE = 0.25, 0.3, 1.02
+_MOST_LEAVES = 127
+_BOOSTING = 1.5
+
+
+def check_strategy(objective: Objective, settings: Settings) -> None:
+    if settings.shares_tree(objective.n_outputs) and settings.monotone.any():
+        raise ValueError(
+            f"multi_strategy={SHARED_TREE!r} cannot honour monotone_constraints, because its "
+            f"splits are searched on a mix of the outputs. Use {TREE_PER_OUTPUT!r}."
+        )
+
+
+def choose_strategy(names: Collection[str], training: Training) -> str:
+    """`names` are the parameters that are still automatic."""
+    objective, settings = training.objective, training.settings
+    if objective.n_outputs == 1 or settings.monotone.any():
+        return TREE_PER_OUTPUT
+    if objective.refits_leaves or not objective.has_loss:
+        return TREE_PER_OUTPUT
+    has_room = _has_room(names, settings)
+    if has_room and objective.couples_outputs:
+        return SHARED_TREE
+    is_worth_racing = training.rows.weights.n_all_rows >= _LEAST_RACED_ROWS and (
+        objective.n_outputs
+        >= (_LEAST_RACED_OUTPUTS_WITH_ROOM if has_room else _LEAST_RACED_OUTPUTS)
+        and ("n_estimators" in names or settings.n_estimators >= _LEAST_RACED_ROUNDS)
+    )
+    return SHARED_TREE if is_worth_racing and _keeps_up(training, has_room) else TREE_PER_OUTPUT
+
+
+def penalty_factor(training: Training) -> float:
+    """A leaf's rows have the hessian of one among K classes, since no split was made for it."""
+    n_outputs = training.objective.n_outputs
+    if training.settings.shares_tree(n_outputs) and training.objective.couples_outputs:
+        return (n_outputs - 1) / n_outputs**2
+    return 1.0
+
+
+def shrinkage_factor(training: Training) -> float:
+    return _BOOSTING if training.settings.shares_tree(training.objective.n_outputs) else 1.0
+
+
+def widened(leaves: int, training: Training) -> int:
+    """Return the leaves of a tree, given those that one output would need."""
+    if not training.settings.shares_tree(training.objective.n_outputs):
+        return leaves
+    weights = training.rows.weights
+    n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
+    return min(int(leaves * min(max(math.sqrt(n_rows / 1500), 1), 3)), _MOST_LEAVES)
+
+
+def _has_room(names: Collection[str], settings: Settings) -> bool:
+    """Return whether the parameters that were given let shared trees learn for longer."""
+    leaves = 2.0 ** min(settings.max_depth or 64, 64)
+    if settings.grower == "leafwise" and "max_leaves" not in names:
+        leaves = min(leaves, settings.max_leaves or math.inf)
+    if leaves < _ROOMY_LEAVES or settings.dart_drop_rate:
+        return False
+    adapts = "learning_rate" in names or bool(settings.early_stopping_rounds)
+    return "n_estimators" in names or (adapts and settings.n_estimators >= _ROOMY_ROUNDS)
+
+
+def _keeps_up(training: Training, has_room: bool) -> bool:
+    """Compare two short fits on hidden rows. With room, shared trees get four times the rounds."""
+    rows, settings = training.rows, training.settings
+    hidden = rows.communicator.uniform(settings.key(Purpose.RACE), len(rows)) < _HIDDEN_SHARE
+    rate = _HIGHEST_RATE if has_room else min(settings.learning_rate, _HIGHEST_RATE)
+    settings = replace(settings, learning_rate=rate, sampler="bernoulli", dart_drop_rate=0.0)
+    own, shared = (
+        _lowest_losses(
+            replace(training, settings=replace(settings, multi_strategy=name)), hidden, n
+        )
+        for name, n in (
+            (TREE_PER_OUTPUT, 16 if has_room else 4),
+            (SHARED_TREE, 64 if has_room else 4),
+        )
+    )
+    with np.errstate(all="ignore"):
+        ratios = np.where(shared == own, 1.0, shared / own)
+    return bool(np.isfinite(ratios).all() and math.fsum(ratios / len(ratios)) <= _TOLERANCE)
+
+
+def _lowest_losses(training: Training, hidden: Mask, n_rounds: int) -> Floats:
+    """Return the `output_losses` on the hidden rows, each at its best of every fourth round."""
+    objective, settings = training.objective, training.settings
+    booster = Booster(training.start, training.rows, training.matrix, objective, settings, hidden)
+    held, losses = replace(training.rows, features=None).take(hidden), []
+    for done in range(1, n_rounds + 1):
+        booster.add_round()
+        if done % 4 == 0:
+            scores = booster.scores().compress(hidden, axis=1)
+            losses.append(objective.output_losses(scores, held, settings.n_threads))
+    return np.min(losses, axis=0)
