@@ -126,7 +126,7 @@ def _share_left(training: Training) -> float:
         return _UNKNOWN_SHARE
     booster, settings = _pilot(training, _OBLIVIOUS_PILOT_FLOOR)
     before = measure(Loss(objective), booster, settings)
-    for _ in range(settings.n_estimators):
+    for _ in range(settings.n_estimators * strategy.pilot_factor(training)):
         booster.add_round()
     after = measure(Loss(objective), booster, settings)
     if not (0 < before < math.inf and after < before):

@@ -142,7 +142,7 @@ class Booster:
         return [self._add_tree(k, selected, factor) for k in range(self._objective.n_outputs)]
 
     def _prepare_rows(self) -> NDArray[np.uint8] | None:
-        """Set this round's derivatives and rows. Return the rows if leaves are found on the host."""
+        """Set this round's derivatives and rows. Return the rows if the host fills the leaves."""
         outputs, settings, objective = self._outputs, self._settings, self._objective
         objective.set_gradients(outputs, self.rows)
         if settings.overrides.host_gradients:

@@ -21,7 +21,7 @@ _ROOMY_ROUNDS, _ROOMY_LEAVES = 200, 31
 _LEAST_RACED_ROWS, _LEAST_RACED_ROUNDS = 200, 50
 _LEAST_RACED_OUTPUTS, _LEAST_RACED_OUTPUTS_WITH_ROOM = 8, 4
 _HIDDEN_SHARE, _HIGHEST_RATE, _TOLERANCE = 0.25, 0.3, 1.02
-_MOST_LEAVES = 127
+_MOST_LEAVES, _MOST_PILOT_FACTOR = 127, 4
 _BOOSTING = 1.5
 
 
@@ -57,6 +57,12 @@ def penalty_factor(training: Training) -> float:
     if training.settings.shares_tree(n_outputs) and training.objective.couples_outputs:
         return (n_outputs - 1) / n_outputs**2
     return 1.0
+
+
+def pilot_factor(training: Training) -> int:
+    """Return how many shared trees stand for a round of the pilot, lest slow be read as noisy."""
+    n_outputs = training.objective.n_outputs
+    return min(n_outputs, _MOST_PILOT_FACTOR) if training.settings.shares_tree(n_outputs) else 1
 
 
 def shrinkage_factor(training: Training) -> float:

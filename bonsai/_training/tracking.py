@@ -44,7 +44,7 @@ def scores_of(ensemble: Ensemble, rows: Rows, n_threads: int) -> Floats:
 def add_trees(
     trees: Sequence[Forest], matrix: BinnedMatrix, scores: Floats, n_threads: int
 ) -> None:
-    """Add whole rounds, as `Booster.add_round` gives them, to the scores of a matrix on the host."""
+    """Add whole rounds, as `Booster.add_round` gives them, to a host matrix's scores."""
     for index, tree in enumerate(trees):
         if len(tree) == 1:
             _add_tree(tree, matrix, scores[index % len(scores)], n_threads)
