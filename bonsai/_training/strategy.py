@@ -21,8 +21,7 @@ _ROOMY_ROUNDS, _ROOMY_LEAVES = 200, 31
 _LEAST_RACED_ROWS, _LEAST_RACED_ROUNDS = 200, 50
 _LEAST_RACED_OUTPUTS, _LEAST_RACED_OUTPUTS_WITH_ROOM = 8, 4
 _HIDDEN_SHARE, _HIGHEST_RATE, _TOLERANCE = 0.25, 0.3, 1.02
-_MOST_LEAVES, _MOST_PILOT_FACTOR = 127, 4
-_BOOSTING = 1.5
+_MOST_LEAVES = 127
 
 
 def check_strategy(objective: Objective, settings: Settings) -> None:
@@ -60,13 +59,16 @@ def penalty_factor(training: Training) -> float:
 
 
 def pilot_factor(training: Training) -> int:
-    """Return how many shared trees stand for a round of the pilot, lest slow be read as noisy."""
-    n_outputs = training.objective.n_outputs
-    return min(n_outputs, _MOST_PILOT_FACTOR) if training.settings.shares_tree(n_outputs) else 1
+    """Return a factor on the pilot's rounds, so that it does not take slow learning for noise."""
+    return 2 if training.settings.shares_tree(training.objective.n_outputs) else 1
 
 
 def shrinkage_factor(training: Training) -> float:
-    return _BOOSTING if training.settings.shares_tree(training.objective.n_outputs) else 1.0
+    """Each output has the fewer splits of its own, the more outputs share them."""
+    n_outputs = training.objective.n_outputs
+    if not training.settings.shares_tree(n_outputs):
+        return 1.0
+    return _within_three(math.sqrt(n_outputs / (3 if training.objective.couples_outputs else 1.5)))
 
 
 def widened(leaves: int, training: Training) -> int:
@@ -75,7 +77,11 @@ def widened(leaves: int, training: Training) -> int:
         return leaves
     weights = training.rows.weights
     n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
-    return min(int(leaves * min(max(math.sqrt(n_rows / 1500), 1), 3)), _MOST_LEAVES)
+    return min(int(leaves * _within_three(math.sqrt(n_rows / 1500))), _MOST_LEAVES)
+
+
+def _within_three(factor: float) -> float:
+    return min(max(factor, 1.0), 3.0)
 
 
 def _has_room(names: Collection[str], settings: Settings) -> bool:
