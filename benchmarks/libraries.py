@@ -25,9 +25,13 @@ NAMESAKE = "bonsai-gbt"
 
 @dataclass(frozen=True)
 class Settings:
-    """What to train, under bonsai's names. Give a depth or a number of leaves, not both."""
+    """What to train, under bonsai's names. Give a depth or a number of leaves, not both.
+
+    Only bonsai reads `multi_strategy`.
+    """
 
     grower: Grower = "depthwise"
+    multi_strategy: str = "one_output_per_tree"
     max_depth: int | None = 6
     max_leaves: int | None = None
     n_estimators: int = 100

@@ -105,6 +105,9 @@ WORKLOADS = {
             1.5,
             Settings(n_estimators=50, n_jobs=1),
         ),
+        "many-classes": Workload(
+            Synthetic(20_000, 26, n_classes=25), 5.0, Settings(multi_strategy="auto")
+        ),
         "small": Workload(_SMALL, 1.5),
         "leafwise-31": Workload(_TALL, 1.5, Settings(max_depth=None, max_leaves=31), ("leafwise",)),
         "leafwise-255": Workload(

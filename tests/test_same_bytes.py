@@ -29,6 +29,7 @@ HASHES = Path(__file__).parent / "data" / "hashes.json"
 SHARED = {
     "n_estimators": 8,
     "learning_rate": 0.25,
+    "multi_strategy": "one_output_per_tree",
     "max_depth": 5,
     "max_leaves": 14,
     "min_data_in_leaf": 5,
@@ -71,6 +72,7 @@ STORED = {task: (task, None, {}) for task in TASKS} | {
     "monotone": ("quantile", None, {"monotone_constraints": {0: 1, 2: -1}}),
     "categories": ("binary", "whole", {"categorical_features": [3], "max_bin": 40}),
     "two-byte bins": ("binary", None, {"max_bin": 700}),
+    "shared trees": ("multiclass", "fractional", {"multi_strategy": "multi_output_tree"}),
     "early stopping": ("multiclass", None, {"early_stopping_rounds": 2, "n_estimators": 30}),
 }
 
@@ -164,6 +166,8 @@ def draw_parameters(rng, task, grower, n_features):
     }
     if task != "multiclass" and rng.random() < 0.3:
         params["monotone_constraints"] = rng.integers(-1, 2, n_features).tolist()
+    if task == "multiclass" and rng.random() < 0.5:
+        params["multi_strategy"] = "multi_output_tree"
     if grower != "oblivious" and rng.random() < 0.3:
         params["interaction_constraints"] = rng.integers(0, n_features, (2, 3)).tolist()
     return params

@@ -17,6 +17,7 @@ CASES = {
     "two-word cells": (2, None, {}, {}),
     "four-word cells": (0, None, {}, {"wide_sums": True}),
     "classes": (3, "whole", {}, {"one_table": True}),
+    "shared trees": (5, "spread", {"multi_strategy": "multi_output_tree", "subsample": 0.8}, {}),
     "categories": (2, "fractional", CATEGORIES, {}),
     "two-byte categories": (0, None, CATEGORIES | {"max_bin": 600}, {}),
     "sampled rows": (2, None, {"subsample": 0.6}, {}),

@@ -98,11 +98,16 @@ def ones(*shape, dtype=float):
     return np.ones(shape, dtype)
 
 
-EVALUATION = best_build("evaluation")
+EVALUATION, VECTORS = best_build("evaluation"), best_build("vector_leaves")
 
 
 def sum_losses(loss, parameters, targets, scores):
     EVALUATION.sum_losses(loss, parameters, targets, scores, Weights.of(None, 1), 1)
+
+
+def sum_by_leaf(leaves, hessians=2, units=3, selected=None):
+    derivatives, weights = (ones(3, 2), ones(3, hessians)), Weights.of(None, 2)
+    VECTORS.sum_by_leaf(*derivatives, ones(2, units), weights, np.int32(leaves), selected, 2, 1)
 
 
 def column_table(*chunks, **fields):
@@ -160,6 +165,14 @@ WRONG_CALLS = {
     "leaf past the end": lambda _: statistics([0, 2]),
     "short leaf weights": lambda _: statistics([0, 1], ones(1, dtype="i8")),
     "short selection": lambda _: statistics([0, 1], None, ones(1, dtype="u1")),
+    "shared leaf past the end": lambda _: sum_by_leaf([0, 2]),
+    "short shared leaves": lambda _: sum_by_leaf([0]),
+    "short hessians": lambda _: sum_by_leaf([0, 1], hessians=1),
+    "few units": lambda _: sum_by_leaf([0, 1], units=2),
+    "short shared selection": lambda _: sum_by_leaf([0, 1], selected=ones(1, dtype="u1")),
+    "few leaf sums": lambda _: VECTORS.sum_by_node(ones(2, 1, 1, dtype="i8"), np.uint8([1, 0, 0])),
+    "short direction": lambda _: VECTORS.project(ones(3, 2), ones(2), ones(2), 1),
+    "few leaf vectors": lambda _: VECTORS.add_by_leaf(ones(3, 1), np.int32([1]), ones(3, 1), 1),
     "short training bins": lambda fit: make_engine(
         replace(fit.rows.features, bins=fit.rows.features.bins[:2]),
         fit.rows.weights,

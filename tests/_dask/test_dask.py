@@ -84,6 +84,15 @@ def test_several_targets(client):
     )
 
 
+def test_shared_trees_and_the_race_that_chooses_them(client):
+    weights = np.where(np.arange(N_ROWS) < 750, 0, 0.7)  # the first worker is left with no rows
+    local = BonsaiClassifier(n_estimators=50, learning_rate=0.02, max_leaves=4)
+    labels = as_classes(Y + np.random.default_rng(0).normal(0, 5, N_ROWS), 9)
+    layout = ([0.25, 0.7], [0, 1, 2])
+    model = check_same_bytes(client, local, y=labels, layout=layout, sample_weight=weights)
+    assert model.params_["multi_strategy"] == "multi_output_tree"
+
+
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {"a": 0, "b": 2.5}])
 def test_rows_sorted_by_label(client, n_classes, class_weight):
