@@ -25,7 +25,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
     Parameters
     ----------
     objective : "log_loss"
-        Logistic for two classes; softmax, with a tree a class in each round, for more.
+        Logistic for two classes; softmax, with a raw score for each class, for more.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weights of each class's rows, in the validation set too.
     {parameters}

@@ -21,7 +21,7 @@ _ROOMY_ROUNDS, _ROOMY_LEAVES = 200, 31
 _LEAST_RACED_ROWS, _LEAST_RACED_ROUNDS = 200, 50
 _LEAST_RACED_OUTPUTS, _LEAST_RACED_OUTPUTS_WITH_ROOM = 8, 4
 _HIDDEN_SHARE, _HIGHEST_RATE, _TOLERANCE = 0.25, 0.3, 1.02
-_MOST_LEAVES = 127
+_MOST_LEAVES, _MOST_LEAF_VALUES = 127, 2000  # of a widened tree; its values set the size of a model
 
 
 def check_strategy(objective: Objective, settings: Settings) -> None:
@@ -73,11 +73,12 @@ def shrinkage_factor(training: Training) -> float:
 
 def widened(leaves: int, training: Training) -> int:
     """Return the leaves of a tree, given those that one output would need."""
-    if not training.settings.shares_tree(training.objective.n_outputs):
+    n_outputs, weights = training.objective.n_outputs, training.rows.weights
+    if not training.settings.shares_tree(n_outputs):
         return leaves
-    weights = training.rows.weights
     n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
-    return min(int(leaves * _within_three(math.sqrt(n_rows / 1500))), _MOST_LEAVES)
+    wanted = int(leaves * _within_three(math.sqrt(n_rows / 1500)))
+    return max(leaves, min(wanted, _MOST_LEAVES, _MOST_LEAF_VALUES // n_outputs))
 
 
 def _within_three(factor: float) -> float:
