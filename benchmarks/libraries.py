@@ -31,7 +31,6 @@ class Settings:
     """
 
     grower: Grower = "depthwise"
-    multi_strategy: str = "one_output_per_tree"
     max_depth: int | None = 6
     max_leaves: int | None = None
     n_estimators: int = 100
@@ -41,6 +40,7 @@ class Settings:
     min_child_hess: float = 1.0
     device: str = "cpu"
     n_jobs: int = 2
+    multi_strategy: str = "one_output_per_tree"
 
     @property
     def leaves(self) -> int:

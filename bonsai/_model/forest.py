@@ -108,12 +108,11 @@ class Forest:
 
     def for_outputs(self, values: Floats, gains: Floats) -> Self:
         """Return this one tree once for each output, with that output's row of each argument."""
-        own = {"value": values.ravel(), "gain": gains.ravel()}
-        shared = (name for name in LAYOUT if name not in own)
-        return type(self)(
-            **own,
-            **{name: getattr(self, name)[None].repeat(len(values), 0).ravel() for name in shared},
-        )
+        arrays = {
+            name: array[np.newaxis].repeat(len(values), axis=0).ravel()
+            for name, array in self.arrays().items()
+        }
+        return type(self)(**arrays | {"value": values.ravel(), "gain": gains.ravel()})
 
     @classmethod
     def join(cls, forests: Sequence["Forest"]) -> Self:

@@ -22,7 +22,9 @@ UNRELATED = np.sin(9 * X[:, :6]) * X[:, 6:] + 0.05 * NOISE
 
 def strategy_of(estimator, y, X=X):
     """Stop after a round, which is enough to see the choice in the trees."""
-    leaves = estimator.fit(X, y, callbacks=lambda _: True).apply(X)[:, -estimator.model_.n_outputs :]
+    leaves = estimator.fit(X, y, callbacks=lambda _: True).apply(X)[
+        :, -estimator.model_.n_outputs :
+    ]
     chosen = estimator.params_["multi_strategy"]
     assert (leaves.shape[1] > 1 and (leaves == leaves[:, :1]).all()) == (chosen == SHARED)
     return chosen
