@@ -71,6 +71,8 @@ def translate(given: Parameters, n_features: int) -> Parameters:
     return params | {
         "grower": "leafwise",
         "max_bin": given["max_bins"] + 1,
+        "encode_categories": False,
+        "encode_dates": False,
         "subsample": 1.0,
         "feature_fraction": 1.0,
         # scikit-learn rounds the number of columns up, and bonsai to the nearest.

@@ -248,7 +248,7 @@ cdef class Table:
         What the bins stand for. Bins need it.
     columns : dict, optional
         By feature, a `Column` or an aligned array of numbers to read in place of that of `values`.
-        Without `values` it lists every feature.
+        It also lists every feature that `values` lacks, which come after those that it has.
     """
 
     def __cinit__(self, values, rows=None, double missing=NAN, mapper=None, dict columns=None):
@@ -259,6 +259,7 @@ cdef class Table:
             self.describe_sparse(values)
         else:
             self.matrix.n_features, self.matrix.storage = len(columns), FLOAT64
+        cdef Py_ssize_t width = self.matrix.n_features
         if columns:
             self.describe_columns(columns, values is None)
         if rows is not None:
@@ -268,7 +269,7 @@ cdef class Table:
             self.matrix.missing = NAN
             self.matrix.edges = <const double*>address_of(mapper.edges)
             self.matrix.first_edge = <const int64_t*>checked_address(
-                mapper.first_edge, "int64", (self.matrix.n_features + 1,)
+                mapper.first_edge, "int64", (width + 1,)
             )
 
     def __dealloc__(self):
@@ -319,6 +320,8 @@ cdef class Table:
         cdef Py_ssize_t feature, n_chunks = 0
         cdef bint are_arrays = True
         cdef Column* column
+        while self.matrix.n_features in columns:
+            self.matrix.n_features += 1
         for source in columns.values():
             are_arrays &= type(source) is ARRAY
             n_chunks += 1 if type(source) is ARRAY else len(source.chunks)
@@ -376,3 +379,10 @@ cdef class Table:
         values, own_rows, mapper, columns = self.owners
         stored_rows = rows if own_rows is None else own_rows[rows]
         return Table(values, stored_rows, self.matrix.missing, mapper, columns)
+
+    def widened(self, list more):
+        """Return these features and some further ones. This must be no view of some rows."""
+        values, rows, mapper, columns = self.owners
+        expect(rows is None, "a table of all its stored rows")
+        columns = (columns or {}) | dict(enumerate(more, self.matrix.n_features))
+        return Table(values, None, self.matrix.missing, mapper, columns)

@@ -123,6 +123,9 @@ def join(partitions: list[Any]) -> Any:
 def _join_pandas(partitions: list[Any]) -> Any:
     from dask.dataframe.dispatch import concat
 
+    types = [[own.dtype] if own.ndim == 1 else list(own.dtypes) for own in partitions]
+    if all(own == types[0] for own in types):  # and then an ordered category stays so
+        return sys.modules["pandas"].concat(partitions, ignore_index=True)
     join = functools.partial(concat, uniform=True, ignore_index=True, ignore_order=True)
     try:
         return join(partitions)

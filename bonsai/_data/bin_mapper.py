@@ -78,6 +78,19 @@ class BinMapper:
     def cuts(self, feature: int) -> Floats:
         return self.edges[self.first_edge[feature] : self.first_edge[feature + 1] - 2]
 
+    def head(self, n_features: int) -> Self:
+        """Return the bins of the first features."""
+        if n_features == self.n_features:
+            return self
+        ends = self.first_edge[: n_features + 1]
+        return type(self)(self.edges[: ends[-1]], ends, self.max_bin)
+
+    def extended(self, cuts: Sequence[Floats]) -> Self:
+        """Return these bins, and those of some further numeric features."""
+        more = self.from_cuts(cuts, self.max_bin)
+        first_edge = np.append(self.first_edge, len(self.edges) + more.first_edge[1:])
+        return type(self)(np.append(self.edges, more.edges), first_edge, self.max_bin)
+
     def allocate(self, n_rows: int, one_width: bool = False) -> Bins:
         """Return room for bins: each feature at its own width, or all at the widest's."""
         is_wide = self.n_bins > 256

@@ -13,6 +13,7 @@ from bonsai._data.mixed_bins import MixedBins
 from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.columns import Chunk, Column
 from bonsai._data.sources.device import download
+from bonsai._data.sources.host import HostSource
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray
 
@@ -93,3 +94,12 @@ class BinnedMatrix:
 def bin_source(source: Source, mapper: BinMapper, placement: Placement) -> BinnedMatrix:
     """Return a source's rows as bins, next to each other. Every placement gives the same."""
     return BinnedMatrix(mapper, source.to_bins(mapper, placement))
+
+
+def widened(source: Source, columns: list[Column]) -> Source:
+    """Return a source with further features, on the host. Only bins may be a view of some rows."""
+    if not columns:
+        return source
+    if isinstance(source, BinnedMatrix) and source.gpu is None:
+        source = bin_source(source, source.mapper, Placement(None, 1))
+    return HostSource(source.on_host().widened(columns))

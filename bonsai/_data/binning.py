@@ -1,6 +1,8 @@
 """Learning from a table how to bin it: its schema first, and then its cuts."""
 
 import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,13 +30,20 @@ class Binning(NamedTuple):
     schema: Schema
     mapper: BinMapper
 
+    def without_encodings(self) -> "Binning":
+        """Return the part that no target has shaped, which is all that a Dataset has."""
+        if not self.schema.encodings:
+            return self
+        schema = replace(self.schema, encodings=())
+        return Binning(schema, self.mapper.head(schema.n_features))
+
 
 def learn_binning(
     table: RawTable,
     outline: Schema,
+    params: Mapping[str, Any],
     rows: Indices | None,
     weights: Weights,
-    max_bin: int,
     placement: Placement,
 ) -> tuple[Binning, Source]:
     """Learn from some `rows` of a table, or from all, which have these `weights`.
@@ -47,7 +56,7 @@ def learn_binning(
     source : Source
         Every row of the table; as a copy on the GPU, if finding the cuts uploaded them all.
     """
-    schema = table.learn_schema(outline, rows, weights, max_bin)
+    schema, max_bin = table.learn_schema(outline, params, rows, weights), int(params["max_bin"])
     source = table.source(schema)
     sample, sample_weights = _take_sample(source if rows is None else source.take(rows), weights)
     cuts, uploaded = None, None
@@ -64,6 +73,17 @@ def learn_binning(
     elif uploaded is not None and sample is source:
         source = DeviceSource(uploaded.T)
     return Binning(schema, BinMapper.from_cuts(cuts, max_bin, schema.n_codes)), source
+
+
+def learn_cuts(
+    source: Source, weights: Weights, max_bin: int, placement: Placement
+) -> list[Floats]:
+    """Return the cuts of further features, of rows that have these `weights`."""
+    sample, sample_weights = _take_sample(source, weights)
+    table, communicator = sample.on_host(), weights.communicator
+    if communicator.is_shared:
+        return _cut_together(table, sample_weights, max_bin, placement, communicator)
+    return cutting.find_cuts(table, sample_weights, max_bin - 1, placement.n_threads)
 
 
 def _cut_together(

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections import Counter, deque
+from collections import deque
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,11 +17,13 @@ from bonsai._runtime.aliases import Indices, Mask
 from bonsai._runtime.communicator import Communicator
 
 POOLED = "(rare)"  # how the shared code is shown
+MOST_FEW = 16  # a column of more categories is *large*, and gets an `Encoding`
+_LEAST_COMMON_ROWS = 10
 
 
 @dataclass(frozen=True)
 class Categories:
-    """The values that training saw. Any other is missing.
+    """The values that a set split can name. Any other goes with the missing values.
 
     A saved model holds None in place of a category that it treats as it does an unseen one, so that
     its file does not give away what it has no use for. Such a category is *forgotten*.
@@ -37,26 +40,12 @@ class Categories:
     pooled: tuple[Category | None, ...] = ()
 
     @classmethod
-    def find(
-        cls,
-        column: Coded,
-        rows: Indices | None,
-        weights: Indices | None,
-        max_bin: int,
-        missing: float,
-        communicator: Communicator,
-    ) -> Self:
-        """Learn the categories of some rows, given those rows' positive weights."""
-        codes = column.codes if rows is None else column.codes[rows]
-        # Sums of these weights are exact, so the order of the rows does not matter.
-        sums = np.bincount(np.add(codes, 1, dtype=np.intp), weights)[1:]
-        totals: Counter[Any] = Counter()
-        for values, own_sums in communicator.gather((column.values, sums.tolist())):
-            for value, total in zip(values, own_sums, strict=False):
-                if total:
-                    totals[value] += total
-        for absent in (None, *missing_numbers(missing)):
-            del totals[absent]
+    def of(cls, values: Iterable[Any]) -> Self:
+        return cls(tuple(_ascending(list(values))))
+
+    @classmethod
+    def pooling(cls, totals: Mapping[Category, float], max_bin: int) -> Self:
+        """Keep the categories of the greatest weight, and pool any that have no bin left."""
         categories = _ascending(list(totals))
         if len(categories) < max_bin:
             return cls(tuple(categories))
@@ -65,6 +54,12 @@ class Categories:
             tuple(category for category in categories if category in common),
             tuple(category for category in categories if category not in common),
         )
+
+    @classmethod
+    def commonest(cls, counts: Mapping[Category, float], max_bin: int) -> Self:
+        """Keep those of a large column that have rows enough. Rare ones go as unseen ones do."""
+        common = _ascending([own for own, count in counts.items() if count >= _LEAST_COMMON_ROWS])
+        return cls.of(sorted(common, key=counts.__getitem__, reverse=True)[: max_bin - 1])
 
     @property
     def n_codes(self) -> int:
@@ -87,17 +82,21 @@ class Categories:
     def _spellings(self) -> Spellings:
         return Spellings(self.codes)
 
-    def encode(self, column: Coded, kind: Kind) -> Column:
-        """Return a column's codes. `kind` is what the column held in training."""
+    def find_codes(self, column: Coded, kind: Kind) -> list[int | None]:
+        """Return the code of each of a column's values. `kind` is what it held in training."""
         codes = list(map(self.codes.get, column.values))  # type: ignore[arg-type]
         parses = kind is not Kind.TEXT or Kind.INTERVAL in column.kinds
         if parses or column.kinds != {Kind.TEXT}:
             for index, value in enumerate(column.values):
                 if codes[index] is None and value is not None:
                     codes[index] = self._spellings.code(value, parses=parses)
+        return codes
+
+    def encode(self, column: Coded, kind: Kind) -> Column:
+        codes = self.find_codes(column, kind)
         return column.reading_as([math.nan if c is None else c for c in codes], is_category=True)
 
-    def may_be_written_as(self, column: Coded, kind: Kind) -> bool:
+    def may_be_written_as(self, column: Coded, kind: Kind, *, is_large: bool) -> bool:
         """Return whether a column could be another typing of one that held this kind."""
         if column.kinds & TIMES or kind in TIMES:
             return column.kinds == {kind}
@@ -107,7 +106,8 @@ class Categories:
                 for v in column.values
                 if v is not None
             )
-        return column.kinds != {Kind.NUMBER} or bool(self.forgotten) or self._spellings.has_numbers
+        lists_all = not (is_large or self.forgotten)
+        return column.kinds != {Kind.NUMBER} or not lists_all or self._spellings.has_numbers
 
     def forgetting(self, is_told: Mask) -> Self:
         """Return these with None for each category whose code is not flagged."""
@@ -160,7 +160,7 @@ class Categories:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Raise ValueError unless these are categories that `find` could have made."""
+        """Raise ValueError unless these are categories that a fit could have learnt."""
         parts = []
         for name in ("kept", "pooled"):
             if type(stored[name]) is not list:
@@ -178,6 +178,22 @@ class Categories:
         if len(own.codes) + n_forgotten < len(parts[0]) + len(parts[1]):
             raise ValueError("its categories repeat")
         return own
+
+
+def tally(
+    column: Coded, weights: Indices | None, missing: float, communicator: Communicator
+) -> dict[Category, float]:
+    """Return the weight, or else the rows, of each category that any member's rows hold."""
+    # Sums of these weights are exact, so the order of the rows does not matter.
+    sums = np.bincount(np.add(column.codes, 1, dtype=np.intp), weights)[1:]
+    totals: dict[Any, float] = {}
+    for values, own_sums in communicator.gather((column.values, sums.tolist())):
+        for value, total in zip(values, own_sums, strict=False):
+            if total:
+                totals[value] = totals.get(value, 0) + total
+    for absent in (None, *missing_numbers(missing)):
+        totals.pop(absent, None)
+    return totals
 
 
 def _order(category: Any) -> tuple[bool, Any]:

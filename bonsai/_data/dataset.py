@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bonsai._data import limits, rules
-from bonsai._data.binned import BinnedMatrix, bin_source
+from bonsai._data.binned import BinnedMatrix, bin_source, widened
 from bonsai._data.binning import Binning, learn_binning
 from bonsai._data.checks import as_weights, check_width
 from bonsai._data.labels import Labels, check_labels
 from bonsai._data.schema import Schema, same_number
 from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.columns import Coded
 from bonsai._data.sources.raw import (
     RawTable,
     choose_categorical,
@@ -31,11 +32,15 @@ DEFAULT_MAX_BIN = 255
 
 
 class Contents(NamedTuple):
-    """What a Dataset holds. `categorical_by_type` is what "from_dtype" means for its rows."""
+    """What a Dataset holds. `categorical_by_type` is what "from_dtype" means for its rows.
+
+    `coded` has each row's category in the columns that every fit encodes from its own targets.
+    """
 
     schema: Schema
     matrix: BinnedMatrix
     offsets: Floats | None
+    coded: Mapping[int, Coded]
     categorical_by_type: list[int]
 
 
@@ -62,6 +67,8 @@ class Dataset:
         the estimator's.
     offset_column : str, int or None, default=None
         A column whose values are kept as offsets, and not binned. It must equal the estimator's.
+    encode_categories, encode_dates : bool, default=True
+        As in the estimators. Where one is False there, it must be False here too.
     device : str, default="cpu"
         With "cuda" or "cuda:N", the bins stay on that GPU for every fit and prediction there.
     n_jobs : int or None, default=None
@@ -89,6 +96,8 @@ class Dataset:
         missing: float = math.nan,
         categorical_features: Any = "from_dtype",
         offset_column: int | str | None = None,
+        encode_categories: bool = True,
+        encode_dates: bool = True,
         device: str = "cpu",
         n_jobs: int | None = None,
     ) -> None:
@@ -98,6 +107,8 @@ class Dataset:
         rules.MISSING.check("missing", missing)
         rules.CATEGORICAL_FEATURES.check("categorical_features", categorical_features)
         rules.OFFSET_COLUMN.check("offset_column", offset_column)
+        rules.FLAG.check("encode_categories", encode_categories)
+        rules.FLAG.check("encode_dates", encode_dates)
         categorical_features = rules.unwrapped(categorical_features)
         if isinstance(X, Dataset):
             raise TypeError("X is already a Dataset. To bin it differently, pass the raw rows.")
@@ -106,8 +117,12 @@ class Dataset:
             "missing": missing,
             "categorical_features": categorical_features,
             "offset_column": offset_column,
+            "encode_categories": encode_categories,
+            "encode_dates": encode_dates,
         }
-        binning = None if reference is None else binning_of(getattr(reference, "model_", reference))
+        binning = None
+        if reference is not None:
+            binning = binning_of(getattr(reference, "model_", reference)).without_encodings()
         table = RawTable(
             X, "X", not binning.schema.is_plain if binning else reads_by_column(params)
         )
@@ -121,10 +136,10 @@ class Dataset:
         weights = Weights.of(positive, n_rows if positive is None else len(positive))
         placement = Placement(gpu_index(device), resolve_threads(n_jobs, n_rows * n_columns))
         if binning is None:
-            by_type = table.categorical_by_type()
+            by_type = table.categorical_by_type(params)
             outline = table.outline(params, by_type)
             (schema, mapper), source = learn_binning(
-                table, outline, rows, weights, int(max_bin), placement
+                table, outline, params, rows, weights, placement
             )
         else:
             (schema, mapper), by_type = binning, list(binning.schema.categories)
@@ -141,7 +156,8 @@ class Dataset:
             schema, source = replace(schema, labels=table.labels), table.source(schema)
         self.device = device
         matrix = bin_source(source, mapper, placement)
-        self._contents = Contents(schema, matrix, table.offsets(schema), by_type)
+        coded = {column: own.detached() for column, own in table.coded(schema).items()}
+        self._contents = Contents(schema, matrix, table.offsets(schema), coded, by_type)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -160,9 +176,11 @@ class Dataset:
         if np.ndim(rows) != 1:
             raise IndexError("Index a Dataset with a slice, a list of rows or a mask.")
         view = copy.copy(self)
-        _, matrix, offsets, _ = self._contents
+        _, matrix, offsets, coded, _ = self._contents
         view._contents = self._contents._replace(
-            matrix=matrix.take(rows.copy()), offsets=None if offsets is None else offsets[rows]
+            matrix=matrix.take(rows.copy()),
+            offsets=None if offsets is None else offsets[rows],
+            coded={column: own.take(rows) for column, own in coded.items()},
         )
         return view
 
@@ -203,6 +221,11 @@ def check_binning(
                 f"{name}={params[name]!r} differs from {name}={own!r} of {owner}. Set the two "
                 "alike; a Dataset built with reference= takes both from its reference."
             )
+    for name, columns in [("encode_categories", schema.encoded), ("encode_dates", schema.calendar)]:
+        if columns and not params[name]:
+            raise ValueError(
+                f"{name}=False differs from {name}=True of {owner}. Set the two alike."
+            )
     names = schema.names
     if (
         choose_offset_column(params["offset_column"], schema.n_columns, names)
@@ -228,10 +251,18 @@ def check_columns(
 
 
 class Features(NamedTuple):
-    """Rows as a model reads them. `offsets` are those of its offset column, if it has one."""
+    """Rows as a model reads them. `offsets` are those of its offset column, if it has one.
+
+    `coded` has each row's category in the columns that are encoded.
+    """
 
     source: Source
     offsets: Floats | None
+    coded: Mapping[int, Coded]
+
+    def encoded(self, schema: Schema, name: str = "X") -> "Features":
+        """Return these rows, which were read without encodings, with those of a schema."""
+        return self._replace(source=widened(self.source, schema.encoded_features(self.coded, name)))
 
 
 def open_table(X: Any, schema: Schema, owner: str, name: str = "X") -> RawTable:
@@ -245,14 +276,14 @@ def read_features(X: Any, binning: Binning, owner: str, name: str = "X") -> Feat
     schema = binning.schema
     if not isinstance(X, Dataset):
         table = open_table(X, schema, owner, name)
-        return Features(table.source(schema), table.offsets(schema))
-    own, matrix, offsets, _ = X._contents
+        return Features(table.source(schema), table.offsets(schema), table.coded(schema))
+    own, matrix, offsets, coded, _ = X._contents
     check_columns(own.labels, own.n_columns, schema, owner, name)
-    if not (matrix.mapper.same_as(binning.mapper) and schema.covers(own)):
+    if not (matrix.mapper.same_as(binning.without_encodings().mapper) and schema.covers(own)):
         raise ValueError(
             f"{name} is a Dataset with other cuts than those of {owner}. Build it with "
             "reference= the fitted estimator or its training Dataset, or pass the raw rows."
         )
     if not len(X):
         raise ValueError(f"{name} is a Dataset with 0 rows, while at least 1 is required.")
-    return Features(matrix, offsets)
+    return Features(matrix, offsets, coded).encoded(schema, name)

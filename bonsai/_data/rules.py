@@ -92,6 +92,7 @@ def find_column(key: Any, n_features: int, names: Sequence[str] | None, paramete
 
 
 NONE = Rule(lambda value: value is None, "None")
+FLAG = instance(bool | np.bool_, "True or False")
 CALLABLE = Rule(callable, "a callable")
 DEVICE = Rule(
     lambda value: isinstance(value, str) and re.fullmatch("cpu|cuda(:[0-9]+)?", value),

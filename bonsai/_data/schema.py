@@ -3,22 +3,28 @@
 A schema is learnt once, from the training table, and saved with the model. Whatever reads rows for
 that model or describes it asks the schema, and does not look at cuts or values to guess.
 
-A *column* is what the user passes, and a *feature* is what trees split on. Constraints, importances
-and SHAP values speak of columns, and pass through `per_feature`, `per_column` and `spread`.
+A *column* is what the user passes, and a *feature* is what trees split on. First come the
+columns' own features, then the calendar parts of dates, and last the parts of the encodings.
+Constraints, importances and SHAP values speak of columns, and pass through `per_feature`,
+`per_column` and `spread`.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._data.categories import Categories
+from bonsai._data.dates import PERIODS
+from bonsai._data.encoding import Encoding
 from bonsai._data.labels import Labels
-from bonsai._data.values import Kind
+from bonsai._data.sources.columns import Coded, Column
+from bonsai._data.values import Category, Kind, UnusableError
 from bonsai._runtime.aliases import Floats, Indices
 
 
@@ -40,6 +46,12 @@ class Schema:
         The column that holds the offsets, and gives no feature.
     is_complete : bool
         False if it comes from a file of format 1, which has no kinds, and no labels but names.
+    calendar : dict
+        The parts that each column of dates offers, in ascending order of column.
+    large, ordered : frozenset
+        The categorical columns that a fit encodes by statistics, and by rank.
+    encodings : tuple
+        Those that the trees read. A Dataset has none, as they depend on the target.
     """
 
     n_columns: int
@@ -49,6 +61,10 @@ class Schema:
     missing: float = math.nan
     offset_column: int | None = None
     is_complete: bool = True
+    calendar: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    large: frozenset[int] = frozenset()
+    ordered: frozenset[int] = frozenset()
+    encodings: tuple[Encoding, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -62,12 +78,59 @@ class Schema:
     def kind(self, column: int) -> Kind:
         return self.kinds.get(column, Kind.NUMBER if self.is_complete else Kind.UNKNOWN)
 
+    @property
+    def encoded(self) -> list[int]:
+        return sorted(self.large | self.ordered)
+
     @functools.cached_property
-    def feature_columns(self) -> Indices:
-        """The column that each feature comes from. Each gives one, but for the offset column."""
+    def own_columns(self) -> Indices:
+        """The columns that have a feature of their own: all but the offset column."""
         return np.delete(
             np.arange(self.n_columns), [] if self.offset_column is None else [self.offset_column]
         )
+
+    @functools.cached_property
+    def derived(self) -> list[tuple[int, str]]:
+        """The column and the part of each feature after those."""
+        encoded = [(own.column, own.parts) for own in self.encodings]
+        return [(c, part) for c, parts in [*self.calendar.items(), *encoded] for part in parts]
+
+    @functools.cached_property
+    def feature_columns(self) -> Indices:
+        """The column that each feature comes from."""
+        return np.append(self.own_columns, np.array([c for c, _ in self.derived], np.int64))
+
+    @property
+    def n_features(self) -> int:
+        return self.n_columns - (self.offset_column is not None) + len(self.derived)
+
+    def feature_titles(self) -> list[str]:
+        """Return what to call each feature when showing a split."""
+        titles = self.titles()
+        derived = [f"{titles[column]} ({part})" for column, part in self.derived]
+        return [titles[column] for column in self.own_columns] + derived
+
+    def placed_encodings(self) -> list[tuple[int, Encoding]]:
+        """Return each encoding after the number of its first feature."""
+        widths = [len(own.parts) for own in self.encodings]
+        firsts = itertools.accumulate(widths, initial=self.n_features - sum(widths))
+        return list(zip(firsts, self.encodings, strict=False))
+
+    def known_categories(self, column: int) -> list[Category]:
+        """Return the categories of a column that the model names anywhere."""
+        lists = [own.categories.kept for own in self.encodings if own.column == column]
+        known = dict.fromkeys(itertools.chain(self.categories[column].codes, *lists))
+        return list(known)  # type: ignore[arg-type]
+
+    def encoded_features(self, coded: Mapping[int, Coded], name: str = "X") -> list[Column]:
+        """Return what the encodings give some rows, whose categories are `coded`."""
+        features = []
+        for own in self.encodings:
+            try:
+                features += own.features(coded[own.column], self.kind(own.column), self.missing)
+            except UnusableError as error:
+                raise TypeError(f"Column {self.titles()[own.column]!r} of {name} {error}") from None
+        return features
 
     def feature_of(self, column: int) -> int:
         return column - (self.offset_column is not None and column > self.offset_column)
@@ -97,18 +160,25 @@ class Schema:
         return totals.astype(np.float64)
 
     def spread(self, by_feature: Floats) -> Floats:
-        """Lay a last axis of features out by column, with 0 for the offset column.
+        """Add up a last axis of features by column, with 0 for the offset column.
 
         Entries past the last feature, such as a base value, stay at the end.
         """
-        column = self.offset_column
-        return by_feature if column is None else np.insert(by_feature, column, 0.0, axis=-1)
+        n_own, by_column = len(self.own_columns), by_feature
+        if self.derived:
+            by_column = np.delete(by_feature, np.s_[n_own : self.n_features], axis=-1)
+            for feature, (column, _) in enumerate(self.derived, n_own):
+                by_column[..., self.feature_of(column)] += by_feature[..., feature]
+        gap = self.offset_column
+        return by_column if gap is None else np.insert(by_column, gap, 0.0, axis=-1)
 
     def covers(self, other: "Schema") -> bool:
         """Return whether a model of this schema can take rows that were coded by another."""
         return (
             same_number(self.missing, other.missing)
             and self.offset_column == other.offset_column
+            and (self.calendar, self.large) == (other.calendar, other.large)
+            and self.ordered == other.ordered
             and self.categories.keys() == other.categories.keys()
             and all(own.covers(other.categories[c]) for c, own in self.categories.items())
         )
@@ -127,11 +197,15 @@ class Schema:
             ],
             "missing": repr(self.missing),
             "offset_column": self.offset_column,
+            "calendar": [{"column": c, "parts": list(own)} for c, own in self.calendar.items()],
+            "large": sorted(self.large),
+            "ordered": sorted(self.ordered),
+            "encodings": [own.to_json() for own in self.encodings],
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Raise ValueError unless this is a schema that a fit could have learnt."""
+    def from_json(cls, stored: dict[str, Any], encoded_values: Floats) -> Self:
+        """Raise ValueError unless a fit could have learnt this. The encodings' tables are apart."""
         n_columns, texts, named = stored["n_columns"], stored["labels"], stored["has_names"]
         if type(n_columns) is not int or type(stored["missing"]) is not str:
             raise ValueError("its schema is malformed")
@@ -155,7 +229,31 @@ class Schema:
         labels = Labels(tuple(texts), named) if has_labels else Labels()
         is_complete = stored["kinds"] is not None
         missing = float(stored["missing"])
-        return cls(n_columns, labels, kinds, categories, missing, offset_column, is_complete)
+        plain = cls(n_columns, labels, kinds, categories, missing, offset_column, is_complete)
+        return plain._with_derived(stored, encoded_values)
+
+    def _with_derived(self, stored: dict[str, Any], values: Floats) -> Self:
+        calendar = {entry["column"]: tuple(entry["parts"]) for entry in stored["calendar"]}
+        numeric = self.kinds.keys() - self.categories.keys() - {self.offset_column}
+        for column, parts in calendar.items():
+            is_date = (
+                type(column) is int and column in numeric and self.kind(column) is Kind.DATETIME
+            )
+            if not is_date or not parts or not PERIODS.keys() >= set(parts):
+                raise ValueError("its calendar parts are not those of a column of dates")
+        encodings = []
+        for entry in stored["encodings"]:
+            encodings.append(Encoding.from_json(entry, values))
+            values = values[encodings[-1].values.size :]
+        large, ordered = frozenset(stored["large"]), frozenset(stored["ordered"])
+        listed = [*large, *ordered, *(own.column for own in encodings)]
+        if len(values) or not all(
+            type(own) is int and own in self.categories and own in large | ordered for own in listed
+        ):
+            raise ValueError("its encodings do not match its categorical columns")
+        return replace(
+            self, calendar=calendar, large=large, ordered=ordered, encodings=tuple(encodings)
+        )
 
 
 def same_number(a: float, b: float) -> bool:

@@ -51,14 +51,30 @@ def refit(members: Sequence[Estimator], sizes: Sequence[int], whole: Sample) -> 
 
 
 def _mean_model(models: Sequence[Ensemble], turns: list[tuple[int, int]]) -> Ensemble:
-    first, width = models[0], models[0].n_outputs
-    rounds = [models[k].forest[step * width : (step + 1) * width] for step, k in turns]
+    first, forests = _with_all_encodings(models)
+    width = first.n_outputs
+    rounds = [forests[k][step * width : (step + 1) * width] for step, k in turns]
     starts = np.array([model.base_scores for model in models])
     means = np.array([math.fsum(column) / len(models) for column in starts.T])
     # The division rounds, and a constant target must still give its own value.
     base_scores = np.clip(means, starts.min(axis=0), starts.max(axis=0))
     forest = Forest.join(rounds).scaled(1 / len(models))
     return replace(first, base_scores=base_scores, forest=forest)
+
+
+def _with_all_encodings(models: Sequence[Ensemble]) -> tuple[Ensemble, list[Forest]]:
+    """Each fold learnt its own. Return a start that has them all, and the trees that read it."""
+    joined, forests = models[0].plain(), []
+    n_plain = joined.mapper.n_features
+    for model in models:
+        shift, feature = joined.mapper.n_features - n_plain, model.forest.feature
+        forests.append(
+            replace(model.forest, feature=feature + shift * (feature >= n_plain).astype("i4"))
+        )
+        for first, own in model.schema.placed_encodings():
+            cuts = [model.mapper.cuts(first + part) for part in range(len(own.parts))]
+            joined = joined.with_encoding(own, cuts)
+    return joined, forests
 
 
 def _mean_history(members: Sequence[BaseBonsai], steps: list[int]) -> History:

@@ -150,7 +150,7 @@ class BaseBonsai(BaseEstimator):
             self._overrides,
         )
         if earlier is not None:
-            check_constraints_held(training.settings, self.params_, earlier.schema)
+            check_constraints_held(training.settings, self.params_, training.start.schema)
         chosen = automatic.choose(unsettled(params), training)
         params.update(chosen)
         ensemble, history = train(replace(training, settings=replace(training.settings, **chosen)))
@@ -175,7 +175,7 @@ class BaseBonsai(BaseEstimator):
         return inference_of(self.model_).read(X, type(self).__name__)
 
     def _read(self, X: Any, offset: Any) -> tuple[Source, Floats | None]:
-        (source, in_column), ensemble = self._features(X), ensemble_of(self.model_)
+        (source, in_column, _), ensemble = self._features(X), ensemble_of(self.model_)
         offset = choose_offset(offset, in_column, "offset", is_needed=bool(ensemble.has_offsets))
         return source, as_offsets(offset, source.shape[0], ensemble.n_outputs, "offset")
 

@@ -68,6 +68,8 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         max_bin: int = 255,
         missing: float = np.nan,
         categorical_features: Any = "from_dtype",
+        encode_categories: bool = True,
+        encode_dates: bool = True,
         offset_column: int | str | None = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,

@@ -29,6 +29,8 @@ _BINNING_PARAMETERS = (
     "max_bin",
     "missing",
     "categorical_features",
+    "encode_categories",
+    "encode_dates",
     "offset_column",
     "device",
     "n_jobs",

@@ -46,6 +46,11 @@ missing : float, default=nan
 categorical_features : "from_dtype", list or None, default="from_dtype"
     The columns to split by sets of categories: the text and category columns of a frame; or those
     given by names, indices or a mask; or none.
+encode_categories : bool, default=True
+    An ordered category keeps its order, and a column of over 16 categories also offers their counts
+    and their effects on the target, each from other rows.
+encode_dates : bool, default=True
+    A column of dates also offers its calendar parts, and text of ISO dates counts as dates.
 offset_column : str, int or None, default=None
     A column of X that is added to the raw score, such as a log exposure, and is no feature.
 early_stopping_rounds : int or None, default=None

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from bonsai._data import rules
-from bonsai._data.rules import NONE, Rule, find_column, instance, integer, number, one_of
+from bonsai._data.encoding import RANK
+from bonsai._data.rules import FLAG, NONE, Rule, find_column, instance, integer, number, one_of
 from bonsai._data.schema import Schema
 from bonsai._estimators.scoring import SCORER
 from bonsai._model.forest import MOST_LEVELS
@@ -41,7 +42,6 @@ class Unsaved:
 
 _SHARE, _PENALTY, _FRACTION = number("(0, 1]"), number("[0, inf)"), number("(0, 1)")
 _AUTO = one_of("auto")
-_FLAG = instance(bool | np.bool_, "True or False")
 _SEQUENCE = Rule(rules.is_sequence, "a sequence")
 
 
@@ -95,6 +95,8 @@ RULES: dict[str, Rule] = {
     "missing": rules.MISSING,
     "categorical_features": rules.CATEGORICAL_FEATURES,
     "offset_column": rules.OFFSET_COLUMN,
+    "encode_categories": FLAG,
+    "encode_dates": FLAG,
     "early_stopping_rounds": integer(1) | NONE,
     "validation_fraction": _FRACTION,
     "scoring": SCORER | Rule(_lists_scorers, "a list of those, in which no name repeats"),
@@ -106,11 +108,11 @@ RULES: dict[str, Rule] = {
         ),
         "a dict from labels to weights of zero or more",
     ),
-    "warm_start": _FLAG,
+    "warm_start": FLAG,
     "device": rules.DEVICE,
     "n_jobs": rules.N_JOBS,
     "random_state": integer(0, 2**32 - 1) | instance(np.random.RandomState, "a RandomState") | NONE,
-    "verbose": integer(0) | _FLAG,
+    "verbose": integer(0) | FLAG,
 }
 
 
@@ -220,18 +222,41 @@ def _check_combinations(params: Parameters) -> None:
 
 
 def make_settings(
-    params: Parameters, schema: Schema, n_threads: int, overrides: Overrides
+    params: Parameters,
+    schema: Schema,
+    n_threads: int,
+    overrides: Overrides,
+    encoded: Sequence[int] = (),
 ) -> Settings:
-    """Until they are chosen, the unsettled parameters have the pilot's values."""
+    """Until they are chosen, the unsettled parameters have the pilot's values.
+
+    `encoded` are the features of the encodings that this fit has learnt.
+    """
+    monotone = _monotone(params["monotone_constraints"], schema)
     params = params | {name: (PILOT | PENALTIES).get(name) for name in unsettled(params)}
     shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
     return Settings(
         **{name: params[name] for name in shared},
-        monotone=_monotone(params["monotone_constraints"], schema),
+        usable=_usable(schema, monotone, encoded),
+        monotone=monotone,
         interaction_groups=_groups(params["interaction_constraints"], schema),
         n_threads=n_threads,
         overrides=overrides,
     )
+
+
+def _usable(
+    schema: Schema, monotone: NDArray[np.int8], encoded: Sequence[int]
+) -> NDArray[np.bool_]:
+    """A rank takes the place of its column's sets, and a constrained date has no other parts."""
+    n_own, n_plain = len(schema.own_columns), dataclasses.replace(schema, encodings=()).n_features
+    usable = np.arange(schema.n_features) < n_plain
+    usable[n_own:] &= monotone[n_own:] == 0
+    for feature in encoded:
+        usable[feature], (column, part) = True, schema.derived[feature - n_own]
+        if part == RANK:
+            usable[schema.feature_of(column)] = False
+    return usable
 
 
 def check_constraints_held(settings: Settings, earlier: Parameters, schema: Schema) -> None:

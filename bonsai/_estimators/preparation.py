@@ -1,6 +1,6 @@
 """From the arguments of `fit` to a `Training`. Everything is checked before any tree grows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from bonsai._data.binned import bin_source
 from bonsai._data.binning import Binning, learn_binning
 from bonsai._data.dataset import (
     Dataset,
+    Features,
     binning_of,
     check_binning,
     contents_of,
@@ -21,6 +22,7 @@ from bonsai._data.dataset import (
 from bonsai._data.rows import Rows
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.columns import Coded
 from bonsai._data.sources.raw import RawTable, reads_by_column
 from bonsai._data.weights import Weights
 from bonsai._estimators.absent_classes import check_classes_were_learnt, without_absent_classes
@@ -36,6 +38,7 @@ from bonsai._objectives.custom import regression_class
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.threads import resolve_threads
 from bonsai._training import automatic
+from bonsai._training.encoding import encode
 from bonsai._training.loop import Callback, Training
 from bonsai._training.settings import Overrides, Purpose, Settings
 from bonsai._training.tracking import scores_of
@@ -53,20 +56,19 @@ def prepare(
     """`earlier` is the model that a warm start continues, and `owner` the estimator's name."""
     check_presence(given, params, owner)
     callbacks, sample = _as_callbacks(given.callbacks), given.train
-    features = _open_features(sample, params, earlier, owner)
-    n_rows, n_columns = features.n_rows, features.outline.n_columns
+    opened = _open_features(sample, params, earlier, owner)
+    n_rows, n_columns = opened.n_rows, opened.outline.n_columns
     limits.check_shape(sample.communicator.count(n_rows), n_columns)
     if not isinstance(sample.X, Dataset) and params["device"] == "cpu":
         limits.check_bins_fit(n_rows, n_columns)
     weight = checks.as_weights(sample.sample_weight, n_rows, "sample_weight", sample.communicator)
     task = make_task(sample.y, n_rows, weight)
     n_threads = resolve_threads(params["n_jobs"], n_rows * n_columns)
-    settings = make_settings(params, features.outline, n_threads, overrides)
-    _check_monotone(features.outline, settings)
+    settings = make_settings(params, opened.outline, n_threads, overrides)
     _check_fit(task, settings, earlier)
 
     had_offsets = earlier.has_offsets if earlier else False
-    offset = choose_offset(sample.offset, features.offsets, "offset", is_needed=bool(had_offsets))
+    offset = choose_offset(sample.offset, opened.offsets, "offset", is_needed=bool(had_offsets))
     rows = read_rows(replace(sample, sample_weight=weight, offset=offset), task, task.targets, "")
     rows, validation = rows.of_positive_weight(), None
     if given.validation.X is None and settings.early_stopping_rounds:
@@ -80,37 +82,40 @@ def prepare(
     _warn_of_small_weights(rows.weights, params)
     if earlier is not None and task.classes is not None:
         check_classes_were_learnt(task.classes, earlier, rows)
-    binning, source = features.learn(rows, settings.placement)
-    if validation is not None:
-        validation = validation.with_features(source)
-    elif given.validation.X is not None:
-        validation = _read_validation(given.validation, task, binning, owner)
+    binning, source = opened.learn(rows, settings.placement)
+    watched_features = features = Features(source, opened.offsets, opened.coded(binning.schema))
+    if given.validation.X is not None:
+        validation, watched_features = _read_validation(given.validation, task, binning, owner)
     own = source if rows.origin is None else source.take(rows.origin)
     matrix = bin_source(own, binning.mapper, settings.placement)
 
-    start = earlier or Ensemble(np.zeros(1), Forest.join([]), *binning)
-    start = replace(
-        start, schema=binning.schema, has_offsets=sample.offset is not None or had_offsets
-    )
+    start = earlier.discreet if earlier else Ensemble(np.zeros(1), Forest.join([]), *binning)
+    schema = replace(binning.schema, encodings=start.schema.encodings)
+    start = replace(start, schema=schema, has_offsets=sample.offset is not None or had_offsets)
     rows = replace(rows, features=matrix)
     training = Training(start, task.objective, settings, rows, matrix, validation, {}, callbacks)
     classes = task.classes
     if classes is not None:
         training, classes = without_absent_classes(training, classes)
-    training = _settled(training, params, is_new=earlier is None)
+    coded = {column: own.take(rows.origin) for column, own in features.coded.items()}
+    training = _settled(training, params, coded, is_new=earlier is None)
     if training.validation is not None:
+        source = watched_features.encoded(training.start.schema, "X_val").source
+        validation = training.validation.with_features(source)
         watched = sample if given.validation.X is None else given.validation
-        parts = {"train": (sample, training.rows), "validation": (watched, training.validation)}
+        parts = {"train": (sample, training.rows), "validation": (watched, validation)}
         metrics = make_metrics(
             params["scoring"], training.objective, classes, parts, partial(make_estimator, task)
         )
-        training = replace(training, metrics=metrics)
+        training = replace(training, validation=validation, metrics=metrics)
         _try_named_scorers(training, params["scoring"])
     return training, task
 
 
-def _settled(training: Training, params: Parameters, *, is_new: bool) -> Training:
-    """Find the starting scores, and put into `params` what depends on the scale of the data."""
+def _settled(
+    training: Training, params: Parameters, coded: Mapping[int, Coded], *, is_new: bool
+) -> Training:
+    """Find the starting scores and encodings, and settle the `params` that follow the scale."""
 
     def started(training: Training) -> Training:
         if not is_new:
@@ -125,6 +130,11 @@ def _settled(training: Training, params: Parameters, *, is_new: bool) -> Trainin
         chosen: Parameters = {n: v for n, v in automatic.penalties(training).items() if n in names}
         params |= chosen
         training = replace(training, settings=replace(training.settings, **chosen))
+    training, encoded = encode(training, coded)
+    schema, settings = training.start.schema, training.settings
+    settings = make_settings(params, schema, settings.n_threads, settings.overrides, encoded)
+    _check_monotone(schema, settings)
+    training = replace(training, settings=settings)
     if own := automatic.calibrate(training):
         params |= own
         objective = regression_class(params["objective"])(params, len(training.rows.targets))
@@ -192,13 +202,15 @@ class _Opened(NamedTuple):
     """X, before it is known which rows are trained on.
 
     `outline` has its labels and says which columns are categorical. Given the training rows,
-    `learn` returns the binning and the features of all rows.
+    `learn` returns the binning and the features of all rows, without encodings. Given that schema,
+    `coded` returns the categories to encode.
     """
 
     n_rows: int
     outline: Schema
     offsets: Floats | None
     learn: Callable[[Rows, Placement], tuple[Binning, Source]]
+    coded: Callable[[Schema], Mapping[int, Coded]]
 
 
 def _open_features(
@@ -206,42 +218,45 @@ def _open_features(
 ) -> _Opened:
     X, max_bin = sample.X, params["max_bin"]
     if earlier is not None:
-        known = earlier.discreet.binning  # so that a loaded model continues in the same way
+        known = earlier.discreet.binning.without_encodings()  # as a loaded model would continue
         check_binning(known, params, list(known.schema.categories), "the warm-start model")
     elif isinstance(X, Dataset):
         known = binning_of(X)
         check_binning(known, params, contents_of(X).categorical_by_type, "the Dataset")
     else:
         table = RawTable(X, "X", reads_by_column(params))
-        outline = table.outline(params, table.categorical_by_type(sample.communicator))
+        outline = table.outline(params, table.categorical_by_type(params, sample.communicator))
         return _Opened(
             table.shape[0],
             outline,
             table.offsets(outline),
             lambda rows, placement: learn_binning(
-                table, outline, rows.origin, rows.weights, max_bin, placement
+                table, outline, params, rows.origin, rows.weights, placement
             ),
+            table.coded,
         )
     if isinstance(X, Dataset):
-        source, offsets = read_features(X, known, owner)
+        source, offsets, coded = read_features(X, known, owner)
         schema = replace(known.schema, categories=contents_of(X).schema.categories)
-        return _Opened(len(X), schema, offsets, lambda *_: (Binning(schema, known.mapper), source))
+        learnt = Binning(schema, known.mapper), source
+        return _Opened(len(X), schema, offsets, lambda *_: learnt, lambda _: coded)
     table = open_table(X, known.schema, owner)
 
     def recall(rows: Rows, placement: Placement) -> tuple[Binning, Source]:
         schema = table.recall_categories(known.schema, rows.origin, rows.weights, max_bin)
         return Binning(schema, known.mapper), table.source(schema)
 
-    return _Opened(table.shape[0], known.schema, table.offsets(known.schema), recall)
+    return _Opened(table.shape[0], known.schema, table.offsets(known.schema), recall, table.coded)
 
 
 def _check_monotone(schema: Schema, settings: Settings) -> None:
     for column in schema.categories:
-        if settings.monotone[schema.feature_of(column)]:
+        if settings.monotone[own := schema.feature_of(column)] and settings.usable[own]:
             raise ValueError(
                 "monotone_constraints cannot be used on the categorical column "
                 f"{schema.names[column] if schema.names else column!r}: its categories have no "
-                "order. Pass it as numbers, or drop the constraint."
+                "order. Pass it as numbers, or as an ordered category with encode_categories=True, "
+                "or drop the constraint."
             )
 
 
@@ -267,11 +282,13 @@ def _check_fit(task: Task, settings: Settings, earlier: Ensemble | None) -> None
         )
 
 
-def _read_validation(sample: Sample, task: Task, binning: Binning, owner: str) -> Rows:
-    source, in_column = read_features(sample.X, binning, owner, "X_val")
-    sample = replace(sample, offset=choose_offset(sample.offset, in_column, "offset_val"))
-    targets = task.encode(sample.y, source.shape[0], "y_val")
-    return read_rows(sample, task, targets, VALIDATION).of_positive_weight().with_features(source)
+def _read_validation(
+    sample: Sample, task: Task, binning: Binning, owner: str
+) -> tuple[Rows, Features]:
+    features = read_features(sample.X, binning, owner, "X_val")
+    sample = replace(sample, offset=choose_offset(sample.offset, features.offsets, "offset_val"))
+    targets = task.encode(sample.y, features.source.shape[0], "y_val")
+    return read_rows(sample, task, targets, VALIDATION).of_positive_weight(), features
 
 
 def _try_named_scorers(training: Training, scoring: Any) -> None:

@@ -13,6 +13,7 @@ from bonsai._data.schema import Schema
 from bonsai._data.values import Category, Kind, missing_numbers
 from bonsai._estimators.access import Fitted, unwrap
 from bonsai._interop.categories import Codes, deciding_codes, interval_spellings
+from bonsai._interop.lightgbm_sets import without_derived
 from bonsai._interop.sentinels import route_as_missing
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
@@ -77,10 +78,10 @@ def _text(fitted: Fitted) -> str:
             "and add the offsets to LightGBM's raw scores."
         )
     objective = _objective(fitted.objective, fitted.estimator.params_["objective"])
-    linked = list(linked_trees(model))
+    schema, linked = without_derived(model.schema, list(linked_trees(model)))
     categories = {
-        feature: _numbering(model.schema, feature, codes)
-        for feature, codes in deciding_codes(model.schema, linked).items()
+        feature: _numbering(schema, feature, codes)
+        for feature, codes in deciding_codes(schema, linked).items()
     }
     missing_type = _ZERO_IS_MISSING if model.schema.missing == 0 else _NAN_IS_MISSING
     trees = [

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from bonsai._estimators.access import Fitted
 from bonsai._interop.categories import deciding_codes
-from bonsai._interop.onnx_inputs import FIRST_CODE, read_columns
+from bonsai._interop.onnx_inputs import FIRST_CODE, positions, read_columns
 from bonsai._interop.onnx_nodes import ML, Graph
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
@@ -100,7 +100,7 @@ def _walk_trees(graph: Graph, model: Ensemble, trees: list[LinkedTree], matrix: 
         domain=ML,
         n_targets=model.n_outputs,
         tree_roots=first_split.tolist(),
-        nodes_featureids=model.schema.feature_columns[joined("feature")].tolist(),
+        nodes_featureids=positions(model.schema)[joined("feature")].tolist(),
         nodes_modes=numpy_helper.from_array(modes),
         nodes_splits=numpy_helper.from_array(joined("threshold")),
         nodes_missing_value_tracks_true=joined("missing_left").astype(int).tolist(),

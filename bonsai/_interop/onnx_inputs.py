@@ -9,7 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 from bonsai._data.schema import Schema
 from bonsai._data.values import Kind, missing_numbers
 from bonsai._interop.categories import Codes, interval_spellings
+from bonsai._interop.onnx_derived import calendar_features, encoded_features
 from bonsai._interop.onnx_nodes import ML, Graph
+from bonsai._runtime.aliases import Indices
 
 _FLOAT, _INTEGER, _TEXT = np.dtype(np.float64), np.dtype(np.int64), np.dtype(object)
 # What users fill gaps with, and what onnxruntime makes of None, NaN and pandas.NA.
@@ -22,13 +24,16 @@ FIRST_CODE = 65.0
 def read_columns(
     graph: Graph, schema: Schema, categories: Mapping[int, Codes], missing_text: str | None
 ) -> str:
-    """Return a matrix in which categories are codes and every missing value is NaN."""
+    """Return a matrix of the columns, then the derived features.
+
+    In it, categories are codes and every missing value is NaN.
+    """
     names = schema.titles()
     types = {column: _input_type(schema, column) for column in categories}
     if all(dtype == _FLOAT for dtype in types.values()):
         matrix = graph.input("X", TensorProto.DOUBLE, schema.n_columns)
         matrix = _blank_missing(graph, schema, matrix)
-        if not categories:
+        if not (categories or schema.calendar):
             return matrix
         columns = [graph.apply("Gather", matrix, [c], axis=1) for c in range(schema.n_columns)]
     else:
@@ -40,20 +45,47 @@ def read_columns(
             graph.apply("Unsqueeze", own if c in types else _blank_missing(graph, schema, own), [1])
             for c, own in enumerate(inputs)
         ]
+    derived = []
+    for column, parts in schema.calendar.items():
+        derived += calendar_features(graph, columns[column], parts)
+    for encoding in schema.encodings:
+        column, missing = encoding.column, len(encoding.categories.kept) + 1
+        entries = _as_written(encoding.categories.codes, schema, column, missing_text)
+        entries |= dict.fromkeys(_missing_keys(schema, types[column], missing_text), missing)
+        derived += encoded_features(graph, columns[column], encoding, entries, types[column])
     for column, codes in categories.items():
-        _check_missing_text(codes, names[column], missing_text)
-        if schema.kind(column) in (Kind.INTERVAL, Kind.UNKNOWN):
-            codes = {text: codes[v] for v in codes for text in interval_spellings(v)} | codes
-        source = columns[column]
+        source, codes = columns[column], _as_written(codes, schema, column, missing_text)
         columns[column] = _encode(graph, source, codes, types[column])
-        if codes and schema.kind(column) is Kind.INTERVAL:
+        if (codes or column in schema.encoded) and schema.kind(column) is Kind.INTERVAL:
             columns[column] = _unless_times(graph, source, columns[column], names[column])
-    return graph.apply("Concat", *columns, axis=1)
+    return graph.apply("Concat", *columns, *derived, axis=1)
+
+
+def positions(schema: Schema) -> Indices:
+    """Return where each feature stands in that matrix."""
+    return np.append(schema.own_columns, schema.n_columns + np.arange(len(schema.derived)))
+
+
+def _as_written(codes: Codes, schema: Schema, column: int, missing_text: str | None) -> Codes:
+    _check_missing_text(codes, schema.titles()[column], missing_text)
+    if schema.kind(column) in (Kind.INTERVAL, Kind.UNKNOWN):
+        return {text: codes[v] for v in codes for text in interval_spellings(v)} | codes
+    return dict(codes)
+
+
+def _missing_keys(schema: Schema, dtype: np.dtype[Any], missing_text: str | None) -> list[Any]:
+    """Return the values of an input that are missing, other than NaN."""
+    if dtype == _TEXT:
+        return list(_MISSING_TEXTS) if missing_text is None else [missing_text]
+    numbers = missing_numbers(schema.missing)
+    return (
+        numbers if dtype == _FLOAT else [int(n) for n in numbers if abs(n) < 2**63 and n % 1 == 0]
+    )
 
 
 def _input_type(schema: Schema, column: int) -> np.dtype[Any]:
     """Return the one type that holds all of a column's categories exactly."""
-    values = list(schema.categories[column].codes)
+    values = schema.known_categories(column)
     kinds = set(map(type, values))
     if kinds == {str} or schema.kind(column) in (Kind.TEXT, Kind.INTERVAL):
         return _TEXT

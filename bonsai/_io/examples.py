@@ -43,9 +43,10 @@ class Examples:
     def schema(self) -> Schema:
         """Return what a fit will know of the columns, with no category pooled."""
         table, n_rows = RawTable(self.X), len(self.y)
-        by_type = {"categorical_features": "from_dtype", "missing": np.nan, "offset_column": None}
-        outline = table.outline(by_type, table.categorical_by_type())
-        return table.learn_schema(outline, None, Weights.of(None, n_rows), n_rows + 1)
+        params = {"categorical_features": "from_dtype", "missing": np.nan, "offset_column": None}
+        params |= {"encode_categories": False, "encode_dates": False, "max_bin": n_rows + 1}
+        outline = table.outline(params, table.categorical_by_type(params))
+        return table.learn_schema(outline, params, None, Weights.of(None, n_rows))
 
 
 def for_training(

@@ -1,6 +1,7 @@
 """Reading a file's columns as the features and classes that a model knows."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -10,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bonsai._data.categories import Categories
 from bonsai._data.checks import warn
 from bonsai._data.schema import Schema
 from bonsai._data.values import Kind, as_category
@@ -52,8 +52,7 @@ def _refuse_row_as_header(sheet: Sheet, schema: Schema, names: list[str]) -> Non
 
 
 def _categories(schema: Schema, feature: int) -> Sequence[Any]:
-    own = schema.categories.get(feature)
-    return tuple(own.codes) if own else ()
+    return schema.known_categories(feature) if feature in schema.categories else ()
 
 
 def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
@@ -67,7 +66,7 @@ def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
     def read_one(index: int) -> Column:
         feature = feature_at[index]
         if feature in schema.categories:
-            return _as_categories(sheet, index, schema.categories[feature], schema.kind(feature))
+            return _as_categories(sheet, index, schema, feature)
         return columns.as_quantities(sheet, index, schema.kind(feature))
 
     read = columns.for_each(sheet, indices, read_one)
@@ -85,15 +84,19 @@ def as_classes(sheet: Sheet, index: int, classes: NDArray[Any]) -> NDArray[Any]:
     return classes[codes]
 
 
-def _as_categories(sheet: Sheet, index: int, known: Categories, kind: Kind) -> Column:
-    column, categories = sheet.columns[index], tuple(known.codes)
+def _as_categories(sheet: Sheet, index: int, schema: Schema, feature: int) -> Column:
+    column, kind = sheet.columns[index], schema.kind(feature)
+    categories = schema.known_categories(feature)
     if kind in (Kind.DATETIME, Kind.DURATION):
         return columns.as_quantities(sheet, index, kind)
     if not (is_text(column) or pa.types.is_integer(column.type)):
         return columns.as_detected(sheet, index)
     codes = _codes(sheet, index, categories)
-    # A value that the model has forgotten looks unseen too.
-    if (unseen := np.flatnonzero(codes == _UNSEEN)).size and not known.forgotten:
+    unseen = np.flatnonzero(codes == _UNSEEN)
+    if feature in schema.encoded:  # where an unseen value is not a missing one
+        codes[unseen] = len(categories)
+        categories.append(_stranger(categories, kind, schema.missing))
+    elif unseen.size and not schema.categories[feature].forgotten:  # those look unseen too
         warn(
             f"{sheet.title(index)} has {len(unseen):,} value(s) that training did not see, such as "
             f"{listed([column[int(unseen[0])].as_py()])}. They count as missing."
@@ -103,6 +106,15 @@ def _as_categories(sheet: Sheet, index: int, known: Categories, kind: Kind) -> C
     except (pa.ArrowException, OverflowError):  # no Arrow type holds both numbers and text
         return np.array([*categories, None, None], object)[codes]
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), dictionary)
+
+
+def _stranger(categories: Sequence[Any], kind: Kind, missing: float) -> Any:
+    """Return a value of a column's kind that is neither one of its categories nor missing."""
+    taken = {*categories, missing}
+    others = (
+        itertools.count() if kind is Kind.NUMBER else (f"unseen {n}" for n in itertools.count())
+    )
+    return next(value for value in others if value not in taken)
 
 
 def _codes(sheet: Sheet, index: int, categories: Sequence[Any]) -> NDArray[np.int32]:

@@ -1,12 +1,15 @@
 """The parts of a fitted model, under plain names."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.binning import Binning
+from bonsai._data.encoding import UNSEEN, Encoding
 from bonsai._data.schema import Schema
 from bonsai._model.forest import Forest
 from bonsai._runtime.aliases import Floats
@@ -64,9 +67,27 @@ class Ensemble:
         for column, own in schema.categories.items():
             told = self.forest.parted_from_missing(schema.feature_of(column), own.n_codes)
             categories[column] = own.forgetting(told)
-        return replace(self, schema=replace(schema, categories=categories))
+        encodings = tuple(self.discreet_encoding(*pair) for pair in schema.placed_encodings())
+        return replace(self, schema=replace(schema, categories=categories, encodings=encodings))
 
-    def feature_titles(self) -> list[str]:
-        """Return what to call each feature when showing a split."""
-        titles = self.schema.titles()
-        return [titles[column] for column in self.schema.feature_columns]
+    def discreet_encoding(self, first: int, encoding: Encoding) -> Encoding:
+        """Return what the trees need of an encoding whose features start at `first`."""
+        is_told = np.zeros(encoding.values.shape[1], bool)
+        for feature, values in enumerate(encoding.values, first):
+            is_told |= self.forest.parted_from(feature, values, values[UNSEEN])
+        is_used = np.isin(first + np.arange(len(encoding.parts)), self.forest.feature)
+        return encoding.keeping(is_told, is_used)
+
+    def plain(self) -> Self:
+        """Return the start of a fit of the same columns, without trees and encodings."""
+        schema, mapper = self.binning.without_encodings()
+        return replace(self.without_trees(), schema=schema, mapper=mapper)
+
+    def with_encoding(self, encoding: Encoding, cuts: Sequence[Floats]) -> Self:
+        """Return this with further features, which no tree reads yet."""
+        schema = replace(self.schema, encodings=(*self.schema.encodings, encoding))
+        return replace(self, schema=schema, mapper=self.mapper.extended(cuts))
+
+    def with_encoding_at(self, first: int, encoding: Encoding) -> Self:
+        placed = dict(self.schema.placed_encodings()) | {first: encoding}
+        return replace(self, schema=replace(self.schema, encodings=tuple(placed.values())))

@@ -12,8 +12,9 @@ from bonsai._model.forest import LAYOUT, Forest
 
 
 def to_parts(ensemble: Ensemble) -> tuple[Header, Arrays]:
+    schema = ensemble.discreet.schema
     header = {
-        "schema": ensemble.discreet.schema.to_json(),
+        "schema": schema.to_json(),
         "max_bin": ensemble.mapper.max_bin,
         "has_offsets": ensemble.has_offsets,
         "reading": ensemble.reading,
@@ -22,6 +23,7 @@ def to_parts(ensemble: Ensemble) -> tuple[Header, Arrays]:
         "base_scores": ensemble.base_scores,
         "edges": ensemble.mapper.edges,
         "first_edge": ensemble.mapper.first_edge,
+        "encoded_values": np.concatenate([[], *(own.values.ravel() for own in schema.encodings)]),
     }
     return {"model": header}, arrays | ensemble.forest.arrays()
 
@@ -31,13 +33,14 @@ def unpack(data: bytes) -> tuple[Header, Arrays]:
     header, arrays = container.unpack(data)
     if container.version_of(data) == 1:
         header["model"] = _from_version_1(header["model"], arrays)
+        arrays["encoded_values"] = np.empty(0)
     return header, arrays
 
 
 def _from_version_1(model: Header, arrays: Arrays) -> Header:
     """It has names and categories, but no kinds, no other labels and no word of offsets."""
     (missing,) = typed(arrays, "missing", "f8").tolist()
-    schema = {
+    schema: Header = {
         "n_columns": len(typed(arrays, "first_edge", "i8")) - 1,
         "labels": model["feature_names"],
         "has_names": model["feature_names"] is not None,
@@ -48,6 +51,7 @@ def _from_version_1(model: Header, arrays: Arrays) -> Header:
         ],
         "missing": repr(missing),
         "offset_column": None,
+        **{name: [] for name in ("calendar", "large", "ordered", "encodings")},
     }
     return {"schema": schema, "max_bin": model["max_bin"], "has_offsets": None, "reading": None}
 
@@ -55,11 +59,11 @@ def _from_version_1(model: Header, arrays: Arrays) -> Header:
 def from_parts(header: Header, arrays: Arrays) -> Ensemble:
     """Build an ensemble from untrusted parts. Call it inside `container.reading`."""
     model = header["model"]
-    schema = Schema.from_json(model["schema"])
+    schema = Schema.from_json(model["schema"], typed(arrays, "encoded_values", "f8"))
     rules.MAX_BIN.check("max_bin", model["max_bin"])
     edges, first_edge = typed(arrays, "edges", "f8"), typed(arrays, "first_edge", "i8")
     mapper = BinMapper(edges, first_edge, model["max_bin"])
-    if mapper.n_features != schema.n_columns - (schema.offset_column is not None):
+    if mapper.n_features != schema.n_features:
         raise ValueError("its bins do not match its columns")
     mapper.check(schema.n_codes)
     forest = Forest(**{name: typed(arrays, name, kind) for name, (kind, _) in LAYOUT.items()})

@@ -82,6 +82,17 @@ class Forest:
             flags |= self.left_codes(split, n_codes) != self.missing_left[split]
         return flags
 
+    def parted_from(self, feature: int, values: Floats, other: float) -> NDArray[np.bool_]:
+        """Flag the values of a numeric feature that some split sends another way than `other`."""
+        is_parted = np.zeros(len(values), bool)
+        for missing_left in (False, True):
+            chosen = (self.feature == feature) & (self.missing_left == missing_left)
+            thresholds, both = np.unique(self.threshold[chosen]), np.append(values, other)
+            n_right = np.searchsorted(thresholds, both)
+            n_right[np.isnan(both)] = 0 if missing_left else len(thresholds)
+            is_parted |= n_right[:-1] != n_right[-1]
+        return is_parted
+
     def with_missing(self, codes: Mapping[int, Sequence[int]]) -> Self:
         """Return a forest whose set splits send some codes of some features as missing values."""
         words, starts = self.set_words.copy(), _running_total(self.set_size)

@@ -44,7 +44,7 @@ class Inference:
         schema, base_scores = self._ensemble.schema, self._ensemble.base_scores
         takes_arrays = schema.names is None and schema.is_plain and not self._ensemble.has_offsets
         return RowScorer(
-            self.predictor, base_scores, len(schema.feature_columns), schema.missing, takes_arrays
+            self.predictor, base_scores, schema.n_features, schema.missing, takes_arrays
         )
 
     @functools.cached_property

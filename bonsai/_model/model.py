@@ -80,7 +80,7 @@ class Model:
         array of shape (n_rows,), or (n_rows, n_outputs) with several outputs
         """
         (rules.integer(0, self.n_rounds) | rules.NONE).check("n_rounds", n_rounds)
-        source, offsets = self._inference.read(X)
+        source, offsets, _ = self._inference.read(X)
         scores = self._inference.scores(
             source, None if offsets is None else offsets[:, None], None, n_rounds
         )
@@ -105,7 +105,7 @@ class Model:
 
     def dump(self) -> str:
         """Return the trees as text for people. The layout may change between releases."""
-        names = self._ensemble.feature_titles()
+        names = self._ensemble.schema.feature_titles()
         lines = ["base scores: " + ", ".join(f"{score:.6g}" for score in self.base_scores)]
         for index, tree in enumerate(self.trees):
             lines.append(f"tree {index} (round {index // self.n_outputs}, output {tree.output})")

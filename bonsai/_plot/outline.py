@@ -55,7 +55,10 @@ def outline(model: Ensemble, index: int, max_depth: int | None) -> list[Node]:
 def _question(model: Ensemble, tree: LinkedTree, split: int) -> tuple[str, int, int]:
     """Return a split's text, and where "yes" and "no" lead."""
     feature, flags = int(tree.feature[split]), tree.members[split]
-    name = shortened(model.feature_titles()[feature], _NAME_LENGTH)
+    schema, n_own = model.schema, len(model.schema.own_columns)
+    name = shortened(schema.titles()[schema.feature_columns[feature]], _NAME_LENGTH)
+    if feature >= n_own:
+        name += f" ({schema.derived[feature - n_own][1]})"
     yes, no = tree.children[split].tolist()
     takes_missing = bool(tree.missing_left[split])
     if flags is not None:

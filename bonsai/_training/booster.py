@@ -64,6 +64,11 @@ class Booster:
             self._scores = self._engine.scores()
         return self._scores
 
+    def derivatives(self) -> tuple[Floats, Floats]:
+        """Return the unweighted gradients and hessians, valid until the next round."""
+        self._objective.set_gradients(self._engine, self.rows)
+        return self._engine.derivatives()
+
     def sum_losses(self) -> Fraction | None:
         return self._engine.sum_losses()
 
@@ -145,8 +150,9 @@ class Booster:
 
     def _grow_tree(self, output: int, selected: NDArray[np.uint8] | None) -> Forest:
         settings, rows = self._settings, self.rows
-        features = draws.random_subset(
-            self._matrix.mapper.n_features,
+        features = np.zeros(len(settings.usable), np.uint8)
+        features[settings.usable] = draws.random_subset(
+            int(np.count_nonzero(settings.usable)),
             settings.feature_fraction,
             settings.key(Purpose.TREE_FEATURES, self.n_rounds, output),
         )

@@ -21,6 +21,8 @@ class Purpose(IntEnum):
     DROPOUT = 4
     HOLD_OUT = 5
     METRIC_SAMPLE = 6
+    FOLDS = 20
+    SIGNS = 21
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Settings:
     verbose: int
     random_state: int
 
+    usable: NDArray[np.bool_]  # the features that new trees may split on
     monotone: NDArray[np.int8]
     interaction_groups: NDArray[np.uint8]  # (n_groups, n_features); no groups is no constraint
     n_threads: int

@@ -1,7 +1,8 @@
 """One column of a table, in forms that do not depend on the library that it came from."""
 
+import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from bonsai._core.arrow import chunks_of
 from bonsai._core.binning import read_columns
 from bonsai._core.matrix import Table
 from bonsai._data.values import TICKS, Category, Kind, UnusableError, as_category, kind_of
-from bonsai._runtime.aliases import Floats
+from bonsai._runtime.aliases import Floats, Indices
 
 FEW_ROWS = 64  # up to here, Python's own dict codes text sooner than a library starts to
 
@@ -35,7 +36,7 @@ class Column(NamedTuple):
     lookup : array or None
         What each value reads as. Its last entry serves all values out of range.
     is_category : bool
-        It reads as category codes, which the `missing` parameter must not touch.
+        It reads as codes or other numbers of bonsai's making, which `missing` must not touch.
     kind : Kind
     """
 
@@ -53,12 +54,27 @@ class Coded(NamedTuple):
     values: list[Category | None]
     is_category: bool  # by its type
     kinds: frozenset[Kind]  # of the values that are not missing
+    is_declared: bool = False  # its type is one for categories, and not plain text
+    order: Callable[[], list[Category | None]] | None = None  # lists them, if the type is ordered
 
     @classmethod
     def of(cls, codes: NDArray[np.integer], objects: Collection[Any], is_category: bool) -> Self:
         values = list(map(as_category, objects))
         types = {type(own) for own, value in zip(objects, values, strict=True) if value is not None}
         return cls(codes, values, is_category, frozenset(map(kind_of, types)))
+
+    def declared(self, list_in_order: Callable[[], Iterable[Any]] | None) -> "Coded":
+        """Return this as a column of a categorical type, which may have an order."""
+        order = (lambda: list(map(as_category, list_in_order()))) if list_in_order else None
+        return Coded(self.codes, self.values, True, self.kinds, True, order)
+
+    def detached(self) -> "Coded":
+        """Return a copy that pickles, and that no change to the user's table can reach."""
+        order = functools.partial(list, self.order()) if self.order else None
+        return self._replace(codes=self.codes.copy(), order=order)
+
+    def take(self, rows: Indices | None) -> "Coded":
+        return self if rows is None else self._replace(codes=self.codes[rows])
 
     def reading_as(self, numbers: Sequence[float], is_category: bool) -> Column:
         lookup = np.array([*numbers, math.nan], np.float64)

@@ -43,7 +43,8 @@ def _read_pandas(array: Any) -> AnyColumn:
         return columns.from_numpy(array)
     pandas, dtype = sys.modules["pandas"], array.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        return _read_pandas_codes(array.codes, dtype.categories)
+        coded = _read_pandas_codes(array.codes, dtype.categories)
+        return coded.declared(dtype.categories.tolist if dtype.ordered else None)
     if isinstance(array, pandas.arrays.ArrowExtensionArray):
         return _read_arrow(array.__arrow_array__())
     if isinstance(dtype, pandas.StringDtype):
@@ -104,9 +105,17 @@ def _read_polars(series: Any) -> AnyColumn:
         return columns.from_objects(series.to_list())
     if kind not in ("String", "Categorical", "Enum"):
         raise UnusableError(f"has the type {dtype}")
+    coded = _read_polars_text(series)
+    if kind == "String":
+        return coded
+    return coded.declared((lambda: dtype.categories.to_list()) if kind == "Enum" else None)
+
+
+def _read_polars_text(series: Any) -> Coded:
+    polars = sys.modules["polars"]
     if len(series) <= FEW_ROWS:
         return columns.from_objects(series.to_list(), is_category=True)
-    if kind != "Enum":
+    if series.dtype.base_type().__name__ != "Enum":
         series = series.cast(polars.String)
         series = series.cast(polars.Enum(series.unique().drop_nulls()))
     dictionary = series.dtype.categories
@@ -136,8 +145,10 @@ def _read_arrow(array: Any) -> AnyColumn:
         return columns.from_objects(array.to_pylist())
     if types.is_dictionary(dtype):
         if len(array) <= FEW_ROWS:
-            return columns.from_objects(array.to_pylist(), is_category=True)
-        return _read_dictionaries(array)
+            coded = columns.from_objects(array.to_pylist(), is_category=True)
+        else:
+            coded = _read_dictionaries(array)
+        return coded.declared((lambda: _arrow_order(array)) if dtype.ordered else None)
     if getattr(dtype, "extension_name", None) in ("pandas.interval", "pandas.period"):
         return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
     if not (types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype)):
@@ -147,6 +158,11 @@ def _read_arrow(array: Any) -> AnyColumn:
     if types.is_string_view(dtype):
         array = array.cast("large_string")
     return _read_dictionaries(array.dictionary_encode())
+
+
+def _arrow_order(array: Any) -> list[Any]:
+    chunks = array.unify_dictionaries().chunks
+    return chunks[0].dictionary.to_pylist() if chunks else []
 
 
 def _read_dictionaries(array: Any) -> Coded:

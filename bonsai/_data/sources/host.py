@@ -1,5 +1,6 @@
 """Rows in this process's memory: an array, a frame's columns or a sparse matrix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from bonsai._core.matrix import Table
 from bonsai._data.bin_mapper import BinMapper, Bins
 from bonsai._data.sources import Placement
+from bonsai._data.sources.columns import Column
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray
 
@@ -18,6 +20,10 @@ class HostSource:
 
     table: Table
     gpu = None
+
+    @classmethod
+    def of_columns(cls, columns: Sequence[Column]) -> Self:
+        return cls(Table(None, columns=dict(enumerate(columns))))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from bonsai._core.matrix import Table
-from bonsai._data import checks, rules
-from bonsai._data.categories import Categories
+from bonsai._data import checks, dates, rules
+from bonsai._data.categories import MOST_FEW, Categories, tally
 from bonsai._data.labels import Labels
 from bonsai._data.precision import large_integers, loses_a_bin
 from bonsai._data.schema import Schema
@@ -31,7 +31,7 @@ from bonsai._data.sources.device import DeviceSource
 from bonsai._data.sources.frames import as_frame
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.sparse import as_compressed, dense_column
-from bonsai._data.values import Kind, UnusableError, missing_numbers
+from bonsai._data.values import Category, Kind, UnusableError, missing_numbers
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import ALONE, Communicator
@@ -65,6 +65,7 @@ class RawTable:
         self._exact: Any = None  # the same, before it was converted to floats
         self._integers: NDArray[Any] | None = None  # likewise, of an array of 64-bit integers
         self._columns: dict[int, AnyColumn] = {}
+        self._are_dates: dict[int, bool | None] = {}
         self._batches = X if isinstance(X, BatchSource) and not by_column else None
         if self._batches:
             self.labels = Labels()
@@ -127,10 +128,13 @@ class RawTable:
         coded = self._columns[column] = as_coded(self._column(column))
         return coded
 
-    def categorical_by_type(self, communicator: Communicator = ALONE) -> list[int]:
+    def categorical_by_type(
+        self, params: Mapping[str, Any], communicator: Communicator = ALONE
+    ) -> list[int]:
         """A column of objects that are all missing here is whatever the other members find."""
         if self._frame_labels is None:
             return []
+        dated = self._spelling_dates(self._columns, communicator) if params["encode_dates"] else []
         own = {
             column: any(value is not None for value in coded.values)
             for column, coded in self._columns.items()
@@ -139,8 +143,20 @@ class RawTable:
         found = communicator.gather(own)
         return [
             column
-            for column in sorted(set().union(*found))
+            for column in sorted(set().union(*found).difference(dated))
             if any(each.get(column) for each in found) or all(column in each for each in found)
+        ]
+
+    def _spelling_dates(self, columns: Iterable[int], communicator: Communicator) -> list[int]:
+        """Return those of some columns whose text is ISO dates on every member."""
+        coded = {c: own for c in columns if isinstance(own := self._columns[c], Coded)}
+        for column in coded.keys() - self._are_dates.keys():
+            self._are_dates[column] = dates.spells_dates(coded[column])
+        found = communicator.gather({column: self._are_dates[column] for column in coded})
+        return [
+            column
+            for column in sorted(set().union(*found))
+            if {each.get(column) for each in found} - {None} == {True}
         ]
 
     def outline(self, params: Mapping[str, Any], by_type: list[int]) -> Schema:
@@ -161,49 +177,75 @@ class RawTable:
             n_columns, self.labels, {}, categories, float(params["missing"]), offset_column
         )
 
-    def _find_categories(
-        self, column: int, schema: Schema, rows: Indices | None, weights: Weights, max_bin: int
-    ) -> Categories:
-        return Categories.find(
-            self._coded(column),
-            rows,
-            weights.integers,
-            max_bin,
-            schema.missing,
-            weights.communicator,
-        )
+    def _tally(
+        self, column: int, schema: Schema, rows: Indices | None, weights: Weights, by_weight: bool
+    ) -> dict[Category, float]:
+        integers = weights.integers if by_weight else None
+        return tally(self._coded(column).take(rows), integers, schema.missing, weights.communicator)
 
     def recall_categories(
         self, schema: Schema, rows: Indices | None, weights: Weights, max_bin: int
     ) -> Schema:
         """Return a schema whose forgotten categories are filled in from some of these rows."""
-        recalled = {
-            column: own.recalling(self._find_categories(column, schema, rows, weights, max_bin))
-            for column, own in schema.categories.items()
-            if own.forgotten
-        }
+        recalled = {}
+        for column, own in schema.categories.items():
+            if own.forgotten:
+                is_large = column in schema.large
+                totals = self._tally(column, schema, rows, weights, by_weight=not is_large)
+                choose = Categories.commonest if is_large else Categories.pooling
+                recalled[column] = own.recalling(choose(totals, max_bin))
         return replace(schema, categories={**schema.categories, **recalled})
 
     def learn_schema(
-        self, outline: Schema, rows: Indices | None, weights: Weights, max_bin: int
+        self, outline: Schema, params: Mapping[str, Any], rows: Indices | None, weights: Weights
     ) -> Schema:
-        """Complete an outline, with the categories of some `rows`, which have these `weights`."""
-        communicator = weights.communicator
+        """Complete an outline from some `rows`, which have these `weights`."""
+        communicator, max_bin = weights.communicator, int(params["max_bin"])
+        if params["encode_dates"]:
+            others = sorted(self._columns.keys() - {*outline.categories, outline.offset_column})
+            for column in self._spelling_dates(others, communicator):
+                self._columns[column] = dates.from_text(self._columns[column])
         self._check_precision(outline, max_bin - 1, communicator)
-        categories = {
-            column: self._find_categories(column, outline, rows, weights, max_bin)
-            for column in outline.categories
-        }
+        schema = self._learn_categories(outline, params, rows, weights)
+        schema = replace(schema, kinds=self._learn_kinds(schema, communicator))
+        if not params["encode_dates"]:
+            return schema
+        calendar = {}
+        for column in sorted(schema.kinds.keys() - {*schema.categories, schema.offset_column}):
+            if schema.kind(column) is Kind.DATETIME:
+                seconds = _as_seconds(self._column(column), schema.missing)
+                own = seconds if rows is None else seconds[rows]
+                calendar[column] = dates.choose_parts(own, communicator)
+        return replace(schema, calendar={c: parts for c, parts in calendar.items() if parts})
+
+    def _learn_categories(
+        self, outline: Schema, params: Mapping[str, Any], rows: Indices | None, weights: Weights
+    ) -> Schema:
+        """Weights may follow the target, so they do not decide which categories are common."""
+        categories, large, max_bin = {}, set(), int(params["max_bin"])
+        for column in outline.categories:
+            totals = self._tally(column, outline, rows, weights, by_weight=False)
+            if params["encode_categories"] and len(totals) > MOST_FEW:
+                categories[column] = Categories.commonest(totals, max_bin)
+                large.add(column)
+                continue
+            if len(totals) >= max_bin:
+                totals = self._tally(column, outline, rows, weights, by_weight=True)
+            categories[column] = Categories.pooling(totals, max_bin)
+        own = [c for c in categories if params["encode_categories"] and self._coded(c).order]
+        ordered = frozenset().union(*weights.communicator.gather(own))
+        return replace(outline, categories=categories, large=frozenset(large), ordered=ordered)
+
+    def _learn_kinds(self, schema: Schema, communicator: Communicator) -> dict[int, Kind]:
         found: dict[int, set[Kind]] = {}
         for own in communicator.gather({c: kinds_of(v) for c, v in self._columns.items()}):
             for column, kinds in own.items():
                 found.setdefault(column, set()).update(kinds)
-        for column, learnt in categories.items():
-            if not learnt.kept and not learnt.pooled:
+        for column, learnt in schema.categories.items():
+            if not (learnt.kept or learnt.pooled or column in schema.large):
                 found[column].clear()  # whatever unused categories its type lists
         by_column = {c: min(own) if len(own) == 1 else Kind.UNKNOWN for c, own in found.items()}
-        others = {column: kind for column, kind in by_column.items() if kind != Kind.NUMBER}
-        return replace(outline, kinds=others, categories=categories)
+        return {column: kind for column, kind in by_column.items() if kind != Kind.NUMBER}
 
     def _check_precision(self, outline: Schema, n_bins: int, communicator: Communicator) -> None:
         columns = dict(self._columns)
@@ -250,16 +292,26 @@ class RawTable:
                 columns[column] = self._as_feature(column, schema)
         except UnusableError as error:
             raise TypeError(f"{self._title(column)} {error}") from None
-        matrix = self._matrix
+        matrix, derived = self._matrix, []
+        for column, parts in schema.calendar.items():
+            derived += dates.as_parts(_as_seconds(columns[column], schema.missing), parts)
+        if schema.encodings:
+            derived += schema.encoded_features(self.coded(schema), self._name)
         if schema.offset_column is not None:
             if isinstance(matrix, np.ndarray):
                 columns = dict(enumerate(matrix.T)) | columns
                 matrix = None
             elif matrix is not None:
-                matrix = as_compressed(matrix[:, schema.feature_columns], self._name)
+                matrix = as_compressed(matrix[:, schema.own_columns], self._name)
             columns.pop(schema.offset_column, None)
             columns = {schema.feature_of(column): values for column, values in columns.items()}
+        if derived:
+            columns |= enumerate(derived, len(schema.own_columns))
         return HostSource(Table(matrix, None, schema.missing, None, columns))
+
+    def coded(self, schema: Schema) -> dict[int, Coded]:
+        """Return each row's category in the columns that are encoded."""
+        return {column: self._coded(column) for column in schema.encoded}
 
     def _as_feature(self, column: int, schema: Schema) -> Numbers:
         """Raise if a column holds another kind than in training: its numbers would mislead."""
@@ -267,18 +319,29 @@ class RawTable:
         values = self._column(column) if categories is None else self._coded(column)
         if kind is Kind.NUMBER and type(values) is np.ndarray:
             return values
+        if kind is Kind.DATETIME and categories is None:
+            values = dates.from_text(values)
         kinds = kinds_of(values)
         is_alike = kind is Kind.UNKNOWN or kinds <= {kind}
         if categories is None:
             numbers = as_numbers(values)
             if is_alike or np.isnan(as_floats(numbers)).all():
                 return numbers
-        elif is_alike or categories.may_be_written_as(as_coded(values), kind):
+        elif is_alike or categories.may_be_written_as(
+            as_coded(values), kind, is_large=column in schema.large
+        ):
             return categories.encode(as_coded(values), kind)
         raise UnusableError(
             f"holds {_PLURALS[min(kinds - {kind})]}, but held {_PLURALS[kind]} in training",
             "Convert it to the type that it had then.",
         )
+
+
+def _as_seconds(column: AnyColumn, missing: float) -> Floats:
+    seconds = as_floats(column)
+    for number in missing_numbers(missing):
+        seconds[seconds == number] = np.nan
+    return seconds
 
 
 def _is_float_matrix(array: Any) -> bool:

@@ -1,0 +1,235 @@
+"""Learning the encodings of a fit's large and ordered categorical columns.
+
+They depend on the training rows and their targets, so each fit learns its own, also from a Dataset.
+An ordered column offers each category's rank. A large one offers:
+
+- its count of training rows;
+- its effect on the target, for each output;
+- its adjusted effect: that on what a short fit of the other columns leaves. It shows a small effect
+  that those columns would drown.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bonsai._core import draws
+from bonsai._data import selection
+from bonsai._data.binned import bin_source, widened
+from bonsai._data.binning import learn_cuts
+from bonsai._data.categories import Categories
+from bonsai._data.encoding import RANK, Encoding, entries
+from bonsai._data.rows import Rows
+from bonsai._data.sources.columns import Chunk, Coded, Column
+from bonsai._data.sources.host import HostSource
+from bonsai._data.values import Category, missing_numbers
+from bonsai._model.ensemble import Ensemble
+from bonsai._objectives.base import Objective
+from bonsai._objectives.regression import AbsoluteError
+from bonsai._runtime.aliases import Floats
+from bonsai._training.booster import Booster
+from bonsai._training.effects import Grouping
+from bonsai._training.loop import Training
+from bonsai._training.settings import Purpose, Settings
+
+_MOST_EFFECTS = 16  # of a column; more outputs are mixed into so many, with random signs
+_PILOT_ROUNDS = 24
+_CLIPPED_BEYOND = 4  # median errors, under a loss that resists outliers
+
+Derivatives = tuple[Floats, Floats]
+
+
+class _Learnt(NamedTuple):
+    """An encoding, with what the training rows read in place of its table."""
+
+    encoding: Encoding
+    features: list[Column]
+
+
+def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, list[int]]:
+    """Add encodings to a fit whose matrix has none. `coded` has the training rows' categories.
+
+    A warm start keeps its earlier encodings for its earlier trees. It reuses one only if these rows
+    give it again: otherwise they may be the rows whose targets it holds.
+
+    Returns
+    -------
+    training : Training
+    features : list
+        Those of the encodings that new trees may split on.
+    """
+    start, rows, settings = training.start, training.rows, training.settings
+    schema, columns = start.schema, start.schema.encoded_features(coded)
+    fresh: list[int] = []
+    n_plain, pilot = training.matrix.shape[1], _Pilot(training)
+    for column in schema.encoded:
+        if (learnt := _learn(column, coded[column], training, pilot)) is None:
+            continue
+        source = HostSource.of_columns(learnt.features)
+        cuts = learn_cuts(source, rows.weights, start.mapper.max_bin, settings.placement)
+        first = _earlier_place(start, learnt.encoding, cuts)
+        if first is None:
+            first, start = start.mapper.n_features, start.with_encoding(learnt.encoding, cuts)
+        else:
+            start = start.with_encoding_at(first, learnt.encoding)
+        columns[first - n_plain : first - n_plain + len(cuts)] = learnt.features
+        fresh += range(first, first + len(cuts))
+    if not columns:
+        return training, fresh
+    matrix = bin_source(widened(training.matrix, columns), start.mapper, settings.placement)
+    return replace(training, start=start, matrix=matrix, rows=replace(rows, features=matrix)), fresh
+
+
+def _earlier_place(start: Ensemble, encoding: Encoding, cuts: list[Floats]) -> int | None:
+    """Return the first feature of an encoding for which this one can stand in every tree."""
+    for first, earlier in start.schema.placed_encodings():
+        if (
+            (earlier.column, earlier.parts) == (encoding.column, encoding.parts)
+            and all(np.array_equal(start.mapper.cuts(first + k), own) for k, own in enumerate(cuts))
+            and start.discreet_encoding(first, encoding).same_as(earlier)
+        ):
+            return first
+    return None
+
+
+def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _Learnt | None:
+    schema, settings, communicator = (
+        training.start.schema,
+        training.settings,
+        training.rows.communicator,
+    )
+    order = _agreed_order(coded, training) if column in schema.ordered else []
+    absent = {None, *missing_numbers(schema.missing)}
+    present = [coded.values[code] for code in np.unique(coded.codes).tolist() if code >= 0]
+    categories = Categories.of(set(order).union(*communicator.gather(present)) - absent)
+    of_rows = entries(categories, coded, schema.kind(column), schema.missing)[coded.codes]
+    n_entries, parts = len(categories.kept) + 2, {}
+    if order:
+        ranks = np.full(n_entries, math.nan)
+        for rank, category in enumerate(order):
+            if category not in absent:
+                ranks[categories.codes[category]] = rank
+        parts[RANK] = ranks, ranks[of_rows]
+    if column in schema.large and not settings.monotone[schema.feature_of(column)]:
+        grouping = Grouping.of(of_rows, n_entries, settings.key(Purpose.FOLDS), communicator)
+        counts = grouping.counts.astype(np.float64)
+        if np.ptp(counts[counts > 0]):
+            parts["count"] = counts, counts[of_rows] - 1  # a new row is not among them either
+        for name, derivatives in pilot.derivatives():
+            if effects := grouping.effects(*derivatives):
+                parts[name] = effects
+    if not parts:
+        return None
+    values = np.array([table for table, _ in parts.values()])
+    features = [Column([Chunk(by_row)], is_category=True) for _, by_row in parts.values()]
+    return _Learnt(Encoding(column, categories, tuple(parts), values), features)
+
+
+def _agreed_order(coded: Coded, training: Training) -> list[Category]:
+    """Return the categories in their stated order; none unless all members state the same."""
+    own = [coded.order() if coded.order else []] if len(coded.codes) else []
+    first, *others = (order for each in training.rows.communicator.gather(own) for order in each)
+    return [own for own in first if own is not None] if all(o == first for o in others) else []
+
+
+class _Pilot:
+    """The derivatives that effects are made of: at the start, and after a short fit."""
+
+    def __init__(self, training: Training) -> None:
+        self._training = training
+
+    def derivatives(self) -> Iterator[tuple[str, Derivatives]]:
+        """Yield each effect's name with its rows' weighted gradients and hessians."""
+        weight = self._training.rows.weight
+        for name, (gradients, hessians) in self._unweighted.items():
+            if weight is not None:
+                gradients, hessians = gradients * weight, hessians * weight
+            yield name, (gradients, hessians)
+
+    @functools.cached_property
+    def _unweighted(self) -> dict[str, Derivatives]:
+        training = self._training
+        rows, objective, start = training.rows, training.objective, training.start.plain()
+        if objective.refits_leaves:  # whatever its quantile or delta, which may not be known yet
+            objective = AbsoluteError({}, len(rows.targets))
+            offsets = None if rows.offsets is None else rows.offsets[: objective.n_outputs]
+            rows = replace(rows, offsets=offsets)
+            base_scores = objective.start_scores(rows, training.settings.n_threads)
+            start = replace(start, base_scores=base_scores)
+        settings = _pilot_settings(training)
+        booster = Booster(start, rows, training.matrix, objective, settings)
+        gradients, hessians = _derivatives(booster, objective)
+        if len(gradients) > _MOST_EFFECTS:
+            return {
+                f"effect {k}": (
+                    _mixed(gradients, settings.key(Purpose.SIGNS, k)),
+                    np.ones(len(rows)),
+                )
+                for k in range(_MOST_EFFECTS)
+            }
+        if len(gradients) > 1:
+            pairs = zip(gradients, hessians, strict=True)
+            return {f"effect {output}": pair for output, pair in enumerate(pairs)}
+        found = {"effect": (gradients[0], hessians[0])}
+        if settings.usable.any():
+            for _ in range(_PILOT_ROUNDS):
+                booster.add_round()
+            gradients, hessians = _derivatives(booster, objective)
+            found["adjusted effect"] = gradients[0], hessians[0]
+        return found
+
+
+def _pilot_settings(training: Training) -> Settings:
+    """None of the fit's own choices counts, so a warm start on the same rows learns the same."""
+    schema, n_features = training.start.schema, training.matrix.shape[1]
+    usable = np.ones(n_features, bool)
+    usable[[schema.feature_of(column) for column in schema.large]] = False
+    return replace(
+        training.settings,
+        n_estimators=_PILOT_ROUNDS,
+        learning_rate=0.3,
+        grower="leafwise",
+        max_depth=None,
+        max_leaves=8,
+        min_data_in_leaf=20,
+        lambda_l1=0.0,
+        min_gain_to_split=0.0,
+        feature_fraction=1.0,
+        feature_fraction_bynode=1.0,
+        sampler="bernoulli",
+        subsample=1.0,
+        dart_drop_rate=0.0,
+        usable=usable,
+        monotone=np.zeros(n_features, np.int8),
+        interaction_groups=np.zeros((0, n_features), np.uint8),
+    )
+
+
+def _derivatives(booster: Booster, objective: Objective) -> Derivatives:
+    """The gradients of a loss that refits its leaves are mere signs, so take clipped errors."""
+    if not objective.refits_leaves:
+        gradients, hessians = booster.derivatives()
+        return gradients.copy(), hessians.copy()
+    errors = booster.scores() - booster.rows.targets
+    for own in errors:
+        limit = _CLIPPED_BEYOND * _median_size(own, booster.rows)
+        np.clip(own, -limit, limit, out=own)
+    return errors, np.ones_like(errors)
+
+
+def _median_size(errors: Floats, rows: Rows) -> float:
+    """Errors of zero are left out, as a target that is mostly one value has little else."""
+    sizes = np.abs(errors[errors != 0])
+    n_all = sum(rows.communicator.gather(len(sizes)))
+    return selection.value_at(sizes, n_all // 2, rows.communicator) if n_all else 0.0
+
+
+def _mixed(gradients: Floats, key: int) -> Floats:
+    total = np.zeros(gradients.shape[1])
+    for own, draw in zip(gradients, draws.uniform(key, len(gradients)), strict=True):
+        total += own if draw < 0.5 else -own
+    return total
