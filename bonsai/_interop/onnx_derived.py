@@ -50,7 +50,7 @@ def encoded_features(
 ) -> list[str]:
     """`entries` has the place in the encoding of each value that is not unseen, NaN aside."""
     unseen = len(encoding.categories.kept)
-    entries = entries or {"" if dtype == object else 0: unseen}  # an encoder needs a key
+    entries = entries or {"" if dtype.kind == "O" else 0: unseen}  # an encoder needs a key
     places = graph.apply(
         "LabelEncoder",
         values,

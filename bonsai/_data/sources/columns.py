@@ -65,7 +65,7 @@ class Coded(NamedTuple):
 
     def declared(self, list_in_order: Callable[[], Iterable[Any]] | None) -> "Coded":
         """Return this as a column of a categorical type, which may have an order."""
-        order = (lambda: list(map(as_category, list_in_order()))) if list_in_order else None
+        order = functools.partial(_listed, list_in_order) if list_in_order else None
         return Coded(self.codes, self.values, True, self.kinds, True, order)
 
     def detached(self) -> "Coded":
@@ -79,6 +79,10 @@ class Coded(NamedTuple):
     def reading_as(self, numbers: Sequence[float], is_category: bool) -> Column:
         lookup = np.array([*numbers, math.nan], np.float64)
         return Column([Chunk(self.codes)], None, lookup, is_category)
+
+
+def _listed(list_in_order: Callable[[], Iterable[Any]]) -> list[Category | None]:
+    return list(map(as_category, list_in_order()))
 
 
 Numbers = Column | NDArray[Any]
