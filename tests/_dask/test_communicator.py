@@ -112,7 +112,7 @@ def test_lowest_breaks_ties_by_position():
 
 @pytest.mark.parametrize("kind", [None, "whole", "spread"])
 @pytest.mark.parametrize(("quantile", "delta"), [(0.5, 0.0), (0.25, 0.0), (0.999, 0.0), (0.5, 0.7)])
-def test_leaves_are_renewed_as_in_one_process(kind, quantile, delta):
+def test_leaves_are_refitted_as_in_one_process(kind, quantile, delta):
     rng = np.random.default_rng(1)
     residuals, weights = awkward_values(rng, 600), weights_of(kind, rng, 600)
     leaves = rng.geometric(0.1, 600).clip(0, 49).astype(np.int32)

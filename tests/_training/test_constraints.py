@@ -118,7 +118,7 @@ def test_children_held_at_the_same_bound_gain_nothing_and_are_not_made(grower, d
 
 
 @pytest.mark.parametrize("direction", [1, -1])
-def test_renewed_leaves_are_clamped_to_the_middle_of_each_constrained_split(direction):
+def test_refitted_leaves_are_clamped_to_the_middle_of_each_constrained_split(direction):
     tree = Forest.single(
         oblivious=False,
         is_split=[1, 1, 1, 0, 0, 0, 0],
