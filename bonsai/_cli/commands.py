@@ -61,6 +61,11 @@ def _read_for(
     estimator: Estimator, data: str, reading: Reading, to_predict: bool
 ) -> tuple[Data, Schema]:
     ensemble = ensemble_of(estimator.model_)
+    if ensemble.has_offsets and ensemble.schema.offset_column is None:
+        raise ValueError(
+            "The model was fitted with offset=, which the command line cannot pass. Predict in "
+            "Python, or make the offsets a column and fit with --set offset_column=NAME."
+        )
     precedent, names = Precedent.from_json(ensemble.reading), ensemble.schema.labels.texts or ()
     return read_data(data, reading, precedent, names, to_predict), ensemble.schema
 

@@ -16,6 +16,8 @@ from bonsai._estimators.arguments import VALIDATION, Arguments
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
 
+_MAY_BE_SCALAR = ("sample_weight", "offset")
+
 
 def fit_on_cluster(
     estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
@@ -29,7 +31,7 @@ def _fit(
     client: Client, estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
 ) -> tuple[dict[str, Any], list[Traffic]]:
     values = given.train.keywords() | given.validation.keywords(VALIDATION)
-    scalars = {n: v for n, v in values.items() if n.startswith("sample_weight") and np.isscalar(v)}
+    scalars = {n: v for n, v in values.items() if n.startswith(_MAY_BE_SCALAR) and np.isscalar(v)}
     training, validation = place(client, {n: v for n, v in values.items() if n not in scalars})
     name = uuid.uuid4().hex
     keys = {address: f"bonsai-mailbox-{name}-{rank}" for rank, address in enumerate(training)}

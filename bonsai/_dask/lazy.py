@@ -18,8 +18,9 @@ from bonsai._model.model import ensemble_of
 
 def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> dask.array.Array:
     """Return a Dask array of what an ordinary estimator's method gives for each partition."""
-    given = partitions.in_step({"X": X} if offset is None else {"X": X, "offset": offset})
-    X, offset = given["X"], given.get("offset")
+    is_by_row = partitions.has_rows(offset)
+    given = partitions.in_step({"X": X, "offset": offset} if is_by_row else {"X": X})
+    X, offset = given["X"], given.get("offset", offset)
     schema, owner = ensemble_of(estimator.model_).schema, type(estimator).__name__
     is_frame = partitions.is_frame(X)
     labels = Labels.of(list(X.columns) if is_frame else None)
@@ -28,8 +29,8 @@ def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> das
         checks.check_width(width, schema.n_columns, owner)
 
     blocks, lengths = partitions.as_delayed(X), partitions.known_lengths(X)
-    offsets = [None] * len(blocks) if offset is None else _offsets(offset, lengths, len(blocks))
-    empty = _without_rows(estimator, method)
+    offsets = _offsets(offset, lengths, len(blocks)) if is_by_row else [offset] * len(blocks)
+    empty = _without_rows(estimator, method, 0.0 if is_by_row else offset)
     shipped = dask.delayed(estimator, traverse=False)
     results = [
         dask.array.from_delayed(
@@ -55,14 +56,18 @@ def _offsets(offset: Any, lengths: list[int] | None, n_partitions: int) -> list[
     return blocks
 
 
-def _without_rows(estimator: BaseBonsai, method: str) -> NDArray[Any]:
-    """Return the method's result for no rows, which shows its type and its other dimensions."""
+def _without_rows(estimator: BaseBonsai, method: str, offset: Any) -> NDArray[Any]:
+    """Return the method's result for no rows, which shows its type and its other dimensions.
+
+    An offset that the model needs and lacks, or cannot take, is thus refused at once.
+    """
     ensemble = ensemble_of(estimator.model_)
-    unnamed = replace(ensemble, schema=replace(ensemble.schema, labels=Labels()), has_offsets=False)
+    unnamed = replace(ensemble, schema=replace(ensemble.schema, labels=Labels()))
     row = np.full((1, ensemble.schema.n_columns), np.nan)
     if ensemble.schema.offset_column is not None:
         row[0, ensemble.schema.offset_column] = 1.0 if ensemble.schema.missing == 0 else 0.0
-    return getattr(with_model(estimator, unnamed), method)(row)[:0]
+    keywords = {} if offset is None else {"offset": offset}
+    return getattr(with_model(estimator, unnamed), method)(row, **keywords)[:0]
 
 
 def _predict(

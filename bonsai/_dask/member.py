@@ -24,7 +24,7 @@ Layout = tuple[list[int], list[int], int]  # see `WorkerCommunicator`
 
 @dataclass(frozen=True)
 class Order:
-    """What every worker is told. `scalars` are the weights that were given as one number."""
+    """What every worker is told. `scalars` are weights or offsets given as one number."""
 
     estimator: BaseBonsai
     params: Parameters
@@ -108,7 +108,8 @@ def _stand_in_for_validation(values: dict[str, Any], blocks: dict[str, list[Any]
     if values["X_val"] is None:
         for name, source in zip(VALIDATION_NAMES, TRAINING_NAMES, strict=True):
             if source != "sample_weight" and values[source] is not None:
-                values[name] = partitions.cut(blocks[source][0], 0, 1)
+                is_one = np.isscalar(values[source])
+                values[name] = values[source] if is_one else partitions.cut(blocks[source][0], 0, 1)
         values["sample_weight_val"] = np.zeros(1)
     elif values["sample_weight_val"] is None:
         values["sample_weight_val"] = 1.0

@@ -21,6 +21,7 @@ from bonsai.export import to_lightgbm, to_onnx
 from tests._interop.readers import (
     SMALL,
     assert_lightgbm_agrees,
+    assert_nearly_identical,
     assert_onnx_agrees,
     open_in_lightgbm,
     raw_scores,
@@ -343,3 +344,36 @@ def test_only_to_onnx_needs_another_library(path, monkeypatch):
     to_lightgbm(fitted, path)
     with pytest.raises(ImportError, match=r"bonsai-boost\[onnx\]"):
         to_onnx(fitted, path)
+
+
+@pytest.mark.parametrize("column", [0, 3, 6])
+@pytest.mark.parametrize("kind", ["poisson", "quantiles", 2, 3])
+def test_onnx_adds_an_offset_column(kind, column, grower, path):
+    X, y = awkward_table()
+    rows = np.insert(X, column, np.log(1 + np.arange(len(y)) % 7), axis=1)
+    params = SMALL | {"grower": grower, "offset_column": column}
+    params["categorical_features"] = [ID_COLUMN + (column <= ID_COLUMN)]
+    if isinstance(kind, int):
+        fitted = BonsaiClassifier(**params).fit(rows, as_classes(y, kind))
+    else:
+        params |= {"objective": kind} if kind == "poisson" else {"quantile": [0.2, 0.8]}
+        fitted = BonsaiRegressor(**params).fit(rows, y)
+    rows[::2, column] += 1.5
+    assert_onnx_agrees(fitted, path, rows)
+
+
+def test_onnx_adds_an_offset_column_that_stands_among_text(path):
+    X, y = make_table(300, 2)
+    frame = pd.DataFrame({"shop": np.where(X[:, 0] > 0.5, "a", "b"), "o": y % 1, "x": X[:, 1]})
+    fitted = BonsaiRegressor(objective="gamma", offset_column="o", **SMALL).fit(frame, y)
+    assert_onnx_agrees(fitted, path, frame, {name: own.to_numpy() for name, own in frame.items()})
+
+
+def test_lightgbm_refuses_an_offset_column_and_the_remedy_works(path):
+    X, y = make_table(300)
+    fitted = BonsaiRegressor(offset_column=5, **SMALL).fit(X, y)
+    with pytest.raises(ValueError, match=r"cannot add an offset_column.*fit with offset="):
+        to_lightgbm(fitted, path)
+    assert not path.exists()
+    booster = open_in_lightgbm(BonsaiRegressor(**SMALL).fit(X[:, :5], y, offset=X[:, 5]), path)
+    assert_nearly_identical(booster.predict(X[:, :5], raw_score=True) + X[:, 5], fitted.predict(X))
