@@ -74,10 +74,12 @@ def _by_rows(values: Any, name: str) -> Any:
 
 
 def as_delayed(values: Any) -> list[Any]:
-    """Return the partitions of a collection from `in_step`."""
-    if is_frame(values):
-        return list(values.to_delayed(optimize_graph=False))
-    return list(values.to_delayed().flat)
+    """Return the partitions of a collection from `in_step`.
+
+    Optimising an array's graph would let go of its futures, and so of any persisted rows.
+    """
+    blocks = values.to_delayed(optimize_graph=False)
+    return list(blocks if is_frame(values) else blocks.flat)
 
 
 def known_lengths(values: Any) -> list[int] | None:

@@ -1,5 +1,6 @@
 """Fits on a cluster of worker processes give the local model, and fail cleanly."""
 
+import gc
 import os
 import pickle
 import signal
@@ -314,6 +315,14 @@ def test_workers_that_are_threads_of_the_client(monkeypatch):
         assert client.scheduler.address.startswith("inproc://")
         X, y = make_table(N_ROWS, 60)  # whose histograms are too large to go inline
         check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), X, y, "two workers")
+
+
+def test_lazy_predictions_keep_persisted_rows_alive(client):
+    local = BonsaiRegressor(n_estimators=2, **QUICK)
+    lazy = check_same_bytes(client, local).predict((da.from_array(X, (400, -1)) * 1).persist())
+    gc.collect()
+    time.sleep(0.5)  # for the scheduler to hear of any future that was released
+    assert_identical(lazy.compute(), local.predict(X))
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -19,8 +19,9 @@ def test_an_offset_column_gives_the_local_file_and_predictions(client, is_frame,
         rows, column = pd.DataFrame(rows, columns=list("abcdefghi")).astype({"h": "category"}), "c"
     local = BonsaiRegressor(objective="poisson", offset_column=column, early_stopping_rounds=2)
     model = check_same_bytes(client, local.set_params(n_estimators=4, **QUICK), rows, layout=layout)
+    features = spread(client, rows, layout)
     for method in ("predict", "predict_contributions"):
-        lazy = getattr(model, method)(spread(client, rows, layout))
+        lazy = getattr(model, method)(features)
         assert_identical(lazy.compute(), getattr(local, method)(rows))
 
 
