@@ -79,6 +79,8 @@ def find_layout(
                 header = remark
             elif reading.skip_lines is None:
                 raise not_a_header(f"{source}, line {header.line}", "a row of data")
+    if (gap or separator == " ") and _has_row_numbers(header, sample):
+        header = header._replace(cells=["", *header.cells])
     return Layout(data, separator, bool(gap), header.last_line, _names(header, sample))
 
 
@@ -156,8 +158,9 @@ def _remarked_header(remarks: list[Record], width: int) -> Record | None:
 
 def _known_header(sample: list[Record], known: Sequence[str]) -> Record | None:
     wanted, (width, _) = set(map(name_key, known)), usual_width(sample[len(sample) // 2 :])
-    wide = (own for own in sample if wanted and len(own.cells) >= max(width, len(wanted)))
-    return next((own for own in wide if wanted <= set(map(name_key, own.cells))), None)
+    wide = (own for own in sample if wanted and len(own.cells) >= max(width - 1, len(wanted)))
+    named = (own for own in wide if wanted <= set(map(name_key, own.cells)))
+    return next((r for r in named if len(r.cells) >= width or _has_row_numbers(r, sample)), None)
 
 
 def _find_header(sample: list[Record]) -> Record:
@@ -176,6 +179,13 @@ def _find_header(sample: list[Record]) -> Record:
         words = itertools.takewhile(lambda r: not n_numbers(r), sample[sample.index(header) + 1 :])
         header = next((record for record in words if not unnamed(record)), header)
     return header
+
+
+def _has_row_numbers(header: Record, sample: list[Record]) -> bool:
+    """R and pandas print each row's number in a first column, which the header passes over."""
+    rows = [record.cells for record in sample if record.line > header.line]
+    is_wider = all(len(cells) == len(header.cells) + 1 and cells[-1] for cells in rows)
+    return is_wider and len({cells[0] for cells in rows if cells[0].isdecimal()}) == len(rows) > 0
 
 
 def _names(header: Record, sample: list[Record]) -> list[str]:

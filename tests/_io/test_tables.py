@@ -148,6 +148,20 @@ def test_columns_may_be_aligned_with_spaces(run, save):
     check(run, save(frame), frame)
 
 
+def test_row_numbers_before_spaced_columns_are_left_out(run):
+    frame = with_y(kind=["a", "bcd", "ef"] * 50, x=np.arange(150) * 7.25)
+    numbered = frame.set_axis(np.arange(150)[::-1] * 3)
+    expected = BonsaiRegressor(n_estimators=3).fit(frame[["kind", "x"]], frame.y)
+    as_r_writes = numbered.rename(index=str).to_csv(sep=" ", index_label=False, quoting=2)
+    for content in (numbered.to_string(), as_r_writes):
+        write(content)
+        assert "Left out column 1" in run(FIT_Y).err
+        assert saved() == bytes_of(expected)
+        assert np.array_equal(run(PREDICT).table.prediction, expected.predict(frame[["kind", "x"]]))
+    write("x y\n" + "".join(f"{row % 3} {row} {row / 7}\n" for row in range(50)))
+    run("fit d.csv --target y --model m.bonsai", error="expected 2 fields")
+
+
 def test_aligned_values_may_hold_spaces(run):
     frame = with_y(city=["New York", "Oslo", "Rio de Janeiro"] * 30, x=range(90))
     rows = [frame.columns, *frame.to_numpy()]
