@@ -25,6 +25,7 @@ from tests._interop.readers import (
     assert_onnx_agrees,
     open_in_lightgbm,
     raw_scores,
+    run_onnx,
 )
 from tests.support import as_classes, assert_identical, make_table
 
@@ -346,6 +347,17 @@ def test_only_to_onnx_needs_another_library(path, monkeypatch):
         to_onnx(fitted, path)
 
 
+def assert_onnx_adds_offsets(fitted, path, X, inputs):
+    """It adds them after the trees, and bonsai before, so the last bits may differ."""
+    expected = {"raw_score": raw_scores(fitted, X)}
+    if hasattr(fitted, "classes_"):
+        expected |= {"label": fitted.predict(X), "probabilities": fitted.predict_proba(X)}
+    else:
+        expected["prediction"] = fitted.predict(X)
+    for name, found in run_onnx(fitted, path, inputs).items():
+        np.testing.assert_allclose(found, expected[name].reshape(found.shape), 1e-14, 1e-14)
+
+
 @pytest.mark.parametrize("column", [0, 3, 6])
 @pytest.mark.parametrize("kind", ["poisson", "quantiles", 2, 3])
 def test_onnx_adds_an_offset_column(kind, column, grower, path):
@@ -359,14 +371,15 @@ def test_onnx_adds_an_offset_column(kind, column, grower, path):
         params |= {"objective": kind} if kind == "poisson" else {"quantile": [0.2, 0.8]}
         fitted = BonsaiRegressor(**params).fit(rows, y)
     rows[::2, column] += 1.5
-    assert_onnx_agrees(fitted, path, rows)
+    assert_onnx_adds_offsets(fitted, path, rows, rows)
 
 
 def test_onnx_adds_an_offset_column_that_stands_among_text(path):
     X, y = make_table(300, 2)
     frame = pd.DataFrame({"shop": np.where(X[:, 0] > 0.5, "a", "b"), "o": y % 1, "x": X[:, 1]})
     fitted = BonsaiRegressor(objective="gamma", offset_column="o", **SMALL).fit(frame, y)
-    assert_onnx_agrees(fitted, path, frame, {name: own.to_numpy() for name, own in frame.items()})
+    inputs = {name: own.to_numpy() for name, own in frame.items()}
+    assert_onnx_adds_offsets(fitted, path, frame, inputs)
 
 
 def test_lightgbm_refuses_an_offset_column_and_the_remedy_works(path):
