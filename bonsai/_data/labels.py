@@ -13,10 +13,12 @@ class Labels(NamedTuple):
     """Labels of any type, as text. An array has none, nor has a frame labelled 0, 1, 2 and so on.
 
     `are_names` says that one of them was a string, which makes them scikit-learn's feature names.
+    `are_positions` marks the frame labelled 0, 1, 2 and so on. It is not saved.
     """
 
     texts: tuple[str, ...] | None = None
     are_names: bool = False
+    are_positions: bool = False
 
     @classmethod
     def of(cls, labels: Sequence[Any] | None) -> Self:
@@ -24,7 +26,7 @@ class Labels(NamedTuple):
             return cls()
         if not any(isinstance(label, str) for label in labels):
             texts = tuple(map(_as_text, labels))
-            return cls() if texts == _positions(len(texts)) else cls(texts)
+            return cls(are_positions=True) if texts == _positions(len(texts)) else cls(texts)
         names = tuple(map(str, labels))
         if len(set(names)) < len(names):
             repeated = [name for name, count in Counter(names).items() if count > 1]
@@ -61,6 +63,9 @@ def check_labels(
     Unless the `expected` labels are complete, those that are not names were not recorded.
     """
     found, wanted = given.texts, expected.texts
+    if given.are_positions and wanted and not expected.are_names:
+        positions = _positions(len(wanted))
+        found = positions if set(positions) == set(wanted) else None
     if found == wanted:
         return
     if found is None or wanted is None:

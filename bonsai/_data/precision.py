@@ -4,13 +4,32 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
-from bonsai._data.sources.columns import AnyColumn, Coded, Column, as_floats
+from bonsai._data.sources.columns import AnyColumn, Coded, Column, as_floats, from_numpy
+from bonsai._data.sources.sparse import dense_column
 
 _EXACT = 2**53
 _SAMPLE_ROWS = 20_000
 
 Rounded = tuple[NDArray[Any], NDArray[np.float64]]
+
+
+def unrounded_columns(given: Any, floats: Any) -> dict[int, AnyColumn]:
+    """Return the columns of an array, a list or a sparse matrix that `floats` may have rounded."""
+    if (isinstance(given, np.ndarray) or issparse(given)) and given.dtype.kind not in "iuO":
+        return {}
+    if issparse(given):
+        if not (np.abs(floats.data) >= _EXACT).any():
+            return {}
+        entries, given = floats.tocoo(), given.tocsc()
+        large = np.unique(entries.col[np.abs(entries.data) >= _EXACT])
+        return {column: from_numpy(dense_column(given, column)) for column in large.tolist()}
+    large = np.flatnonzero(np.fmax(np.fmax.reduce(floats), -np.fmin.reduce(floats)) >= _EXACT)
+    if not large.size:
+        return {}
+    array = np.array(given, object) if isinstance(given, list | tuple) else np.asarray(given)
+    return {column: from_numpy(array[:, column]) for column in large.tolist()}
 
 
 def large_integers(column: AnyColumn) -> Rounded | None:

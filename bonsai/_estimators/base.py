@@ -20,6 +20,7 @@ from bonsai._data.sources import Source
 from bonsai._estimators import storage
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.explanation import as_explanation
+from bonsai._estimators.hold_out import check_hold_out_is_unseen
 from bonsai._estimators.parameters import (
     RULES,
     Parameters,
@@ -121,6 +122,8 @@ class BaseBonsai(BaseEstimator):
         RULES["warm_start"].check("warm_start", self.warm_start)
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
         params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
+        if warm and X_val is None:
+            check_hold_out_is_unseen(params, self.params_)
         given = Arguments(
             Sample(X, y, sample_weight, offset),
             Sample(X_val, y_val, sample_weight_val, offset_val),

@@ -1,5 +1,8 @@
 """Setting rows aside for early stopping."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from bonsai._data import selection
@@ -30,3 +33,12 @@ def hold_out(
         quotas[sizes.argmax()] = 1
     held = selection.lowest(communicator.uniform(key, len(rows)), strata, quotas, communicator)
     return rows.take(~held), rows.take(held | (every_class & (sizes[strata] == 1)))
+
+
+def check_hold_out_is_unseen(params: Mapping[str, Any], earlier: Mapping[str, Any]) -> None:
+    """A warm start would stop at once if it watched rows that the earlier trees have learnt."""
+    if params["early_stopping_rounds"] and not earlier["early_stopping_rounds"]:
+        raise ValueError(
+            "With early_stopping_rounds, this warm start would hold out rows that the earlier fit "
+            "may have trained on, since that one held none out. Pass X_val and y_val."
+        )

@@ -39,7 +39,9 @@ def test_rows_without_their_offsets_are_refused(run, listed):
 
 
 def test_a_model_fitted_with_the_offset_argument_is_refused_but_can_be_inspected(run, listed):
-    fitted = BonsaiRegressor(n_estimators=5).fit(listed[FEATURES], listed.price, offset=listed.asked)
+    fitted = BonsaiRegressor(n_estimators=5).fit(
+        listed[FEATURES], listed.price, offset=listed.asked
+    )
     fitted.save("m.bonsai")
     for command in ("predict homes.csv", "eval homes.csv --target price"):
         run(f"{command} --model m.bonsai", error=r"command line cannot.*--set offset_column=")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from scipy import sparse
 
 from bonsai import BonsaiRegressor, Dataset
 from tests.support import FIXED, assert_identical
@@ -97,6 +98,11 @@ def test_an_array_cannot_stand_in_numbers_for_dates():
 FORMS = {
     "array": lambda values: values[:, None],
     "unsigned": lambda values: values[:, None].astype(np.uint64),
+    "object array": lambda values: values[:, None].astype(object),
+    "masked": lambda values: np.ma.array(values[:, None], mask=np.arange(len(values)) == 7),
+    "rows": lambda values: [[0.5, value] for value in values.tolist()],
+    "sparse": lambda values: sparse.csr_array(np.c_[0 * values, values]),
+    "coordinates": lambda values: sparse.coo_matrix(values[:, None]),
     "frame": lambda values: pd.DataFrame({"c": values}),
     "nullable": lambda values: pd.DataFrame({"c": pd.array([*values[:-1], None], "Int64")}),
     "objects": lambda values: pd.DataFrame({"c": values.astype(object)}),

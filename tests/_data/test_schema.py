@@ -71,8 +71,17 @@ def test_the_model_records_whether_it_had_offsets(tmp_path):
         pd.date_range("2024-01-01", periods=3),
         [0, 1, 2],
         [2, 0, 1],
+        [1, 0, 2],
     ],
-    ids=["years", "fractions", "tuples", "dates", "positions", "shuffled positions"],
+    ids=[
+        "years",
+        "fractions",
+        "tuples",
+        "dates",
+        "positions",
+        "shuffled positions",
+        "sorted later",
+    ],
 )
 def test_labels_of_any_type_are_checked(labels, tmp_path):
     frame = pd.DataFrame(X, columns=labels)

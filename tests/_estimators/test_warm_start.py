@@ -154,3 +154,15 @@ def test_early_stopping_keeps_the_old_model_if_no_new_round_beats_it(scoring):
     estimator.fit(X, -y, X_val=X_NEW, y_val=y_NEW)
     assert (estimator.n_iter_, len(estimator.history_["validation"])) == (20, 23)
     assert_identical(estimator.predict(X), before)
+
+
+def test_rows_that_the_earlier_trees_learnt_are_not_held_out():
+    fitted = resumed(
+        BonsaiRegressor(n_estimators=5, **FIXED).fit(X, y), 99, early_stopping_rounds=9
+    )
+    with pytest.raises(ValueError, match=r"hold out rows.*Pass X_val"):
+        fitted.fit(X, y)
+    assert fitted.n_iter_ == 5
+    assert fitted.fit(X, y, X_val=X_NEW, y_val=y_NEW).n_iter_ > 20
+    stopped = BonsaiRegressor(n_estimators=5, early_stopping_rounds=9, **FIXED).fit(X, y)
+    assert resumed(stopped, 99).fit(X, y).n_iter_ > 20

@@ -13,7 +13,7 @@ from bonsai._core.matrix import Table
 from bonsai._data import checks, rules
 from bonsai._data.categories import Categories
 from bonsai._data.labels import Labels
-from bonsai._data.precision import large_integers, loses_a_bin
+from bonsai._data.precision import large_integers, loses_a_bin, unrounded_columns
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Source
 from bonsai._data.sources.batches import BatchSource
@@ -63,7 +63,7 @@ class RawTable:
         self._frame_labels: list[Any] | None = None
         self._matrix: Any = None  # what holds the columns that `_columns` lacks
         self._exact: Any = None  # the same, before it was converted to floats
-        self._integers: NDArray[Any] | None = None  # likewise, of an array of 64-bit integers
+        self._given = X
         self._columns: dict[int, AnyColumn] = {}
         self._batches = X if isinstance(X, BatchSource) and not by_column else None
         if self._batches:
@@ -91,8 +91,6 @@ class RawTable:
             self._read_columns(array.T, from_numpy)
         else:
             self._matrix = checks.as_features(X, name)
-            if type(X) is np.ndarray and X.dtype.kind in "iu" and X.itemsize == 8:
-                self._integers = X
             self.shape = self._matrix.shape
 
     def _read_columns(self, sources: Iterable[Any], read: Any) -> None:
@@ -207,8 +205,8 @@ class RawTable:
 
     def _check_precision(self, outline: Schema, n_bins: int, communicator: Communicator) -> None:
         columns = dict(self._columns)
-        if self._integers is not None:
-            columns |= {column: self._integers[:, column] for column in range(self.shape[1])}
+        if self._matrix is not None:
+            columns |= unrounded_columns(self._given, self._matrix)
         own = {}
         for column in sorted(columns.keys() - outline.categories.keys()):
             with self._naming(column):
