@@ -48,6 +48,8 @@ SHARED = {
     "max_bin": 255,
     "missing": math.nan,
     "categorical_features": None,
+    "encode_categories": False,
+    "encode_dates": False,
     "offset_column": None,
     "early_stopping_rounds": None,
     "validation_fraction": 0.1,
@@ -70,6 +72,7 @@ STORED = {task: (task, None, {}) for task in TASKS} | {
     "dart": ("squared_error", None, {"dart_drop_rate": 0.4}),
     "monotone": ("quantile", None, {"monotone_constraints": {0: 1, 2: -1}}),
     "categories": ("binary", "whole", {"categorical_features": [3], "max_bin": 40}),
+    "encodings": ("binary", "spread", {"categorical_features": [3], "encode_categories": True}),
     "two-byte bins": ("binary", None, {"max_bin": 700}),
     "early stopping": ("multiclass", None, {"early_stopping_rounds": 2, "n_estimators": 30}),
 }
@@ -89,7 +92,7 @@ def stored_fit(case, grower, device):
     """Return a fit's two hashes. If only the file's differs, the trees are as they were."""
     task, weight_kind, params = STORED[case]
     X, y = make_table(1000, missing=0.05)
-    if case == "categories":
+    if "categorical_features" in params:
         X[:, 3] = np.floor(60 * X[:, 3]) * 7 % 60
     # numpy promises the stream of RandomState alone, so the weights come from there too.
     u = np.random.RandomState(1).random_sample((2, 1000))

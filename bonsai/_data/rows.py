@@ -31,6 +31,8 @@ class Rows:
         None until the schema is learnt, which is from the training rows alone.
     origin : array of shape (n_rows,), or None
         Where each row stands in the arguments that it came from; None if these are all of them.
+    may_repeat : bool
+        Whether small whole weights stand for repeated rows; see `Weights`.
     communicator : Communicator
         Leads to the processes that hold the other rows.
     """
@@ -41,6 +43,7 @@ class Rows:
     offsets: Floats | None = None
     features: Source | None = None
     origin: Indices | None = None
+    may_repeat: bool = True
     communicator: Communicator = ALONE
 
     def __len__(self) -> int:
@@ -79,7 +82,9 @@ class Rows:
         # waits for the other members, which may be threads of the same process.
         made: dict[str, Weights] = vars(self).setdefault("_exact_weights", {})
         if name not in made:
-            made[name] = Weights.of(getattr(self, name), len(self), self.communicator)
+            made[name] = Weights.of(
+                getattr(self, name), len(self), self.communicator, self.may_repeat
+            )
         return made[name]
 
     def start_scores(self, base_scores: Floats) -> Floats:

@@ -38,16 +38,21 @@ class Weights:
     unit: float = 1.0
 
     @classmethod
-    def of(cls, weights: Floats | None, n_rows: int, communicator: Communicator = ALONE) -> Self:
+    def of(
+        cls,
+        weights: Floats | None,
+        n_rows: int,
+        communicator: Communicator = ALONE,
+        may_repeat: bool = True,
+    ) -> Self:
         n_all_rows = communicator.count(n_rows)
         if weights is None or not communicator.any((weights != 1).any()):
             return cls(n_rows, Fraction(n_all_rows), communicator)
         weights = np.ascontiguousarray(weights)
         total = communicator.add_exact(exact_sum(weights))
         assert total is not None
-        if total <= 2**16 + 16 * n_all_rows and not communicator.any(
-            (weights != np.rint(weights)).any()
-        ):
+        is_small = may_repeat and total <= 2**16 + 16 * n_all_rows
+        if is_small and not communicator.any((weights != np.rint(weights)).any()):
             copies = weights.astype(np.int64)
             return cls(n_rows, total, communicator, copies=copies, integers=copies)
         shift = min(50 - math.frexp(total)[1], 1074)

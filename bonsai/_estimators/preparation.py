@@ -92,7 +92,8 @@ def prepare(
     start = earlier.discreet if earlier else Ensemble(np.zeros(1), Forest.join([]), *binning)
     schema = replace(binning.schema, encodings=start.schema.encodings)
     start = replace(start, schema=schema, has_offsets=sample.offset is not None or had_offsets)
-    rows = replace(rows, features=matrix)
+    # One heavy row of a rare category must not pass for many that agree.
+    rows = replace(rows, features=matrix, may_repeat=not schema.large)
     training = Training(start, task.objective, settings, rows, matrix, validation, {}, callbacks)
     classes = task.classes
     if classes is not None:

@@ -9,7 +9,6 @@ An ordered column offers each category's rank. A large one offers:
   that those columns would drown.
 """
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,6 +18,7 @@ import numpy as np
 
 from bonsai._core import draws
 from bonsai._data import selection
+from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.binned import bin_source, widened
 from bonsai._data.binning import learn_cuts
 from bonsai._data.categories import Categories
@@ -76,12 +76,20 @@ def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, li
             first, start = start.mapper.n_features, start.with_encoding(learnt.encoding, cuts)
         else:
             start = start.with_encoding_at(first, learnt.encoding)
-        columns[first - n_plain : first - n_plain + len(cuts)] = learnt.features
+        columns[first - n_plain : first - n_plain + len(cuts)] = _compact(source, cuts, training)
         fresh += range(first, first + len(cuts))
     if not columns:
         return training, fresh
     matrix = bin_source(widened(training.matrix, columns), start.mapper, settings.placement)
     return replace(training, start=start, matrix=matrix, rows=replace(rows, features=matrix)), fresh
+
+
+def _compact(source: HostSource, cuts: list[Floats], training: Training) -> list[Column]:
+    """Return features as bins that read as their upper edges, which take less memory."""
+    mapper = BinMapper.from_cuts(cuts, training.start.mapper.max_bin)
+    bins = mapper.assign(source.table, training.settings.n_threads)
+    edges = np.split(mapper.edges, mapper.first_edge[1:-1])
+    return [Column([Chunk(bins[k])], None, own, is_category=True) for k, own in enumerate(edges)]
 
 
 def _earlier_place(start: Ensemble, encoding: Encoding, cuts: list[Floats]) -> int | None:
@@ -141,16 +149,17 @@ class _Pilot:
 
     def __init__(self, training: Training) -> None:
         self._training = training
+        self._found: dict[str, Derivatives] = {}
 
     def derivatives(self) -> Iterator[tuple[str, Derivatives]]:
         """Yield each effect's name with its rows' weighted gradients and hessians."""
         weight = self._training.rows.weight
-        for name, (gradients, hessians) in self._unweighted.items():
+        self._found = self._found or self._unweighted()
+        for name, (gradients, hessians) in self._found.items():
             if weight is not None:
                 gradients, hessians = gradients * weight, hessians * weight
             yield name, (gradients, hessians)
 
-    @functools.cached_property
     def _unweighted(self) -> dict[str, Derivatives]:
         training = self._training
         rows, objective, start = training.rows, training.objective, training.start.plain()

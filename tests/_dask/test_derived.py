@@ -14,4 +14,5 @@ X, y = make_sales(gaps=0.03)
 def test_any_layout_learns_the_local_parts_and_encodings(client, layout):
     local = BonsaiRegressor(n_estimators=4, monotone_constraints={"size": 1}, **QUICK)
     fitted = check_same_bytes(client, local, X, y, layout)
-    assert_identical(fitted.predict(spread(client, X, layout)).compute(), local.predict(X))
+    rows = spread(client, X, layout)
+    assert_identical(fitted.predict(rows).compute(), local.predict(X))

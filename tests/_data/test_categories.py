@@ -104,9 +104,13 @@ def test_levels_in_rows_of_weight_zero_change_nothing(max_bin, params, grower):
 
 def test_validation_rows_add_no_levels():
     names = pd.DataFrame({"name": [f"row {i}" for i in range(100)]})
-    held = small(early_stopping_rounds=1, validation_fraction=0.25).fit(names, y[:100])
+    held = small(early_stopping_rounds=1, validation_fraction=0.25, encode_categories=False).fit(
+        names, y[:100]
+    )
     assert len(levels_of(held)[0].kept) == 75
-    given = small().fit(names[:60], y[:60], X_val=names[60:], y_val=y[60:100])
+    given = small(encode_categories=False).fit(
+        names[:60], y[:60], X_val=names[60:], y_val=y[60:100]
+    )
     assert set(levels_of(given)[0].kept) == set(names["name"][:60])
 
 
@@ -146,9 +150,8 @@ def test_more_than_255_levels_take_two_byte_bins(grower, device):
 def test_levels_come_from_every_row_not_from_the_sample_for_cuts():
     values = np.zeros((450_000, 1), np.float32)
     values[:40, 0] = np.arange(40)
-    assert Dataset(values, categorical_features=[0])._contents.schema.categories[0].kept == tuple(
-        range(40)
-    )
+    data = Dataset(values, categorical_features=[0], encode_categories=False)
+    assert data._contents.schema.categories[0].kept == tuple(range(40))
 
 
 NUMBERS = np.array([-7, 0, 2, 30, 400, 5000, np.nan])[CODES]

@@ -143,7 +143,7 @@ def test_a_monotone_constraint_on_a_date_holds(grower, wrap):
 
 
 def test_a_dataset_with_parts_is_refused_by_an_estimator_without():
-    with pytest.raises(ValueError, match="encode_dates=False differs .* of the Dataset"):
+    with pytest.raises(ValueError, match=r"encode_dates=False differs .* of the Dataset"):
         BonsaiRegressor(encode_dates=False).fit(Dataset(X), y)
     plain = BonsaiRegressor(**QUICK, encode_dates=False)
     assert file_bytes(plain.fit(Dataset(X, encode_dates=False), y)) == file_bytes(plain.fit(X, y))

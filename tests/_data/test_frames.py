@@ -65,10 +65,16 @@ def without_kinds(fitted):
 
 
 def assert_same_model(column, plain):
-    """Compare the file, and the predictions of all rows, of a slice and of single rows."""
+    """Compare the file, and the predictions of all rows, of a slice and of single rows.
+
+    Calendar parts and ranks are off, since numbers and text have none.
+    """
     frame, plain = table_of({"c": column}), pd.DataFrame({"c": plain})
     weights = np.arange(N) % 3
-    expected, actual = small().fit(plain, y, weights), small().fit(frame, y, weights)
+    expected, actual = (
+        small(encode_dates=False, encode_categories=False).fit(own, y, weights)
+        for own in (plain, frame)
+    )
     assert expected.model_.importance("split")[0] > 0
     assert without_kinds(actual) == without_kinds(expected)
     for rows in (np.s_[:], np.s_[13:210], np.s_[5:6], np.s_[HOLES.argmax() : HOLES.argmax() + 1]):

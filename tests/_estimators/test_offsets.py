@@ -133,3 +133,10 @@ def test_a_classifier_takes_an_offset_column_in_validation_and_warm_starts(n_cla
 def test_a_misused_offset_column_is_refused(params, rows, keywords, message):
     with pytest.raises(ValueError, match=message):
         poisson(**{"offset_column": 0} | params).fit(rows, COUNTS, **keywords)
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("M8[s]", "dates"), ("m8[s]", "durations")])
+def test_times_are_no_offsets(dtype, kind):
+    frame = pd.DataFrame({"x": np.arange(50.0), "t": np.arange(50).astype(dtype)})
+    with pytest.raises(TypeError, match=f"Column 't' of X, the offset_column, holds {kind}"):
+        BonsaiRegressor(offset_column="t").fit(frame, frame.x)

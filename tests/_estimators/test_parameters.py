@@ -44,6 +44,8 @@ BAD_VALUES = {
     "max_bin": ("from 2 to 65536", [1, 65_537, 255.0, None]),
     "missing": ("number or NaN", [None, "?", [0], True]),
     "categorical_features": ("'from_dtype'.*names or indices.*None", ["auto", 0, True, {0: 1}]),
+    "encode_categories": ("True or False", ["auto", 1, None]),
+    "encode_dates": ("True or False", ["auto", 1, None]),
     "early_stopping_rounds": ("at least 1.*None", [0, True, 2.0]),
     "validation_fraction": (r"\(0, 1\)", [0, 1, 100]),
     "scoring": ("callable.*get_scorer_names", ["rmse", ["rmse"], 1]),

@@ -79,8 +79,10 @@ def assert_both_agree(estimator, path, X):
 
 
 def fit_awkward(kind, target=lambda y: y, **settings):
+    """Both formats can say this model. Encodings have tests of their own."""
     X, y = awkward_table(settings.get("missing", np.nan))
-    fitted = kind(**SMALL | settings, categorical_features=[ID_COLUMN]).fit(X, target(y))
+    fitted = kind(**SMALL | settings, categorical_features=[ID_COLUMN], encode_categories=False)
+    fitted.fit(X, target(y))
     return fitted, probes(fitted, X)
 
 
@@ -217,7 +219,7 @@ def test_thousands_of_levels(grower, path):
     ids = np.arange(12_000) % 3000
     effects = np.random.RandomState(0).normal(size=3000)
     fitted = BonsaiRegressor(**SMALL, grower=grower, max_bin=2500, categorical_features=[0])
-    fitted.fit(ids[:, np.newaxis], effects[ids])
+    fitted.set_params(encode_categories=False).fit(ids[:, np.newaxis], effects[ids])
     assert fitted.model_._ensemble.forest.set_size.max() > 70
     assert_both_agree(fitted, path, np.arange(-1.0, 3100)[:, np.newaxis])
 

@@ -211,5 +211,5 @@ def test_a_few_ordered_categories_split_as_their_ranks_do():
 
 
 def test_a_constraint_needs_an_order():
-    with pytest.raises(ValueError, match="'grade': its categories have no order.* ordered"):
+    with pytest.raises(ValueError, match=r"'grade': its categories have no order.* ordered"):
         BonsaiRegressor(monotone_constraints=[1]).fit(graded(RANKS).astype(str), RANKS)

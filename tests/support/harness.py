@@ -88,9 +88,9 @@ def settings_for(n_features, *, n_threads=1, paths=None, **params):
 def mapper_for(X, max_bin=255, weights=None, missing=math.nan, placement=ON_HOST):
     """Return the bins that a fit would find. `weights` are integers."""
     own = Weights(len(X), Fraction(len(X)), ALONE, integers=weights)
-    return learn_binning(
-        RawTable(X), Schema(X.shape[1], missing=missing), None, own, max_bin, placement
-    )[0].mapper
+    params = plain(max_bin=max_bin).get_params()
+    outline = Schema(X.shape[1], missing=missing)
+    return learn_binning(RawTable(X), outline, params, None, own, placement)[0].mapper
 
 
 def rows_for(X, y, device="cpu"):

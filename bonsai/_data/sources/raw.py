@@ -31,7 +31,7 @@ from bonsai._data.sources.device import DeviceSource
 from bonsai._data.sources.frames import as_frame
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.sparse import as_compressed, dense_column
-from bonsai._data.values import Category, Kind, UnusableError, missing_numbers
+from bonsai._data.values import TIMES, Category, Kind, UnusableError, missing_numbers
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import ALONE, Communicator
@@ -270,6 +270,8 @@ class RawTable:
         if (column := schema.offset_column) is None:
             return None
         try:
+            if kinds := kinds_of(self._column(column)) & TIMES:
+                raise UnusableError(f"holds {_PLURALS[min(kinds)]}, and not numbers")
             values = as_floats(self._column(column))
         except UnusableError as error:
             raise TypeError(f"{self._title(column)}, the offset_column, {error.fault}.") from None
