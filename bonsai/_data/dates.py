@@ -58,9 +58,12 @@ def _parts_of_days(days: Any, floor: Callable[[Any], Any]) -> dict[str, Any]:
 
 def as_parts(seconds: Floats, names: Sequence[str]) -> list[Column]:
     """Return some parts as features. If days are fewer than rows, each is worked out once."""
+    if len(seconds) == 1 and math.isfinite(only := float(seconds[0])):  # sooner without numpy
+        parts = calendar_parts(only, math.floor)
+        return [Column([Chunk(np.array([parts[n]], "f8"))], is_category=True) for n in names]
     days = np.floor(seconds / _DAY)
     first, last = _range(days)
-    if len(days) > last - first >= 0 and len(days) > 1:
+    if len(days) > last - first >= 0:
         listed, index = np.arange(first, last + 1), np.nan_to_num(days - first, nan=-1).astype("i4")
     else:
         listed, index = days, np.arange(len(days), dtype="i4")

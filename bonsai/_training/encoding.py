@@ -9,6 +9,7 @@ An ordered column offers each category's rank. A large one offers:
   that those columns would drown.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -112,7 +113,7 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
     )
     order = _agreed_order(coded, training) if column in schema.ordered else []
     absent = {None, *missing_numbers(schema.missing)}
-    present = [coded.values[code] for code in np.unique(coded.codes).tolist() if code >= 0]
+    present = list(itertools.compress(coded.values, np.bincount(coded.codes[coded.codes >= 0])))
     categories = Categories.of(set(order).union(*communicator.gather(present)) - absent)
     of_rows = entries(categories, coded, schema.kind(column), schema.missing)[coded.codes]
     n_entries, parts = len(categories.kept) + 2, {}

@@ -70,7 +70,7 @@ class Coded(NamedTuple):
 
     def detached(self) -> "Coded":
         """Return a copy that pickles, and that no change to the user's table can reach."""
-        order = functools.partial(list, self.order()) if self.order else None
+        order = functools.partial(_listed, self.order().copy) if self.order else None
         return self._replace(codes=self.codes.copy(), order=order)
 
     def take(self, rows: Indices | None) -> "Coded":
