@@ -450,10 +450,14 @@ def test_a_table_is_never_copied_as_floats(library, kind):
     if library != "pandas":
         frame = arrow().concat_tables([arrow().table(frame[:99]), arrow().table(frame[99:])])
         frame = frame if library == "pyarrow" else polars().from_arrow(frame, rechunk=False)
-    estimator = small(n_estimators=1, max_leaves=2, max_bin=4, n_jobs=1)
+    estimator = small(n_estimators=1, max_leaves=2, max_bin=4, n_jobs=1, encode_categories=False)
     weights = np.append(0, np.ones(n_rows - 1))
     peak = peak_memory(lambda: estimator.fit(frame, whole, weights).predict(frame))
     assert peak < 8 * n_rows * n_columns * 0.75
+    if kind == "category":  # nor are the encodings, which add two features to each
+        estimator.set_params(encode_categories=True)
+        peak = peak_memory(lambda: estimator.fit(frame, whole, weights).predict(frame))
+        assert peak < 8 * n_rows * n_columns * 2 * 0.75
 
 
 def test_sparse_pandas_columns_are_not_all_made_dense_as_floats():
