@@ -12,7 +12,18 @@ import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import accuracy, jobs, losses, objectives, parity, redraw, report, speed, synthetic
+from benchmarks import (
+    accuracy,
+    jobs,
+    kinds,
+    losses,
+    objectives,
+    parity,
+    redraw,
+    report,
+    speed,
+    synthetic,
+)
 from benchmarks.isolation import CHECKOUT, Failure
 from benchmarks.jobs import Measurement
 from benchmarks.libraries import LIBRARIES, Settings
@@ -256,3 +267,19 @@ def test_draws_differ_and_their_excess_is_a_geometric_mean():
     first, second = (Synthetic(1000, 20, seed=seed)().X_train for seed in (0, 1))
     assert not np.isin(first[:, 0], second[:, 0]).all()
     assert redraw.compare([2.0, 1.0], [1.0, 2.0]) == ["+0.00%", "69.31%", "-50.00% to +100.00%"]
+
+
+def test_kinds_compare_with_the_best_peer_of_each_table():
+    results = {
+        "movies": {"bonsai": (1.0, 1), "a": (2.0, 3), "b": (4.0, 5)},
+        "wages": {"bonsai": (8.0, 1), "a": (3.0, 3), "b": (1.0, 5)},
+    }
+    rows = [line.split("|")[1:-1] for line in kinds.comparison(results).splitlines()[2:]]
+    assert [row[-1].strip() for row in rows] == ["0.500", "8.000", "2.000"]
+
+
+def test_peers_get_the_parts_of_dates_and_missing_text_as_a_category():
+    frame = pd.DataFrame({"t": pd.to_datetime(["2024-02-03 04:00"] * 2), "c": ["a", None]})
+    given = kinds.for_peers(frame)
+    assert given.iloc[0].tolist() == [1706932800, 2024, 2, 3, 5, 34, 4, "a"]
+    assert given.c.cat.categories.tolist() == ["(missing)", "a"]
