@@ -38,7 +38,7 @@ ESTIMATORS: dict[str, tuple[str, dict[str, Any]]] = {
     "chimeraboost": ("ChimeraBoost", {"thread_count": 1, "random_state": 0}),
 }
 PEERS = [name for name in ESTIMATORS if name != OURS]
-_PARTS = ("year", "month", "day", "weekday", "dayofyear", "hour")
+_PARTS = ("year", "month", "day", "day_of_week", "day_of_year", "hour")
 
 Result = tuple[float, float]  # a loss and seconds
 
