@@ -78,6 +78,11 @@ class Booster:
             self._scores = self._outputs.scores()
         return self._scores
 
+    def derivatives(self) -> tuple[Floats, Floats]:
+        """Return the unweighted gradients and hessians, valid until the next round."""
+        self._objective.set_gradients(self._outputs, self.rows)
+        return self._outputs.derivatives()
+
     def sum_losses(self) -> Fraction | None:
         if not self._shares_tree:
             return self._engine.sum_losses()
@@ -220,8 +225,9 @@ class Booster:
     def _grow_tree(self, output: int) -> Forest:
         """Return the grower's tree for one of the engine's outputs, with thresholds for bins."""
         settings = self._settings
-        features = draws.random_subset(
-            self._matrix.mapper.n_features,
+        features = np.zeros(len(settings.usable), np.uint8)
+        features[settings.usable] = draws.random_subset(
+            int(np.count_nonzero(settings.usable)),
             settings.feature_fraction,
             settings.key(Purpose.TREE_FEATURES, self.n_rounds, output),
         )

@@ -26,6 +26,8 @@ class Purpose(IntEnum):
     METRIC_SAMPLE = 6
     SKETCH = 16
     RACE = 17
+    FOLDS = 20
+    SIGNS = 21
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Settings:
     verbose: int
     random_state: int
 
+    usable: NDArray[np.bool_]  # the features that new trees may split on
     monotone: NDArray[np.int8]
     interaction_groups: NDArray[np.uint8]  # (n_groups, n_features); no groups is no constraint
     n_threads: int

@@ -11,8 +11,8 @@ from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_
 X, y = make_table(1000)
 
 
-def chosen(estimator):
-    return {name: estimator.params_[name] for name in automatic.PILOT}
+def chosen(estimator, names=automatic.PILOT):
+    return {name: estimator.params_[name] for name in names}
 
 
 @pytest.mark.parametrize("kind", [BonsaiRegressor, BonsaiClassifier])
@@ -21,7 +21,8 @@ def test_params_shows_numbers_that_give_the_same_model(kind, grower):
     model = kind(grower=grower).fit(X, target)
     assert model.n_estimators == "auto"
     assert model.n_iter_ == model.params_["n_estimators"] == 500
-    explicit = kind(grower=grower, **chosen(model)).fit(X, target)
+    names = [*automatic.PILOT, *automatic.PENALTIES, "multi_strategy"]
+    explicit = kind(grower=grower, **chosen(model, names)).fit(X, target)
     assert_identical(explicit.model_.predict_raw(X), model.model_.predict_raw(X))
 
 

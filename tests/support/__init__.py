@@ -12,6 +12,7 @@ from bonsai._training.settings import Overrides
 # Values for the automatic parameters, for tests that compare fits on different rounds or targets.
 FIXED = {
     "learning_rate": 0.1,
+    "multi_strategy": "one_output_per_tree",
     "max_leaves": 31,
     "subsample": 1.0,
     "feature_fraction": 1.0,
