@@ -123,7 +123,8 @@ class Forest:
             name: array[np.newaxis].repeat(len(values), axis=0).ravel()
             for name, array in self.arrays().items()
         }
-        return type(self)(**arrays | {"value": values.ravel(), "gain": gains.ravel()})
+        arrays["value"], arrays["gain"] = values.ravel(), gains.ravel()
+        return type(self)(**arrays)
 
     @classmethod
     def join(cls, forests: Sequence["Forest"]) -> Self:
