@@ -33,7 +33,9 @@ def measure(metric: Metric, scored: Scored, settings: Settings) -> float:
         and isinstance(metric, Loss)
         and metric.objective.loss_reads_raw_scores
     ):
-        return metric.objective.scale * scored.rows.weights.divide(scored.sum_losses())
+        weights = scored.rows.weights
+        total = weights.communicator.add_exact(scored.sum_losses())
+        return metric.objective.scale * weights.divide(total)
     return metric(scored.scores(), scored.rows, settings.n_threads)
 
 

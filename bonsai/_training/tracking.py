@@ -59,6 +59,8 @@ class Tracker:
     ) -> None:
         assert rows.features is not None
         self.rows, self._objective, self._n_threads = rows, objective, settings.n_threads
+        # The members make these together, so each must ask at the same step, whatever its device.
+        self._weights = rows.weights
         self._matrix = bin_source(rows.features, start.mapper, settings.placement)
         self._scores = np.array(scores_of(start, rows, settings.n_threads), order="C")
 
@@ -82,7 +84,7 @@ class DeviceTracker(Tracker):
         self._binned, self._is_fetched = cuda().BinnedRows(self._matrix.bins), True
         self._arrays = [
             cuda().to_device(array, settings.gpu, settings.n_threads)
-            for array in (self._scores, rows.targets, rows.weights.factors, rows.weights.copies)
+            for array in (self._scores, rows.targets, self._weights.factors, self._weights.copies)
         ]
 
     def add(self, trees: Sequence[Forest]) -> None:

@@ -22,7 +22,7 @@ from bonsai._data.sources.raw import RawTable
 from bonsai._data.weights import Weights
 from bonsai._runtime.devices import cuda
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
-from tests.support.harness import pick, rngs
+from tests.support.harness import pick, plain, rngs
 
 pytestmark = pytest.mark.gpu
 
@@ -37,14 +37,11 @@ AWKWARD = [-np.inf, -1, -0.0, 0.0, 1e-40, 1, np.inf, np.nan, -np.nan, -999.1]
 
 
 def assert_bins_equal_the_hosts(X, rows, max_bin, missing, chunk_bytes):
-    on_gpu, weights = (
-        Placement(0, 3, chunk_bytes),
-        Weights.of(None, len(X if rows is None else rows)),
-    )
+    on_gpu, outline = Placement(0, 3, chunk_bytes), Schema(X.shape[1], missing=missing)
+    params = plain(max_bin=max_bin).get_params()
+    weights = Weights.of(None, len(X if rows is None else rows))
     (expected, source), (found, uploaded) = (
-        learn_binning(
-            RawTable(X), Schema(X.shape[1], missing=missing), rows, weights, max_bin, placement
-        )
+        learn_binning(RawTable(X), outline, params, rows, weights, placement)
         for placement in (Placement(None, 1), on_gpu)
     )
     assert_identical(found.mapper.edges, expected.mapper.edges)
@@ -78,7 +75,7 @@ def test_any_shape_and_any_ties_bin_as_on_the_host(rng, n_rows, n_features):
 
 def test_many_rows_are_sampled_and_streamed_by_several_threads():
     X = np.random.default_rng(0).random((250_000, 33), np.float32)
-    assert_bins_equal_the_hosts(Table(X), 255, math.nan, None)
+    assert_bins_equal_the_hosts(X, None, 255, math.nan, None)
 
 
 @pytest.fixture(params=["cupy", "torch", "jax"])
