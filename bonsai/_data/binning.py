@@ -49,7 +49,8 @@ def learn_binning(
     """
     schema = table.learn_schema(outline, rows, weights, max_bin)
     source = table.source(schema)
-    sample, sample_weights = _take_sample(source if rows is None else source.take(rows), weights)
+    own = source if rows is None else source.take(rows)
+    sample, sample_weights = _take_sample(own, weights)
     cuts, uploaded = None, None
     if weights.communicator.is_shared:
         cuts = _cut_together(
@@ -63,6 +64,9 @@ def learn_binning(
         cuts = cutting.find_cuts(sample.on_host(), sample_weights, max_bin - 1, placement.n_threads)
     elif uploaded is not None and sample is source:
         source = DeviceSource(uploaded.T)
+    if sample is not own:
+        for feature in _uncut(cuts, schema):
+            cuts[feature] = _cut_distinct(own.on_host(), feature, max_bin, weights.communicator)
     return Binning(schema, BinMapper.from_cuts(cuts, max_bin, schema.n_codes)), source
 
 
@@ -83,6 +87,21 @@ def _cut_together(
     if len(sample):
         own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, placement.n_threads)
     return [feature for share in communicator.gather(own) for feature in share]
+
+
+def _uncut(cuts: list[Floats], schema: Schema) -> list[int]:
+    """Return the numeric features that have at most one value in the sample."""
+    return [f for f, own in enumerate(cuts) if not len(own) and f not in schema.n_codes]
+
+
+def _cut_distinct(table: Table, feature: int, max_bin: int, communicator: Communicator) -> Floats:
+    """Cut a feature that is nearly constant, such as a rare flag, by its values in all rows."""
+    column = np.empty((1, table.shape[0]), np.float32 if table.is_float32 else np.float64)
+    read_columns(table, feature, column)
+    values = column[0]
+    changes = np.append(values[:1], values[1:][values[1:] != values[:-1]])
+    distinct = np.unique(np.concatenate(communicator.gather(np.unique(changes))))
+    return cutting.find_cuts(Table(distinct[:, np.newaxis]), None, max_bin - 1, 1)[0]
 
 
 def _take_sample(source: Source, weights: Weights) -> tuple[Source, Indices | None]:

@@ -151,9 +151,10 @@ class BaseBonsai(BaseEstimator):
         )
         if earlier is not None:
             check_constraints_held(training.settings, self.params_, earlier.schema)
-        chosen = automatic.choose(unsettled(params), training)
+        chosen, shift = automatic.choose(unsettled(params), training)
         params.update(chosen)
-        ensemble, history = train(replace(training, settings=replace(training.settings, **chosen)))
+        settings = replace(training.settings, **chosen)
+        ensemble, history = train(replace(training, settings=settings, shift=shift))
         if earlier is not None:
             history = continued(self.history_, earlier.n_rounds, history)
         return attributes(task) | {"model_": Model(ensemble), "history_": history}

@@ -73,7 +73,7 @@ RULES: dict[str, Rule] = {
     "grower": one_of(*GROWERS),
     "max_depth": integer(1) | _AUTO | NONE,
     "max_leaves": integer(2) | _AUTO | NONE,
-    "min_data_in_leaf": integer(1),
+    "min_data_in_leaf": integer(1) | _AUTO,
     "min_child_hess": _PENALTY | _AUTO,
     "lambda_l2": _PENALTY | _AUTO,
     "lambda_l1": _PENALTY,

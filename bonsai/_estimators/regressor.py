@@ -62,7 +62,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         grower: str = "leafwise",
         max_depth: int | str | None = "auto",
         max_leaves: int | str | None = "auto",
-        min_data_in_leaf: int = 20,
+        min_data_in_leaf: int | str = "auto",
         min_child_hess: float | str = "auto",
         lambda_l2: float | str = "auto",
         lambda_l1: float = 0.0,

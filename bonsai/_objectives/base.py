@@ -87,6 +87,10 @@ class Objective:
         """Return the estimator's parameters that were left to the data."""
         return {}
 
+    def shift(self, scores: Floats, rows: Rows, n_threads: int) -> Floats:
+        """Return what to add to each output, given the scores of rows that the trees did not see."""
+        return np.zeros(self.n_outputs)
+
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.compute_gradients()
 

@@ -18,6 +18,7 @@ from bonsai._runtime.aliases import Floats
 from bonsai._training.booster import Booster
 from bonsai._training.evaluation import measure
 from bonsai._training.loop import Training
+from bonsai._training.probe import probe
 from bonsai._training.settings import Settings
 
 # Each automatic parameter, with its value in the pilot.
@@ -25,6 +26,7 @@ PILOT: dict[str, Any] = {
     "n_estimators": 16,
     "learning_rate": 0.3,
     "max_leaves": 8,
+    "min_data_in_leaf": 20,
     "subsample": 1.0,
     "feature_fraction": 1.0,
     "feature_fraction_bynode": 1.0,
@@ -37,40 +39,48 @@ _UNKNOWN_SHARE = 0.5
 _OBLIVIOUS_PILOT_FLOOR = 20
 
 
-def choose(names: Collection[str], training: Training) -> dict[str, Any]:
+K = dict(probe=1, cap=60, most=150, narrow=10, floor=4, per=20, set={}, others=[dict(feature_fraction=1.0, feature_fraction_bynode=1.0, max_leaves=lambda n:min(2*n,63))], leaves=1, S=1)
+
+
+def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], Floats | None]:
     """Return values for the named parameters, to suit the data and the fit's other settings."""
     settings, weights = training.settings, training.rows.weights
     n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
+    chosen: dict[str, Any] = {"min_data_in_leaf": int(_clip(weights.n_all_rows // K["per"], 1, K["floor"]))}
     share = functools.cache(lambda: _share_left(training))
-
-    def total_shrinkage() -> float:
-        """Return what the rounds times the rate should come to."""
-        total = 5 * _power(n_rows / 3000, 0.5) / _power(share(), 0.8)
-        total *= training.objective.boosting
-        return min(total * (1.5 if settings.grower == "oblivious" else 1), 60)
-
-    rounds, rate, leaves = settings.n_estimators, settings.learning_rate, settings.max_leaves
+    rounds, rate = settings.n_estimators, settings.learning_rate
     stops = bool(settings.early_stopping_rounds)
     if "n_estimators" in names:
-        if stops or "learning_rate" in names:
-            rounds = STOPPING_ROUNDS if stops else ROUNDS
-        else:
-            worths = _worths(2000, settings.dart_drop_rate)
-            rounds = max(10, 1 + int(np.abs(worths - min(total_shrinkage() / rate, 2000)).argmin()))
-    if "learning_rate" in names:
-        planned: float = min(rounds, ROUNDS) if stops else rounds
-        if settings.dart_drop_rate:
-            planned = _worths(rounds, settings.dart_drop_rate)[-1]
-        rate = float(f"{_clip(total_shrinkage() / planned, 0.03 if stops else 0.001, 0.3):.2g}")
+        rounds = STOPPING_ROUNDS if stops else ROUNDS
     if "max_leaves" in names:
         left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
-        leaves = int(_clip(16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15), 4, 63))
-
-    chosen = {"n_estimators": rounds, "learning_rate": rate, "max_leaves": leaves}
+        chosen["max_leaves"] = int(K["leaves"] * _clip(16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15), 4, 63))
     chosen |= _SAMPLING if rounds >= _LEAST_SAMPLED_ROUNDS else dict.fromkeys(_SAMPLING, 1.0)
-    if n_rows < _LEAST_SAMPLED_ROWS:
-        chosen["subsample"] = 1.0
-    return {name: chosen[name] for name in names}
+    if training.matrix.shape[1] < K["narrow"]:
+        chosen["feature_fraction"] = 1.0
+    chosen |= K["set"]
+    shift = None
+    if "learning_rate" in names or ("n_estimators" in names and not stops):
+        total = K["S"] * 5 * _power(n_rows / 3000, 0.5) / _power(share(), 0.8) * training.objective.boosting
+        total = min(total * (1.5 if settings.grower == "oblivious" else 1), K["cap"])
+        if K["probe"] and rounds >= 50 and training.objective.has_loss:
+            own = replace(training, settings=replace(settings, **{n: v for n, v in chosen.items() if n in names}))
+            others = [{n: v(chosen[n]) if callable(v) else v for n, v in o.items() if n in names} for o in K["others"]]
+            if verdict := probe(own, total, others, 100 * min(rounds, ROUNDS)):
+                chosen |= verdict.changes
+                total = min(verdict.shrinkage, K["most"])
+                if not stops and verdict.shift.any():
+                    shift = verdict.shift
+        if "learning_rate" in names:
+            planned: float = min(rounds, ROUNDS) if stops else rounds
+            if settings.dart_drop_rate:
+                planned = _worths(rounds, settings.dart_drop_rate)[-1]
+            rate = float(f"{_clip(total / planned, 0.03 if stops else 0.0001, 0.3):.2g}")
+        else:
+            worths = _worths(2000, settings.dart_drop_rate)
+            rounds = max(10, 1 + int(np.abs(worths - min(total / rate, 2000)).argmin()))
+    chosen |= {"n_estimators": rounds, "learning_rate": rate}
+    return {name: chosen[name] for name in names}, shift
 
 
 def _worths(rounds: int, drop_rate: float) -> Floats:
@@ -105,7 +115,7 @@ def calibrate(training: Training) -> dict[str, Any]:
 def _pilot(training: Training, oblivious_floor: int = 1) -> tuple[Booster, Settings]:
     settings = replace(
         training.settings,
-        **PILOT,
+        **PILOT | {"min_data_in_leaf": training.settings.min_data_in_leaf},
         grower="leafwise",
         max_depth=None,
         sampler="bernoulli",

@@ -15,7 +15,7 @@ from bonsai._model.builder import ForestBuilder
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
 from bonsai._objectives.base import Objective
-from bonsai._runtime.aliases import Floats
+from bonsai._runtime.aliases import Floats, Mask
 from bonsai._training import monotone, sampling
 from bonsai._training.engines import make_engine, make_grower
 from bonsai._training.settings import Purpose, Settings
@@ -27,7 +27,8 @@ class Booster:
 
     In a round, the objective gives the engine its gradients and the booster picks the rows. Then,
     for each output, the grower grows a tree. The booster turns its bins into thresholds, has its
-    leaves refitted or constrained, and adds it to the engine's scores.
+    leaves refitted or constrained, and adds it to the engine's scores. No tree learns from the `hidden`
+    rows, which are scored like the others.
 
     Attributes
     ----------
@@ -42,7 +43,9 @@ class Booster:
         matrix: BinnedMatrix,
         objective: Objective,
         settings: Settings,
+        hidden: Mask | None = None,
     ) -> None:
+        self._shown = None if hidden is None else (~hidden).view(np.uint8)
         self.rows, self._matrix, self._objective, self._settings = rows, matrix, objective, settings
         self._n_earlier, self._builder = start.n_rounds, ForestBuilder(start.forest)
         self._rounds: list[list[Forest]] = []  # this fit's again, if DART may drop them
@@ -71,10 +74,13 @@ class Booster:
         """Return a view of the trees of the first `n_rounds`, by default all."""
         return self._builder.forest((n_rounds or self.n_rounds) - self._n_earlier)
 
-    def add_round(self) -> list[Forest]:
-        """Return the change: trees, an output after another, whose values the scores gained."""
+    def add_round(self, factor: float = 1.0) -> list[Forest]:
+        """Return the change: trees, an output after another, whose values the scores gained.
+
+        `factor` multiplies the learning rate of a round that drops none.
+        """
         self._scores, dropped = None, self._choose_dropped()
-        trees, taken = self._replace(dropped) if dropped else (self._grow_round(1.0), [])
+        trees, taken = self._replace(dropped) if dropped else (self._grow_round(factor), [])
         self._builder.add_round(trees)
         if self._settings.dart_drop_rate:
             self._rounds.append(trees)
@@ -128,6 +134,13 @@ class Booster:
         if settings.overrides.host_gradients:
             engine.set_gradients(*engine.derivatives())
 
+        if (shown := self._shown) is not None:
+            if settings.subsample < 1:
+                shown = shown & sampling.bernoulli_flags(
+                    settings, self.n_rounds, len(shown), self.rows.communicator
+                )
+            engine.select_rows(shown)
+            return shown
         if settings.sampler == "goss":
             gradients, hessians = engine.derivatives()
             flags, factors = sampling.goss(gradients, self.rows.weights, settings, self.n_rounds)

@@ -41,7 +41,8 @@ class Evaluation:
     """The metrics of a fit that has validation rows.
 
     `metrics` go by the suffix of their keys in the history, so the first has the empty one, unless
-    `scoring` was a list: then it has both.
+    `scoring` was a list: then it has both. If the model `is_shifted` from the booster's scores, the
+    training rows are scored anew.
     """
 
     def __init__(
@@ -52,7 +53,10 @@ class Evaluation:
         validation: Rows,
         objective: Objective,
         settings: Settings,
+        *,
+        is_shifted: bool = False,
     ) -> None:
+        self._train = track(start, train, objective, settings) if is_shifted else None
         self._metrics, self._settings = metrics, settings
         self._loss, self._lowest_loss = Loss(objective), math.inf
         self._validation, self._sample = track(start, validation, objective, settings), None
@@ -83,7 +87,8 @@ class Evaluation:
         self, change: Sequence[Forest], booster: Scored, snapshot: Snapshot
     ) -> dict[str, float]:
         """Follow what a round added to the scores, and return its entries of the history."""
-        for tracker in filter(None, (self._validation, self._sample)):
+        booster = self._train or booster
+        for tracker in filter(None, (self._validation, self._sample, self._train)):
             tracker.add(change)
         found: dict[int, list[float]] = {}
         losses: dict[str, float] = {}

@@ -13,6 +13,7 @@ from bonsai._metrics.base import Metric
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
 from bonsai._objectives.base import Objective
+from bonsai._runtime.aliases import Floats
 from bonsai._training.booster import Booster
 from bonsai._training.evaluation import Evaluation, History, Scorer, Snapshot, empty_history
 from bonsai._training.progress import Progress, ProgressBar
@@ -36,6 +37,8 @@ class Training:
         See `Evaluation`.
     publish : callable
         From the outputs that are trained to those that users see.
+    shift : array of shape (n_outputs,), or None
+        The model's base scores are that much above those that its trees are grown from.
     """
 
     start: Ensemble
@@ -47,6 +50,7 @@ class Training:
     metrics: Mapping[str, Metric | Scorer] = field(default_factory=dict)
     callbacks: Sequence[Callback] = ()
     publish: Callable[[Ensemble], Ensemble] = lambda ensemble: ensemble
+    shift: Floats | None = None
 
     def snapshot(self, forest: Forest) -> Snapshot:
         return lambda: self.publish(replace(self.start, forest=forest))
@@ -54,6 +58,10 @@ class Training:
 
 def train(training: Training) -> tuple[Ensemble, History]:
     """Return the model, and the losses of each round that this fit ran."""
+    unshifted = training.start
+    if training.shift is not None:
+        shifted = replace(unshifted, base_scores=unshifted.base_scores + training.shift)
+        training = replace(training, start=shifted)
     start, settings, evaluation, stopping = training.start, training.settings, None, None
     if training.validation is not None:
         evaluation = Evaluation(
@@ -63,6 +71,7 @@ def train(training: Training) -> tuple[Ensemble, History]:
             training.validation,
             training.objective,
             settings,
+            is_shifted=start is not unshifted,
         )
         if settings.early_stopping_rounds:
             stopping = EarlyStopping(
@@ -71,7 +80,7 @@ def train(training: Training) -> tuple[Ensemble, History]:
             if start.n_rounds:
                 loss = evaluation.validation_loss(training.snapshot(start.forest))
                 stopping.add(loss, evaluation.is_learning())
-    booster = Booster(start, training.rows, training.matrix, training.objective, settings)
+    booster = Booster(unshifted, training.rows, training.matrix, training.objective, settings)
 
     bar = ProgressBar(settings.n_estimators) if settings.verbose else None
     listeners: Sequence[Callback] = [*training.callbacks, bar] if bar else training.callbacks

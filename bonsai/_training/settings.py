@@ -21,6 +21,8 @@ class Purpose(IntEnum):
     DROPOUT = 4
     HOLD_OUT = 5
     METRIC_SAMPLE = 6
+    PROBE_ROWS = 20
+    PROBE_FOLDS = 21
 
 
 @dataclass(frozen=True)
