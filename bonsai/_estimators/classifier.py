@@ -48,7 +48,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         objective: str = "log_loss",
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
-        grower: str = "leafwise",
+        grower: str = "auto",
         max_depth: int | str | None = "auto",
         max_leaves: int | str | None = "auto",
         min_data_in_leaf: int | str = "auto",

@@ -17,7 +17,7 @@ from bonsai._estimators.scoring import SCORER
 from bonsai._model.forest import MOST_LEVELS
 from bonsai._objectives.custom import regression_class
 from bonsai._objectives.regression import BY_NAME, SquaredError
-from bonsai._training.automatic import PENALTIES, PILOT
+from bonsai._training.automatic import DEPTH, PENALTIES, PILOT
 from bonsai._training.engines import GROWERS
 from bonsai._training.settings import Overrides, Settings
 
@@ -25,7 +25,9 @@ Parameters = dict[str, Any]
 
 # How a fit is run. They cannot change the model, so files do not hold them.
 RUN_PARAMETERS = ("device", "n_jobs", "verbose", "warm_start")
-AUTO_DEPTH = 6
+# Giving one of these says that the trees are leafwise, unless a grower is named.
+_SHAPING = ("max_depth", "max_leaves", "min_data_in_leaf")
+_CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 # The parameters of single objectives, and what "auto" is unless the objective asks the data.
 _OWN_DEFAULTS = {"quantile": 0.5, "huber_delta": 1.0, "tweedie_power": 1.5}
 
@@ -70,7 +72,7 @@ RULES: dict[str, Rule] = {
     "tweedie_power": number("[1, 2]") | _AUTO,
     "n_estimators": integer(1) | _AUTO,
     "learning_rate": number("(0, inf)") | _AUTO,
-    "grower": one_of(*GROWERS),
+    "grower": one_of(*GROWERS) | _AUTO,
     "max_depth": integer(1) | _AUTO | NONE,
     "max_leaves": integer(2) | _AUTO | NONE,
     "min_data_in_leaf": integer(1) | _AUTO,
@@ -130,8 +132,7 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
         if rule := objectives if name == "objective" else RULES.get(name):
             rule.check(name, value)
     params = {name: _plain(value) for name, value in given.items()}
-    if params["max_depth"] == "auto":
-        params["max_depth"] = None if params["grower"] == "leafwise" else AUTO_DEPTH
+    _settle_grower(params, earlier)
     if _OWN_DEFAULTS.keys() <= params.keys():
         _settle_objective(params)
     if earlier is not None:
@@ -171,6 +172,18 @@ def implied_objective(params: Parameters) -> Any:
             f"{' and '.join(given[:2])} belong to different objectives. Name one with objective=."
         )
     return takers[given[0]] if given else SquaredError.name
+
+
+def _settle_grower(params: Parameters, earlier: Parameters | None) -> None:
+    """Leave the grower, and its depth, to the data only if nothing else speaks of the trees."""
+    if params["grower"] == "auto":
+        is_shaped = any(params[name] != "auto" for name in _SHAPING)
+        if is_shaped or any(params[name] is not None for name in _CONSTRAINTS):
+            params["grower"] = "leafwise"
+        elif earlier is not None:
+            params["grower"] = earlier["grower"]
+    if params["max_depth"] == "auto" and params["grower"] != "auto":
+        params["max_depth"] = None if params["grower"] == "leafwise" else DEPTH
 
 
 def _settle_objective(params: Parameters) -> None:

@@ -59,7 +59,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         tweedie_power: float | str = "auto",
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
-        grower: str = "leafwise",
+        grower: str = "auto",
         max_depth: int | str | None = "auto",
         max_leaves: int | str | None = "auto",
         min_data_in_leaf: int | str = "auto",

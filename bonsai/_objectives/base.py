@@ -87,8 +87,11 @@ class Objective:
         """Return the estimator's parameters that were left to the data."""
         return {}
 
-    def shift(self, scores: Floats, rows: Rows, n_threads: int) -> Floats:
-        """Return what to add to each output, given the scores of rows that the trees did not see."""
+    def shift(self, seen: Rows, unseen: Rows) -> Floats:
+        """Return what to add to each output, to make up for the noise that trees have learnt.
+
+        The offsets of the rows are their scores, from trees that did or did not learn from them.
+        """
         return np.zeros(self.n_outputs)
 
     def set_gradients(self, engine: Engine, rows: Rows) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -195,9 +194,9 @@ class Quantile(Pinball):
     def of_model(cls, params: Mapping[str, Any], n_outputs: int) -> Regression:
         return cls(params, 1 if is_sequence(params["quantile"]) else n_outputs)
 
-    def shift(self, scores: Floats, rows: Rows, n_threads: int) -> Floats:
+    def shift(self, seen: Rows, unseen: Rows) -> Floats:
         """Trees follow their own rows' noise, so new rows fall outside a quantile too often."""
-        return self.start_scores(replace(rows, offsets=scores), n_threads)
+        return self.start_scores(unseen, 1)
 
     @property
     def link(self) -> Link:  # type: ignore[override]
@@ -235,11 +234,12 @@ class Deviance(Regression):
                 units.append((2 - self.variance_power) * exact.log(total / share))
         return float(LOG.inverse(np.array([min(units, default=0.0)]))[0])
 
-    def shift(self, scores: Floats, rows: Rows, n_threads: int) -> Floats:
+    def shift(self, seen: Rows, unseen: Rows) -> Floats:
         """Noise in the scores lowers the total of the predictions. Restore it."""
-        pairs = zip(rows.targets, LOG.inverse(scores.copy()), strict=True)
-        totals = [(rows.weights.mean(y), rows.weights.mean(own)) for y, own in pairs]
-        return np.array([exact.log(a) - exact.log(b) if a > 0 < b else 0.0 for a, b in totals])
+        assert seen.offsets is not None
+        pairs = zip(seen.targets, LOG.inverse(seen.offsets.copy()), strict=True)
+        totals = [(seen.weights.mean(y), seen.weights.mean(own)) for y, own in pairs]
+        return np.array([exact.log(a) - exact.log(b) if a > 0 and b > 0 else 0.0 for a, b in totals])
 
     def check_offsets(self, offsets: Floats, name: str) -> None:
         if (size := np.abs(offsets).max()) > _LARGEST_EXPONENT:

@@ -1,12 +1,14 @@
-"""The rules behind the parameters that default to "auto".
+"""The parameters that default to "auto".
 
-They read two numbers: the rows, and the share of the training loss that a short pilot fit leaves.
-A high share means noisy data, which bear less boosting. doc/parameters.md states the rules.
+Rules give the first values. They read two numbers: the rows, and the share of the training loss
+that a short pilot fit leaves. A high share usually means noisy data, which bear less boosting. But
+it may also mean a hard target or outliers, so a probe then checks the values on hidden rows.
+doc/parameters.md states the rules.
 """
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +20,15 @@ from bonsai._runtime.aliases import Floats
 from bonsai._training.booster import Booster
 from bonsai._training.evaluation import measure
 from bonsai._training.loop import Training
-from bonsai._training.probe import probe
+from bonsai._training.probe import Candidate, probe
 from bonsai._training.settings import Settings
 
 # Each automatic parameter, with its value in the pilot.
 PILOT: dict[str, Any] = {
     "n_estimators": 16,
     "learning_rate": 0.3,
+    "grower": "leafwise",
+    "max_depth": None,
     "max_leaves": 8,
     "min_data_in_leaf": 20,
     "subsample": 1.0,
@@ -33,54 +37,121 @@ PILOT: dict[str, Any] = {
 }
 PENALTIES = {"lambda_l2": 1.0, "min_child_hess": 1e-3}  # at a unit hessian
 ROUNDS, STOPPING_ROUNDS = 500, 2000
+DEPTH = 6  # of the growers that work by levels
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
-_LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_ROUNDS = 200, 30
+_ALL_COLUMNS = {"feature_fraction": 1.0, "feature_fraction_bynode": 1.0}
+_LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_COLUMNS, _LEAST_SAMPLED_ROUNDS = 40, 10, 30
+_LEAST_PROBED_ROUNDS, _PROBED_ROWS_A_ROUND = 50, 100
+_FLOOR, _PROBED_FLOOR = 20, 4  # of the rows in a leaf
+_LOWEST_RATE, _LOWEST_STOPPING_RATE, _HIGHEST_RATE = 0.0002, 0.03, 0.3
+_MOST_SHRINKAGE, _OBLIVIOUS_SHRINKAGE = 60, 1.5
 _UNKNOWN_SHARE = 0.5
-_OBLIVIOUS_PILOT_FLOOR = 20
-
-
-K = dict(probe=1, cap=60, most=150, narrow=10, floor=4, per=20, set={}, others=[dict(feature_fraction=1.0, feature_fraction_bynode=1.0, max_leaves=lambda n:min(2*n,63))], leaves=1, S=1)
 
 
 def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], Floats | None]:
-    """Return values for the named parameters, to suit the data and the fit's other settings."""
-    settings, weights = training.settings, training.rows.weights
-    n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
-    chosen: dict[str, Any] = {"min_data_in_leaf": int(_clip(weights.n_all_rows // K["per"], 1, K["floor"]))}
-    share = functools.cache(lambda: _share_left(training))
-    rounds, rate = settings.n_estimators, settings.learning_rate
+    """Return values for the named parameters, to suit the data and the fit's other settings.
+
+    Also return the `Training.shift` that goes with them.
+    """
+    settings, shift = training.settings, None
     stops = bool(settings.early_stopping_rounds)
+    rounds, rate = settings.n_estimators, settings.learning_rate
     if "n_estimators" in names:
         rounds = STOPPING_ROUNDS if stops else ROUNDS
-    if "max_leaves" in names:
-        left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
-        chosen["max_leaves"] = int(K["leaves"] * _clip(16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15), 4, 63))
-    chosen |= _SAMPLING if rounds >= _LEAST_SAMPLED_ROUNDS else dict.fromkeys(_SAMPLING, 1.0)
-    if training.matrix.shape[1] < K["narrow"]:
-        chosen["feature_fraction"] = 1.0
-    chosen |= K["set"]
-    shift = None
-    if "learning_rate" in names or ("n_estimators" in names and not stops):
-        total = K["S"] * 5 * _power(n_rows / 3000, 0.5) / _power(share(), 0.8) * training.objective.boosting
-        total = min(total * (1.5 if settings.grower == "oblivious" else 1), K["cap"])
-        if K["probe"] and rounds >= 50 and training.objective.has_loss:
-            own = replace(training, settings=replace(settings, **{n: v for n, v in chosen.items() if n in names}))
-            others = [{n: v(chosen[n]) if callable(v) else v for n, v in o.items() if n in names} for o in K["others"]]
-            if verdict := probe(own, total, others, 100 * min(rounds, ROUNDS)):
-                chosen |= verdict.changes
-                total = min(verdict.shrinkage, K["most"])
-                if not stops and verdict.shift.any():
-                    shift = verdict.shift
-        if "learning_rate" in names:
-            planned: float = min(rounds, ROUNDS) if stops else rounds
-            if settings.dart_drop_rate:
-                planned = _worths(rounds, settings.dart_drop_rate)[-1]
-            rate = float(f"{_clip(total / planned, 0.03 if stops else 0.0001, 0.3):.2g}")
+    sets_rate = "learning_rate" in names
+    sets_rounds = "n_estimators" in names and not (sets_rate or stops)
+    probes = (sets_rate or sets_rounds) and rounds >= _LEAST_PROBED_ROUNDS
+    probes = probes and training.objective.has_loss
+    share = functools.cache(lambda: _share_left(training))
+    chosen = _tree_values(names, training, rounds, share, is_probed=probes)
+
+    if sets_rate or sets_rounds:
+        total = _total_shrinkage(training, share())
+        worths = _worths(STOPPING_ROUNDS if sets_rounds else rounds, settings.dart_drop_rate)
+        if probes:
+            own = replace(training, settings=replace(settings, **chosen))
+            most = worths[-1] * (rate if sets_rounds else _HIGHEST_RATE)
+            most_rows = _PROBED_ROWS_A_ROUND * min(rounds, ROUNDS)
+            if verdict := probe(own, _candidates(names, own, total), float(most), most_rows):
+                chosen, total = chosen | dict(verdict.changes), verdict.shrinkage
+                shift = verdict.shift if verdict.shift.any() and not stops else None
+        if sets_rounds:
+            rounds = max(10, 1 + int(np.abs(worths - min(total / rate, worths[-1])).argmin()))
         else:
-            worths = _worths(2000, settings.dart_drop_rate)
-            rounds = max(10, 1 + int(np.abs(worths - min(total / rate, 2000)).argmin()))
+            planned = min(rounds, ROUNDS) if stops else worths[-1]
+            lowest = _LOWEST_STOPPING_RATE if stops else _LOWEST_RATE
+            rate = float(f"{_clip(total / planned, lowest, _HIGHEST_RATE):.2g}")
+    if rounds < _LEAST_SAMPLED_ROUNDS:
+        chosen |= dict.fromkeys(_SAMPLING, 1.0)
     chosen |= {"n_estimators": rounds, "learning_rate": rate}
     return {name: chosen[name] for name in names}, shift
+
+
+def _tree_values(
+    names: Collection[str],
+    training: Training,
+    rounds: int,
+    share: Callable[[], float],
+    *,
+    is_probed: bool,
+) -> dict[str, Any]:
+    """Return what the rules give for those of the named parameters that shape a tree."""
+    n_rows, settings = _n_rows(training), training.settings
+    # Small leaves need the probe to say when to stop, and are too small for a robust statistic.
+    floor = _PROBED_FLOOR if is_probed and not training.objective.refits_leaves else _FLOOR
+    floor = int(_clip(training.rows.weights.n_all_rows // 20, 1, floor))
+    chosen = PILOT | _SAMPLING | {"min_data_in_leaf": floor}
+    del chosen["n_estimators"], chosen["learning_rate"]
+    if "max_leaves" in names:
+        left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
+        leaves = 16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15)
+        chosen["max_leaves"] = int(_clip(leaves, 4, 63))
+    if training.matrix.shape[1] < _LEAST_SAMPLED_COLUMNS:
+        chosen["feature_fraction"] = 1.0
+    may_sample = "subsample" in names and rounds >= _LEAST_SAMPLED_ROUNDS
+    if may_sample and n_rows < _LEAST_SAMPLED_ROWS and not _is_balanced(training):
+        chosen["subsample"] = 1.0
+    return {name: value for name, value in chosen.items() if name in names}
+
+
+def _total_shrinkage(training: Training, share: float) -> float:
+    """Return what the rules make of the rounds times the rate."""
+    total = 5 * _power(_n_rows(training) / 3000, 0.5) / _power(share, 0.8)
+    total *= training.objective.boosting
+    total *= _OBLIVIOUS_SHRINKAGE if training.settings.grower == "oblivious" else 1
+    return min(total, _MOST_SHRINKAGE)
+
+
+def _candidates(names: Collection[str], training: Training, total: float) -> list[Candidate]:
+    """Return the rules' trees, then others that see every column.
+
+    Oblivious trees find smooth interactions, and small trees a sum of simple effects.
+    """
+    settings = training.settings
+    columns = {name: value for name, value in _ALL_COLUMNS.items() if name in names}
+    found = [Candidate({}, total)]
+    if "grower" in names:
+        levels = {"grower": "oblivious", "max_depth": DEPTH}
+        found.append(Candidate(columns | levels, min(_OBLIVIOUS_SHRINKAGE * total, _MOST_SHRINKAGE)))
+    elif columns:
+        found.append(Candidate(columns, total))
+    if "max_leaves" in names and settings.grower == "leafwise":
+        assert settings.max_leaves is not None
+        few = {"max_leaves": max(settings.max_leaves // 3, 3)}
+        found.append(Candidate(columns | few, min(2 * total, _MOST_SHRINKAGE)))
+    return found
+
+
+def _n_rows(training: Training) -> int:
+    weights = training.rows.weights
+    return weights.n_all_rows if weights.copies is None else int(weights.total)
+
+
+def _is_balanced(training: Training) -> bool:
+    """Return whether there are splits, and none gains. Sampling the rows breaks such a tie."""
+    booster, _ = _pilot(training, floor=1)
+    has_splits = bool((training.matrix.mapper.n_bins > 2).any())
+    return has_splits and not any(len(tree.feature) for tree in booster.add_round())
 
 
 def _worths(rounds: int, drop_rate: float) -> Floats:
@@ -106,23 +177,17 @@ def calibrate(training: Training) -> dict[str, Any]:
         return {}
     if not start.n_rounds:
         start = replace(start, base_scores=scout.start_scores(rows, training.settings.n_threads))
-    booster, settings = _pilot(replace(training, start=start, objective=scout))
+    floor = 1 if training.settings.grower == "oblivious" else training.settings.min_data_in_leaf
+    booster, settings = _pilot(replace(training, start=start, objective=scout), floor)
     for _ in range(settings.n_estimators):
         booster.add_round()
     return training.objective.calibrated(rows.targets - booster.scores(), rows.weights)
 
 
-def _pilot(training: Training, oblivious_floor: int = 1) -> tuple[Booster, Settings]:
-    settings = replace(
-        training.settings,
-        **PILOT | {"min_data_in_leaf": training.settings.min_data_in_leaf},
-        grower="leafwise",
-        max_depth=None,
-        sampler="bernoulli",
-        dart_drop_rate=0.0,
-    )
-    if training.settings.grower == "oblivious":  # which ignores that parameter
-        settings = replace(settings, min_data_in_leaf=oblivious_floor)
+def _pilot(training: Training, floor: int) -> tuple[Booster, Settings]:
+    """`floor` is the pilot's `min_data_in_leaf`."""
+    values = PILOT | {"min_data_in_leaf": floor}
+    settings = replace(training.settings, **values, sampler="bernoulli", dart_drop_rate=0.0)
     booster = Booster(training.start, training.rows, training.matrix, training.objective, settings)
     return booster, settings
 
@@ -131,7 +196,8 @@ def _share_left(training: Training) -> float:
     objective = training.objective
     if not objective.has_loss:
         return _UNKNOWN_SHARE
-    booster, settings = _pilot(training, _OBLIVIOUS_PILOT_FLOOR)
+    is_oblivious = training.settings.grower == "oblivious"  # which ignores that parameter
+    booster, settings = _pilot(training, _FLOOR if is_oblivious else training.settings.min_data_in_leaf)
     before = measure(Loss(objective), booster, settings)
     for _ in range(settings.n_estimators):
         booster.add_round()

@@ -1,43 +1,125 @@
-"""Which rows a probe hides from its trees."""
+"""The rows that a probe hides from its trees, and how well the trees predict them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bonsai._data.binned import BinnedMatrix, bin_source
-from bonsai._data.rows import Rows
+from bonsai._data.binned import bin_source
 from bonsai._data.sources import Placement
-from bonsai._runtime.aliases import Indices
-from bonsai._training.settings import Purpose, Settings
+from bonsai._runtime.aliases import Floats, Indices
+from bonsai._training.loop import Training
+from bonsai._training.settings import Purpose
 
+N_FOLDS = 5
+HIDDEN_ROWS = 1500  # folds are used until they have hidden this many
+_N_BLOCKS = 12  # shares no factor with N_FOLDS, so each block has rows of every fold
 _MOST_TWINS = 5  # rows for each distinct row
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def deal(rows: Rows, matrix: BinnedMatrix, settings: Settings) -> tuple[Indices, int]:
-    """Return each row's turn, and the number of turns. Every k-th turn makes a fold.
+@dataclass(frozen=True, eq=False)
+class Point:
+    """How the hidden rows stand after some boosting.
+
+    Attributes
+    ----------
+    shrinkage : float
+        The sum of the rounds' learning rates.
+    parts : array
+        What each block of the rows adds to the loss. Their spread gives a standard error.
+    shift : array of shape (n_outputs,)
+        See `Objective.shift`. The loss is that of the shifted scores.
+    """
+
+    shrinkage: float
+    parts: Floats
+    shift: Floats
+
+    @property
+    def loss(self) -> float:
+        return math.fsum(self.parts) if np.isfinite(self.parts).all() else math.inf
+
+    def gain_over(self, other: "Point", n_errors: float) -> float:
+        """Return how much lower the loss is than another point's, less some standard errors."""
+        if math.inf in (self.loss, other.loss):
+            return -math.inf if self.loss == math.inf else math.inf
+        gains = other.parts - self.parts
+        gain, n, unit = math.fsum(gains), len(gains), float(np.abs(gains).max()) or 1.0
+        deviations = (gains - gain / n) / unit
+        return gain - n_errors * unit * math.sqrt(math.fsum(deviations * deviations) * n / (n - 1))
+
+
+class Folds:
+    """One to five folds of a fit's rows, given what `deal` returned.
+
+    Attributes
+    ----------
+    hidden : list of masks
+        The rows that each fold's trees may not learn from.
+    """
+
+    def __init__(self, training: Training, turns: Indices, n_turns: int) -> None:
+        self.training, rows = training, replace(training.rows, features=None)
+        n_used = min(N_FOLDS, math.ceil(N_FOLDS * HIDDEN_ROWS / n_turns))
+        folds = (n_turns + 1 - turns) % N_FOLDS  # the first is in the middle of the highest five
+        self.hidden = [folds == fold for fold in range(n_used)]
+        self._is_unseen = folds < n_used
+        self._seen, self._unseen = rows.take(~self.hidden[0]), rows.take(self._is_unseen)
+        n_blocks = min(_N_BLOCKS, n_turns)
+        self._in_block = [turns[self._is_unseen] % n_blocks == block for block in range(n_blocks)]
+        self._blocks = [self._unseen.take(flags) for flags in self._in_block]
+        total = self._unseen.weights.total
+        self._shares = np.array([float(block.weights.total / total) for block in self._blocks])
+
+    def measure(self, scores: Sequence[Floats], shrinkage: float) -> Point:
+        """Take each fold's scores of all rows."""
+        objective, unseen = self.training.objective, scores[0]
+        for own, hidden in zip(scores[1:], self.hidden[1:], strict=True):
+            unseen = np.where(hidden, own, unseen)
+        unseen = unseen.compress(self._is_unseen, axis=1)
+        shift = objective.shift(
+            replace(self._seen, offsets=scores[0].compress(~self.hidden[0], axis=1)),
+            replace(self._unseen, offsets=unseen),
+        )
+        unseen = unseen + shift[:, np.newaxis]
+        losses = [
+            objective.mean_loss(unseen.compress(flags, axis=1), block, block.weights, 1)
+            for flags, block in zip(self._in_block, self._blocks, strict=True)
+        ]
+        return Point(shrinkage, self._shares * losses, shift)
+
+
+def deal(training: Training) -> tuple[Indices, int]:
+    """Return each row's turn, and the number of turns. Every fifth turn goes to one fold.
 
     The turns follow the target, so that each fold gets its share of a rare class or a long tail.
     Rows with the same bins take one turn together, since a tree that has seen one has seen them
-    all. Where there are only a few distinct rows, new rows will repeat them too, and each row has
-    a turn of its own.
+    all. But where few rows are distinct, new rows will repeat them too, and each takes its own.
     """
-    communicator, key = rows.communicator, settings.key(Purpose.PROBE_FOLDS)
-    own = _hashes(matrix, key, settings.n_threads)
-    distinct, groups = np.unique(np.concatenate(communicator.gather(own)), return_inverse=True)
-    if _MOST_TWINS * len(distinct) < len(groups):
-        draws = np.concatenate(communicator.gather(communicator.uniform(key, len(rows))))
-        distinct, groups = np.unique(draws, return_inverse=True)
-    targets = communicator.gather(rows.targets[0])
-    highest = np.full(len(distinct), -np.inf)
+    rows, key = training.rows, training.settings.key(Purpose.PROBE_FOLDS)
+    communicator = rows.communicator
+
+    def numbered(own: NDArray[np.generic]) -> tuple[int, Indices]:
+        distinct, groups = np.unique(np.concatenate(communicator.gather(own)), return_inverse=True)
+        return len(distinct), groups
+
+    n_turns, groups = numbered(_hashes(training, key))
+    if _MOST_TWINS * n_turns < len(groups):
+        n_turns, groups = numbered(communicator.uniform(key, len(rows)))
+    targets, highest = communicator.gather(rows.targets[0]), np.full(n_turns, -np.inf)
     np.maximum.at(highest, groups, np.concatenate(targets))
-    turns = np.empty(len(distinct), np.int64)
-    turns[np.argsort(highest, kind="stable")] = np.arange(len(distinct))
+    turns = np.empty(n_turns, np.int64)
+    turns[np.argsort(highest, kind="stable")] = np.arange(n_turns)
     first = sum(map(len, targets[: communicator.rank]))
-    return turns[groups[first : first + len(rows)]], len(distinct)
+    return turns[groups[first : first + len(rows)]], n_turns
 
 
-def _hashes(matrix: BinnedMatrix, key: int, n_threads: int) -> NDArray[np.uint64]:
-    bins = bin_source(matrix, matrix.mapper, Placement(None, n_threads)).bins
+def _hashes(training: Training, key: int) -> NDArray[np.uint64]:
+    matrix = training.matrix
+    bins = bin_source(matrix, matrix.mapper, Placement(None, training.settings.n_threads)).bins
     hashes = np.full(matrix.shape[0], key, np.uint64)
     for feature in range(matrix.shape[1]):
         hashes += bins[feature]

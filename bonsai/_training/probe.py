@@ -1,162 +1,167 @@
-"""Short fits that are judged on rows which their trees did not see."""
+"""Short fits that check the automatic values on rows which their trees did not see.
+
+A trial boosts at a rising rate, so a few dozen rounds pass through every total shrinkage that a
+fit might have. Hidden rows are few and their loss is noisy, so a value that the rules gave is left
+only for a gain that stands out from its standard error.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from bonsai._data.binned import bin_source
 from bonsai._runtime.aliases import Floats
 from bonsai._training.booster import Booster
-from bonsai._training.folds import deal
+from bonsai._training.folds import Folds, Point, deal
 from bonsai._training.loop import Training
 from bonsai._training.settings import Purpose
 
-K = dict(step=0.06, top=0.4, rounds=100, z=1.0, held=3000, gain=1.25, past=1.6, beyond=2.5, zc=1.0, every=4, race=28, margin=0.01, fall=0.03)
-N_FOLDS, _N_BLOCKS = 5, 12
+_LEAST_TURNS = 10
+_RATE_SHARE, _LOWEST_RATE, _HIGHEST_RATE = 0.08, 0.04, 0.4  # the share is of the shrinkage so far
+_LEAST_ROUNDS, _RACE_ROUNDS, _MOST_ROUNDS = 12, 24, 64
+_PAST = 1.6  # a trial goes on to this multiple of its best shrinkage
+_SLOW_GAIN = 1.25  # all rows at a low rate bear this much more shrinkage than a trial does
+_MARGIN = 0.01  # by which another kind of tree must win
+_STEEP_FALL, _BEYOND = 0.03, 3.0  # a loss that still falls so fast earns this much more shrinkage
+_LOSS = attrgetter("loss")
 LOG = []
 
 
+class Candidate(NamedTuple):
+    """Some changes to a fit's settings, and the total shrinkage that the rules give it."""
+
+    changes: Mapping[str, Any]
+    shrinkage: float
+
+
 class Verdict(NamedTuple):
+    """The changes that won, with their total shrinkage and the `Objective.shift` that it needs."""
+
     changes: Mapping[str, Any]
     shrinkage: float
     shift: Floats
 
 
-@dataclass(frozen=True)
-class _Point:
-    shrinkage: float
-    losses: Floats  # of each block
-    shift: Floats
+def probe(
+    training: Training, candidates: Sequence[Candidate], most_shrinkage: float, most_rows: int
+) -> Verdict | None:
+    """Return the first candidate unless another clearly beats it; None if the rows are too few."""
+    sample = _sampled(training, most_rows)
+    turns, n_turns = deal(sample)
+    if n_turns < _LEAST_TURNS:
+        return None
+    folds = Folds(sample, turns, n_turns)
+    growth = math.sqrt(training.rows.weights.n_all_rows / sample.rows.weights.n_all_rows)
+    unit = _SLOW_GAIN * growth  # the fit's shrinkage for one of a trial's
+
+    winner = first = _Trial(folds, candidates[0], unit, most_shrinkage)
+    first.run()
+    # Outliers add a loss that no tree changes, so the margin is at most a share of what trees do.
+    stake = max(min(first.chosen.loss, first.points[0].loss - first.chosen.loss), 0)
+    lead = _MARGIN * growth * stake
+    info = [first.n_rounds]
+    for candidate in candidates[1:]:
+        trial = _Trial(folds, candidate, unit, most_shrinkage)
+        trial.run(first)
+        info.append(trial.n_rounds)
+        if (gain := trial.chosen.gain_over(first.chosen, 1)) > lead:
+            winner, lead = trial, gain
+
+    point, expected = winner.chosen, winner.candidate.shrinkage
+    # The rows outside the sample may show what it cannot, so they always earn some boosting.
+    shrinkage = expected if point is winner.usual else point.shrinkage * unit + 2 * (growth - 1)
+    if winner.is_cut_short:
+        shrinkage = max(expected, shrinkage, point.shrinkage * unit * (_BEYOND if winner.falls_steeply else 1))
+    LOG.append((candidates[0].shrinkage, shrinkage, candidates.index(winner.candidate), info, len(folds.hidden)))
+    return Verdict(winner.candidate.changes, min(shrinkage, most_shrinkage), point.shift / growth)
 
 
-class _Folds:
-    def __init__(self, training: Training) -> None:
-        self.training, rows = training, training.rows
-        turns, self.n_turns = deal(rows, training.matrix, training.settings)
-        n_used = min(N_FOLDS, math.ceil(N_FOLDS * K["held"] / self.n_turns))
-        folds = (turns + 3) % N_FOLDS
-        self.hidden = [folds == fold for fold in range(n_used)]
-        self._is_held = folds < n_used
-        self._held = replace(rows, features=None).take(self._is_held)
-        n_blocks = min(_N_BLOCKS, self.n_turns)
-        self._flags = [turns[self._is_held] % n_blocks == block for block in range(n_blocks)]
-        self._blocks = [self._held.take(flags) for flags in self._flags]
-        self._shares = np.array([float(b.weights.total / self._held.weights.total) for b in self._blocks])
-
-    def measure(self, boosters: Sequence[Booster], shrinkage: float) -> _Point:
-        objective, n_threads = self.training.objective, self.training.settings.n_threads
-        scores = boosters[0].scores()
-        for booster, hidden in zip(boosters[1:], self.hidden[1:], strict=True):
-            scores = np.where(hidden, booster.scores(), scores)
-        scores = scores.compress(self._is_held, axis=1)
-        shift = objective.shift(scores, self._held, n_threads)
-        scores += shift[:, np.newaxis]
-        losses = [
-            objective.mean_loss(scores.compress(flags, axis=1), block, block.weights, 1)
-            for flags, block in zip(self._flags, self._blocks, strict=True)
-        ]
-        return _Point(shrinkage, self._shares * losses, shift)
+def _sampled(training: Training, most_rows: int) -> Training:
+    rows, settings = training.rows, training.settings
+    if rows.weights.n_all_rows <= most_rows:
+        return training
+    draws = rows.communicator.uniform(settings.key(Purpose.PROBE_ROWS), len(rows))
+    rows = rows.take(draws < most_rows / rows.weights.n_all_rows)
+    assert rows.features is not None
+    matrix = bin_source(rows.features, training.matrix.mapper, settings.placement)
+    return replace(training, rows=replace(rows, features=matrix), matrix=matrix)
 
 
 class _Trial:
-    def __init__(self, folds: _Folds, changes: Mapping[str, Any], expected: float) -> None:
-        training, self.changes, self._folds, self._expected = folds.training, changes, folds, expected
-        settings = replace(training.settings, **changes, learning_rate=K["top"], sampler="bernoulli", dart_drop_rate=0.0)
-        self._boosters = [
-            Booster(training.start, training.rows, training.matrix, training.objective, settings, hidden)
-            for hidden in folds.hidden
-        ]
-        self.points = [folds.measure(self._boosters, 0.0)]
+    """One candidate on every fold. Its shrinkages are `unit` times smaller than the fit's.
+
+    Attributes
+    ----------
+    points : list of Point
+        From before the first round on.
+    """
+
+    def __init__(self, folds: Folds, candidate: Candidate, unit: float, most: float) -> None:
+        self._folds, self.candidate = folds, candidate
+        self._expected, self._most = candidate.shrinkage / unit, most / unit
+        self.points: list[Point] = []
         self.n_rounds = 0
-        self.most = K["rounds"] if len(folds.hidden) > 1 else 60
 
-    @property
-    def shrinkage(self) -> float:
-        return self.points[-1].shrinkage
+    def run(self, rival: "_Trial | None" = None) -> None:
+        """Boost until the best shrinkage is passed, or the trial is behind a rival."""
+        training, shrinkage = self._folds.training, 0.0
+        settings = replace(
+            training.settings,
+            **self.candidate.changes,
+            learning_rate=_HIGHEST_RATE,
+            sampler="bernoulli",
+            dart_drop_rate=0.0,
+        )
+        parts = training.start, training.rows, training.matrix, training.objective, settings
+        boosters = [Booster(*parts, hidden) for hidden in self._folds.hidden]
+        while True:
+            self.points.append(self._folds.measure([own.scores() for own in boosters], shrinkage))
+            if self._is_over() or (rival and self._is_behind(rival)):
+                return
+            for _ in range(4 if self.n_rounds >= 8 else 2):
+                rate = _RATE_SHARE * max(shrinkage, self._expected / 2)
+                rate = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE, self._most / _LEAST_ROUNDS)
+                for booster in boosters:
+                    booster.add_round(rate / _HIGHEST_RATE)
+                shrinkage, self.n_rounds = shrinkage + rate, self.n_rounds + 1
 
-    @property
-    def best(self) -> _Point:
-        return min(self.points, key=lambda point: _total(point.losses))
-
-    def advance(self) -> None:
-        shrinkage = self.shrinkage
-        for _ in range(K["every"] if self.n_rounds >= 4 else 2):
-            rate = min(K["step"] * max(shrinkage, self._expected / 2), K["top"])
-            for booster in self._boosters:
-                booster.add_round(rate / K["top"])
-            shrinkage += rate
-            self.n_rounds += 1
-        self.points.append(self._folds.measure(self._boosters, shrinkage))
-
-    @property
-    def is_over(self) -> bool:
-        if self.n_rounds >= self.most:
+    def _is_over(self) -> bool:
+        best, last = min(self.points, key=_LOSS), self.points[-1]
+        if self.n_rounds >= _MOST_ROUNDS or last.shrinkage >= self._most:
             return True
-        best, last = self.best, self.points[-1]
-        if last.shrinkage < K["past"] * best.shrinkage + 1e-9 or self.n_rounds < 12:
+        if self.n_rounds < _LEAST_ROUNDS or last.shrinkage < _PAST * best.shrinkage:
             return False
-        return last.shrinkage >= K["past"] * self._expected or _assured(last, best, 3) > 0
+        return last.shrinkage >= self._expected or best.gain_over(last, 2) > 0
 
+    def _is_behind(self, rival: "_Trial") -> bool:
+        theirs = min(map(_LOSS, rival.points[: len(self.points)]))
+        return self.n_rounds >= _RACE_ROUNDS and bool(min(map(_LOSS, self.points)) >= theirs)
 
-def _total(losses: Floats) -> float:
-    total = math.fsum(losses) if np.isfinite(losses).all() else math.inf
-    return total
+    def _nearest(self, shrinkage: float) -> Point:
+        return min(self.points, key=lambda point: abs(point.shrinkage - shrinkage))
 
+    @property
+    def usual(self) -> Point:
+        """The point that the rules expect."""
+        return self._nearest(self._expected)
 
-def _assured(old: _Point, new: _Point, n_errors: float) -> float:
-    """Return what a point gains over another, less some standard errors."""
-    if _total(new.losses) == math.inf or _total(old.losses) == math.inf:
-        return -math.inf if _total(new.losses) == math.inf else math.inf
-    gains = old.losses - new.losses
-    gain, n = math.fsum(gains), len(gains)
-    size = float(np.abs(gains).max()) or 1.0
-    deviations = (gains - gain / n) / size
-    return gain - n_errors * size * math.sqrt(math.fsum(deviations * deviations) * n / (n - 1))
+    @property
+    def chosen(self) -> Point:
+        """The point with the largest assured gain over the usual one."""
+        usual = self.usual
+        return max([usual, *self.points], key=lambda point: point.gain_over(usual, 1))
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the rounds ran out near the chosen point."""
+        is_late = self.chosen.shrinkage > 0.75 * self.points[-1].shrinkage
+        return is_late and self.n_rounds >= _MOST_ROUNDS
 
-def probe(training: Training, expected: float, others: Sequence[Mapping[str, Any]], most_rows: int) -> Verdict | None:
-    n_rows = training.rows.weights.n_all_rows
-    if n_rows > most_rows:
-        draws = training.rows.communicator.uniform(training.settings.key(Purpose.PROBE_ROWS), len(training.rows))
-        rows = training.rows.take(draws < most_rows / n_rows)
-        matrix = bin_source(rows.features, training.matrix.mapper, training.settings.placement)
-        training = replace(training, rows=replace(rows, features=matrix), matrix=matrix)
-    growth = math.sqrt(n_rows / training.rows.weights.n_all_rows)
-    folds = _Folds(training)
-    if folds.n_turns < 10:
-        return None
-    expected_here = expected / growth / K["gain"]
-    first = _Trial(folds, {}, expected_here)
-    while not first.is_over:
-        first.advance()
-
-    def settle(trial):
-        usual = min(trial.points, key=lambda point: abs(point.shrinkage - expected_here))
-        return usual, max(trial.points, key=lambda point: _assured(usual, point, K["z"]))
-
-    winner, (usual, point) = first, settle(first)
-    trials = [first]
-    base, lead = point, 0.0
-    for changes in others:
-        trial = _Trial(folds, changes, expected_here)
-        trials.append(trial)
-        while not trial.is_over:
-            trial.advance()
-            rival = min(first.points[: len(trial.points)], key=lambda point: _total(point.losses))
-            if trial.n_rounds >= K["race"] and _total(trial.best.losses) > (1 - K["margin"]) * _total(rival.losses):
-                break
-        own = settle(trial)
-        if (gain := _assured(base, own[1], K["zc"]) - K["margin"] * _total(base.losses)) > lead:
-            winner, (usual, point), lead = trial, own, gain
-    shrinkage = point.shrinkage * K["gain"] * growth + 2 * (growth - 1)
-    if point is usual:
-        shrinkage = expected
-    if point.shrinkage > 0.75 * winner.shrinkage and winner.n_rounds >= winner.most:
-        half = min(winner.points, key=lambda own: abs(own.shrinkage - point.shrinkage / 2))
-        falls = _assured(half, point, 1) > K["fall"] * _total(half.losses)
-        shrinkage = max(expected, shrinkage * (K["beyond"] if falls else 1))
-    LOG.append((expected, shrinkage, trials.index(winner), [t.n_rounds for t in trials], len(folds.hidden)))
-    return Verdict(winner.changes, shrinkage, point.shift / growth)
+    @property
+    def falls_steeply(self) -> bool:
+        """Whether the second half of the boosting, up to the chosen point, still gained much."""
+        half = self._nearest(self.chosen.shrinkage / 2)
+        stake = min(half.loss, self.points[0].loss - half.loss)
+        return self.chosen.gain_over(half, 1) > _STEEP_FALL * stake
