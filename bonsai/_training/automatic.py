@@ -46,6 +46,8 @@ _FLOOR, _PROBED_FLOOR = 20, 4  # of the rows in a leaf
 _LOWEST_RATE, _LOWEST_STOPPING_RATE, _HIGHEST_RATE = 0.0002, 0.03, 0.3
 _MOST_SHRINKAGE, _OBLIVIOUS_SHRINKAGE = 60, 1.5
 _UNKNOWN_SHARE = 0.5
+_LOW_SUBSAMPLE, _LONG_SHRINKAGE, _SMALL_CELLS = 0.6, 20, 100_000
+_ROBUST=0.6
 
 
 def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], Floats | None]:
@@ -74,6 +76,12 @@ def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], 
             most_rows = _PROBED_ROWS_A_ROUND * min(rounds, ROUNDS)
             if verdict := probe(own, _candidates(names, own, total), float(most), most_rows):
                 chosen, total = chosen | dict(verdict.changes), verdict.shrinkage
+                if verdict.changes and chosen.get("subsample", 1) < 1:
+                    chosen["subsample"] = _LOW_SUBSAMPLE
+                cells = _n_rows(training) * training.matrix.shape[1] * training.objective.n_outputs
+                if "n_estimators" in names and not stops and total > _LONG_SHRINKAGE and cells <= _SMALL_CELLS:
+                    rounds = 2 * ROUNDS
+                    worths = _worths(STOPPING_ROUNDS if sets_rounds else rounds, settings.dart_drop_rate)
                 shift = verdict.shift if verdict.shift.any() and not stops else None
         if sets_rounds:
             rounds = max(10, 1 + int(np.abs(worths - min(total / rate, worths[-1])).argmin()))
@@ -106,6 +114,8 @@ def _tree_values(
         left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
         leaves = 16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15)
         chosen["max_leaves"] = int(_clip(leaves, 4, 63))
+    if is_probed and training.objective.refits_leaves:
+        chosen["subsample"] = _ROBUST
     if training.matrix.shape[1] < _LEAST_SAMPLED_COLUMNS:
         chosen["feature_fraction"] = 1.0
     may_sample = "subsample" in names and rounds >= _LEAST_SAMPLED_ROUNDS

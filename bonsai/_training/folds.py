@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from bonsai._training.settings import Purpose
 
 N_FOLDS = 5
 HIDDEN_ROWS = 1500  # folds are used until they have hidden this many
+_ROWS_AN_EVENT = 5  # where most targets are alike, each other one tells as much as this many rows
 _N_BLOCKS = 12  # shares no factor with N_FOLDS, so each block has rows of every fold
 _MOST_TWINS = 5  # rows for each distinct row
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -52,8 +54,16 @@ class Point:
         return gain - n_errors * unit * math.sqrt(math.fsum(deviations * deviations) * n / (n - 1))
 
 
+class Turns(NamedTuple):
+    """Each row's turn, the number of turns, and how many lack the commonest target."""
+
+    of_rows: Indices
+    count: int
+    n_events: int
+
+
 class Folds:
-    """One to five folds of a fit's rows, given what `deal` returned.
+    """One to five folds of a fit's rows. If several, they have `most_rows` in all at most.
 
     Attributes
     ----------
@@ -61,9 +71,12 @@ class Folds:
         The rows that each fold's trees may not learn from.
     """
 
-    def __init__(self, training: Training, turns: Indices, n_turns: int) -> None:
+    def __init__(self, training: Training, dealt: Turns, most_rows: int) -> None:
         self.training, rows = training, replace(training.rows, features=None)
-        n_used = min(N_FOLDS, math.ceil(N_FOLDS * HIDDEN_ROWS / n_turns))
+        turns, n_turns = dealt.of_rows, dealt.count
+        n_telling = max(min(n_turns, _ROWS_AN_EVENT * dealt.n_events), 1)
+        n_wanted = math.ceil(N_FOLDS * HIDDEN_ROWS / n_telling)
+        n_used = max(min(N_FOLDS, n_wanted, most_rows // n_turns), 1)
         folds = (n_turns + 1 - turns) % N_FOLDS  # the first is in the middle of the highest five
         self.hidden = [folds == fold for fold in range(n_used)]
         self._is_unseen = folds < n_used
@@ -92,8 +105,8 @@ class Folds:
         return Point(shrinkage, self._shares * losses, shift)
 
 
-def deal(training: Training) -> tuple[Indices, int]:
-    """Return each row's turn, and the number of turns. Every fifth turn goes to one fold.
+def deal(training: Training) -> Turns:
+    """Put the rows in order. Every fifth turn goes to one fold.
 
     The turns follow the target, so that each fold gets its share of a rare class or a long tail.
     Rows with the same bins take one turn together, since a tree that has seen one has seen them
@@ -114,7 +127,8 @@ def deal(training: Training) -> tuple[Indices, int]:
     turns = np.empty(n_turns, np.int64)
     turns[np.argsort(highest, kind="stable")] = np.arange(n_turns)
     first = sum(map(len, targets[: communicator.rank]))
-    return turns[groups[first : first + len(rows)]], n_turns
+    n_events = n_turns - int(np.unique(highest, return_counts=True)[1].max())
+    return Turns(turns[groups[first : first + len(rows)]], n_turns, n_events)
 
 
 def _hashes(training: Training, key: int) -> NDArray[np.uint64]:

@@ -24,9 +24,11 @@ _LEAST_ROUNDS, _RACE_ROUNDS, _MOST_ROUNDS = 12, 24, 64
 _PAST = 1.6  # a trial goes on to this multiple of its best shrinkage
 _SLOW_GAIN = 1.25  # all rows at a low rate bear this much more shrinkage than a trial does
 _MARGIN = 0.01  # by which another kind of tree must win
-_STEEP_FALL, _BEYOND = 0.03, 3.0  # a loss that still falls so fast earns this much more shrinkage
+_STEEP_FALL, _BEYOND = 0.03, 2.0  # a loss that still falls so fast earns this much more shrinkage
 _LOSS = attrgetter("loss")
 LOG = []
+_FIRST=0.1
+_Z0=1.0
 
 
 class Candidate(NamedTuple):
@@ -49,10 +51,10 @@ def probe(
 ) -> Verdict | None:
     """Return the first candidate unless another clearly beats it; None if the rows are too few."""
     sample = _sampled(training, most_rows)
-    turns, n_turns = deal(sample)
-    if n_turns < _LEAST_TURNS:
+    turns = deal(sample)
+    if turns.count < _LEAST_TURNS:
         return None
-    folds = Folds(sample, turns, n_turns)
+    folds = Folds(sample, turns, 2 * most_rows)
     growth = math.sqrt(training.rows.weights.n_all_rows / sample.rows.weights.n_all_rows)
     unit = _SLOW_GAIN * growth  # the fit's shrinkage for one of a trial's
 
@@ -71,7 +73,7 @@ def probe(
 
     point, expected = winner.chosen, winner.candidate.shrinkage
     # The rows outside the sample may show what it cannot, so they always earn some boosting.
-    shrinkage = expected if point is winner.usual else point.shrinkage * unit + 2 * (growth - 1)
+    shrinkage = expected if point is winner.usual else point.shrinkage * unit + (growth - 1) / 2
     if winner.is_cut_short:
         shrinkage = max(expected, shrinkage, point.shrinkage * unit * (_BEYOND if winner.falls_steeply else 1))
     LOG.append((candidates[0].shrinkage, shrinkage, candidates.index(winner.candidate), info, len(folds.hidden)))
@@ -122,7 +124,7 @@ class _Trial:
                 return
             for _ in range(4 if self.n_rounds >= 8 else 2):
                 rate = _RATE_SHARE * max(shrinkage, self._expected / 2)
-                rate = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE, self._most / _LEAST_ROUNDS)
+                rate = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE, self._most / _LEAST_ROUNDS, max(shrinkage, _FIRST))
                 for booster in boosters:
                     booster.add_round(rate / _HIGHEST_RATE)
                 shrinkage, self.n_rounds = shrinkage + rate, self.n_rounds + 1
@@ -151,7 +153,11 @@ class _Trial:
     def chosen(self) -> Point:
         """The point with the largest assured gain over the usual one."""
         usual = self.usual
-        return max([usual, *self.points], key=lambda point: point.gain_over(usual, 1))
+        best = max([usual, *self.points], key=lambda point: point.gain_over(usual, 1))
+        start = self.points[0]
+        if best.shrinkage < usual.shrinkage and best.gain_over(start, _Z0) <= 0:
+            return max(self.points, key=lambda point: point.gain_over(start, _Z0))
+        return best
 
     @property
     def is_cut_short(self) -> bool:
