@@ -1,6 +1,6 @@
 """Compare test losses with nothing tuned: every library at its own defaults, on real frames.
 
-Each of the twelve tables is split once, a quarter held out, and scored by RMSE or log loss. A
+Each of the twelve tables has a quarter held out, and is scored by RMSE or log loss. A
 figure is that loss over CatBoost's; the summary has their geometric mean, the worst of them and the
 total time to fit. The large flights table stays out of the summary, and its log loss is given as it
 is. Without CatBoost, the first library named is the baseline. The exit status is 1 if a library
@@ -11,7 +11,11 @@ columns. Two peers need help, which is given off the clock. CatBoost is told the
 and gets their missing values as one more level. scikit-learn refuses more than 255 levels, so it
 gets such a column as codes.
 
+With --awkward, the remaining arguments go to benchmarks/awkward.py, which runs instead.
+
     python -m benchmarks.accuracy
+    python -m benchmarks.accuracy --splits 3
+    python -m benchmarks.accuracy --awkward
     python -m benchmarks.accuracy concrete spam --libraries bonsai bonsai-cv lightgbm
 """
 
@@ -22,13 +26,13 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks import machine, markdown, report
+from benchmarks import awkward, machine, markdown, report
 from benchmarks.arguments import choose, positive
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library
@@ -114,24 +118,29 @@ CONTESTANTS = {
 
 
 def run(
-    library: Library, name: str, splits: dict[str, Split], n_threads: int
+    library: Library, name: str, splits: dict[str, list[Split]], n_threads: int
 ) -> tuple[str, Results]:
-    """Return the library's version, and a contestant's result on each task."""
+    """Return the library's version, and a contestant's mean result on each task's splits."""
     contestant, results = CONTESTANTS[name], {}
     # Without the variable, scikit-learn caps its threads at the physical cores.
     os.environ["OMP_NUM_THREADS"] = str(n_threads)
     with threadpool_limits(n_threads):
-        for task, given in splits.items():
-            split = given._replace(
-                X_train=contestant.adapted(given.X_train), X_test=contestant.adapted(given.X_test)
-            )
-            model = contestant.make(library, split, n_threads)
-            start = time.perf_counter()
-            model.fit(split.X_train, split.y_train)
-            seconds = time.perf_counter() - start
-            results[task] = Result(split.loss(model), seconds)
+        for task, own in splits.items():
+            losses, seconds = zip(*(_fit(contestant, library, s, n_threads) for s in own), strict=True)
+            results[task] = Result(geometric_mean(losses), fmean(seconds))
             print(f"  {name}, {task}: {results[task].loss:.5g}", file=sys.stderr)
     return machine.version(library), results
+
+
+def _fit(contestant: Contestant, library: Library, given: Split, n_threads: int) -> Result:
+    split = given._replace(
+        X_train=contestant.adapted(given.X_train), X_test=contestant.adapted(given.X_test)
+    )
+    model = contestant.make(library, split, n_threads)
+    start = time.perf_counter()
+    model.fit(split.X_train, split.y_train)
+    seconds = time.perf_counter() - start
+    return Result(split.loss(model), seconds)
 
 
 def comparison(results: dict[str, Results], baseline: str) -> str:
@@ -161,8 +170,14 @@ def _column(own: Results, baseline: Results) -> dict[str, str]:
 
 def main() -> int:
     """Run the command and return its exit status."""
+    if "--awkward" in sys.argv:
+        return awkward.main([word for word in sys.argv[1:] if word != "--awkward"])
     options = _parse_arguments()
-    splits = {task: hold_out(*load()) for task, load in options.tasks.items()}
+    tables = {task: load() for task, load in options.tasks.items()}
+    splits = {
+        task: [hold_out(*table, seed) for seed in range(1 if task == LARGE else options.splits)]
+        for task, table in tables.items()
+    }
     versions, results, problems = {}, {}, []
     for name in options.libraries:
         library = CONTESTANTS[name].library
@@ -192,6 +207,7 @@ def _parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("tasks", nargs="*", help=f"default: all of {', '.join(TASKS)}")
     add("--libraries", nargs="+", choices=list(CONTESTANTS), default=list(CONTESTANTS))
+    add("--splits", type=positive(int), default=1, help="of each table but flights; default: 1")
     add("--threads", type=positive(int), default=2, help="default: 2")
     options = parser.parse_args()
     options.tasks = choose(parser, options.tasks, TASKS)

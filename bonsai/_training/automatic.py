@@ -20,7 +20,7 @@ from bonsai._runtime.aliases import Floats
 from bonsai._training.booster import Booster
 from bonsai._training.evaluation import measure
 from bonsai._training.loop import Training
-from bonsai._training.probe import Candidate, probe
+from bonsai._training.probe import Candidate, Verdict, probe
 from bonsai._training.settings import Settings
 
 # Each automatic parameter, with its value in the pilot.
@@ -36,18 +36,19 @@ PILOT: dict[str, Any] = {
     "feature_fraction_bynode": 1.0,
 }
 PENALTIES = {"lambda_l2": 1.0, "min_child_hess": 1e-3}  # at a unit hessian
-ROUNDS, STOPPING_ROUNDS = 500, 2000
+ROUNDS, LONG_ROUNDS, STOPPING_ROUNDS = 500, 1000, 2000
 DEPTH = 6  # of the growers that work by levels
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
+_TINY_SAMPLING = {"subsample": 1.0, "feature_fraction_bynode": 0.25}
 _ALL_COLUMNS = {"feature_fraction": 1.0, "feature_fraction_bynode": 1.0}
-_LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_COLUMNS, _LEAST_SAMPLED_ROUNDS = 40, 10, 30
+_LOW_SUBSAMPLE = 0.6
+_TINY_ROWS, _LEAST_SAMPLED_COLUMNS, _LEAST_SAMPLED_ROUNDS = 40, 10, 30
 _LEAST_PROBED_ROUNDS, _PROBED_ROWS_A_ROUND = 50, 100
+_LONG_SHRINKAGE, _MOST_LONG_CELLS = 20, 100_000  # a small table can afford a lower rate
 _FLOOR, _PROBED_FLOOR = 20, 4  # of the rows in a leaf
 _LOWEST_RATE, _LOWEST_STOPPING_RATE, _HIGHEST_RATE = 0.0002, 0.03, 0.3
 _MOST_SHRINKAGE, _OBLIVIOUS_SHRINKAGE = 60, 1.5
 _UNKNOWN_SHARE = 0.5
-_LOW_SUBSAMPLE, _LONG_SHRINKAGE, _SMALL_CELLS = 0.6, 20, 100_000
-_ROBUST=0.6
 
 
 def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], Floats | None]:
@@ -62,33 +63,26 @@ def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], 
         rounds = STOPPING_ROUNDS if stops else ROUNDS
     sets_rate = "learning_rate" in names
     sets_rounds = "n_estimators" in names and not (sets_rate or stops)
-    probes = (sets_rate or sets_rounds) and rounds >= _LEAST_PROBED_ROUNDS
-    probes = probes and training.objective.has_loss
+    can_probe = rounds >= _LEAST_PROBED_ROUNDS and training.objective.has_loss
+    probes = (sets_rate or sets_rounds) and can_probe
     share = functools.cache(lambda: _share_left(training))
     chosen = _tree_values(names, training, rounds, share, is_probed=probes)
 
-    if sets_rate or sets_rounds:
-        total = _total_shrinkage(training, share())
-        worths = _worths(STOPPING_ROUNDS if sets_rounds else rounds, settings.dart_drop_rate)
-        if probes:
-            own = replace(training, settings=replace(settings, **chosen))
-            most = worths[-1] * (rate if sets_rounds else _HIGHEST_RATE)
-            most_rows = _PROBED_ROWS_A_ROUND * min(rounds, ROUNDS)
-            if verdict := probe(own, _candidates(names, own, total), float(most), most_rows):
-                chosen, total = chosen | dict(verdict.changes), verdict.shrinkage
-                if verdict.changes and chosen.get("subsample", 1) < 1:
-                    chosen["subsample"] = _LOW_SUBSAMPLE
-                cells = _n_rows(training) * training.matrix.shape[1] * training.objective.n_outputs
-                if "n_estimators" in names and not stops and total > _LONG_SHRINKAGE and cells <= _SMALL_CELLS:
-                    rounds = 2 * ROUNDS
-                    worths = _worths(STOPPING_ROUNDS if sets_rounds else rounds, settings.dart_drop_rate)
-                shift = verdict.shift if verdict.shift.any() and not stops else None
-        if sets_rounds:
-            rounds = max(10, 1 + int(np.abs(worths - min(total / rate, worths[-1])).argmin()))
-        else:
-            planned = min(rounds, ROUNDS) if stops else worths[-1]
-            lowest = _LOWEST_STOPPING_RATE if stops else _LOWEST_RATE
-            rate = float(f"{_clip(total / planned, lowest, _HIGHEST_RATE):.2g}")
+    total = _total_shrinkage(training, share()) if sets_rate or sets_rounds else math.nan
+    if probes:
+        ruled = replace(training, settings=replace(settings, **chosen))
+        if verdict := _checked(names, ruled, total, rounds):
+            chosen, total = chosen | dict(verdict.changes), verdict.shrinkage
+            shift = verdict.shift if verdict.shift.any() and not stops else None
+            if sets_rate and "n_estimators" in names and not stops and _is_long(training, total):
+                rounds = LONG_ROUNDS
+    if sets_rounds:
+        worths = _worths(STOPPING_ROUNDS, settings.dart_drop_rate)
+        rounds = max(10, 1 + int(np.abs(worths - min(total / rate, worths[-1])).argmin()))
+    elif sets_rate:
+        planned = min(rounds, ROUNDS) if stops else _worth(rounds, settings.dart_drop_rate)
+        lowest = _LOWEST_STOPPING_RATE if stops else _LOWEST_RATE
+        rate = float(f"{_clip(total / planned, lowest, _HIGHEST_RATE):.2g}")
     if rounds < _LEAST_SAMPLED_ROUNDS:
         chosen |= dict.fromkeys(_SAMPLING, 1.0)
     chosen |= {"n_estimators": rounds, "learning_rate": rate}
@@ -104,24 +98,46 @@ def _tree_values(
     is_probed: bool,
 ) -> dict[str, Any]:
     """Return what the rules give for those of the named parameters that shape a tree."""
-    n_rows, settings = _n_rows(training), training.settings
+    n_rows, is_robust = _n_rows(training), training.objective.refits_leaves
     # Small leaves need the probe to say when to stop, and are too small for a robust statistic.
-    floor = _PROBED_FLOOR if is_probed and not training.objective.refits_leaves else _FLOOR
+    floor = _PROBED_FLOOR if is_probed and not is_robust else _FLOOR
     floor = int(_clip(training.rows.weights.n_all_rows // 20, 1, floor))
-    chosen = PILOT | _SAMPLING | {"min_data_in_leaf": floor}
-    del chosen["n_estimators"], chosen["learning_rate"]
+    chosen = {"grower": "leafwise", "max_depth": None, "min_data_in_leaf": floor, **_SAMPLING}
     if "max_leaves" in names:
-        left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
+        left = share() if training.settings.grower == "leafwise" else _UNKNOWN_SHARE
         leaves = 16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15)
         chosen["max_leaves"] = int(_clip(leaves, 4, 63))
-    if is_probed and training.objective.refits_leaves:
-        chosen["subsample"] = _ROBUST
+    if is_probed and is_robust:
+        chosen["subsample"] = _LOW_SUBSAMPLE
     if training.matrix.shape[1] < _LEAST_SAMPLED_COLUMNS:
         chosen["feature_fraction"] = 1.0
-    may_sample = "subsample" in names and rounds >= _LEAST_SAMPLED_ROUNDS
-    if may_sample and n_rows < _LEAST_SAMPLED_ROWS and not _is_balanced(training):
-        chosen["subsample"] = 1.0
+    if n_rows < _TINY_ROWS:
+        chosen |= _TINY_SAMPLING
+        if "subsample" in names and rounds >= _LEAST_SAMPLED_ROUNDS and _is_balanced(training):
+            chosen |= {"subsample": _LOW_SUBSAMPLE, **_ALL_COLUMNS}
     return {name: value for name, value in chosen.items() if name in names}
+
+
+def _checked(
+    names: Collection[str], training: Training, total: float, rounds: int
+) -> Verdict | None:
+    """Return what the probe makes of the rules' values, which `training` has, for some rounds."""
+    settings = training.settings
+    if "learning_rate" in names:
+        most = _HIGHEST_RATE * _worth(rounds, settings.dart_drop_rate)
+    else:
+        most = settings.learning_rate * _worth(STOPPING_ROUNDS, settings.dart_drop_rate)
+    most_rows = _PROBED_ROWS_A_ROUND * min(rounds, ROUNDS)
+    verdict = probe(training, _candidates(names, training, total), most, most_rows)
+    if verdict and verdict.changes and "subsample" in names and settings.subsample < 1:
+        # Trees that all see every column must differ in their rows.
+        return verdict._replace(changes={**verdict.changes, "subsample": _LOW_SUBSAMPLE})
+    return verdict
+
+
+def _is_long(training: Training, total: float) -> bool:
+    n_cells = _n_rows(training) * training.matrix.shape[1] * training.objective.n_outputs
+    return total > _LONG_SHRINKAGE and n_cells <= _MOST_LONG_CELLS
 
 
 def _total_shrinkage(training: Training, share: float) -> float:
@@ -162,6 +178,10 @@ def _is_balanced(training: Training) -> bool:
     booster, _ = _pilot(training, floor=1)
     has_splits = bool((training.matrix.mapper.n_bins > 2).any())
     return has_splits and not any(len(tree.feature) for tree in booster.add_round())
+
+
+def _worth(rounds: int, drop_rate: float) -> float:
+    return float(_worths(rounds, drop_rate)[-1]) if drop_rate else rounds
 
 
 def _worths(rounds: int, drop_rate: float) -> Floats:

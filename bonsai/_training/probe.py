@@ -19,16 +19,14 @@ from bonsai._training.loop import Training
 from bonsai._training.settings import Purpose
 
 _LEAST_TURNS = 10
-_RATE_SHARE, _LOWEST_RATE, _HIGHEST_RATE = 0.08, 0.04, 0.4  # the share is of the shrinkage so far
+# A round's rate is a share of the shrinkage so far, within bounds. It starts low, for pure noise.
+_RATE_SHARE, _LOWEST_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.08, 0.04, 0.1, 0.4
 _LEAST_ROUNDS, _RACE_ROUNDS, _MOST_ROUNDS = 12, 24, 64
 _PAST = 1.6  # a trial goes on to this multiple of its best shrinkage
-_SLOW_GAIN = 1.25  # all rows at a low rate bear this much more shrinkage than a trial does
+_SLOW_GAIN = 1.5  # all rows at a low rate bear this much more shrinkage than a trial does
 _MARGIN = 0.01  # by which another kind of tree must win
-_STEEP_FALL, _BEYOND = 0.03, 2.0  # a loss that still falls so fast earns this much more shrinkage
+_STEEP_FALL, _BEYOND = 0.03, 1.7  # a loss that still falls so fast earns this much more shrinkage
 _LOSS = attrgetter("loss")
-LOG = []
-_FIRST=0.1
-_Z0=1.0
 
 
 class Candidate(NamedTuple):
@@ -58,26 +56,21 @@ def probe(
     growth = math.sqrt(training.rows.weights.n_all_rows / sample.rows.weights.n_all_rows)
     unit = _SLOW_GAIN * growth  # the fit's shrinkage for one of a trial's
 
-    winner = first = _Trial(folds, candidates[0], unit, most_shrinkage)
+    first, *others = (_Trial(folds, candidate, unit, most_shrinkage) for candidate in candidates)
     first.run()
-    # Outliers add a loss that no tree changes, so the margin is at most a share of what trees do.
-    stake = max(min(first.chosen.loss, first.points[0].loss - first.chosen.loss), 0)
-    lead = _MARGIN * growth * stake
-    info = [first.n_rounds]
-    for candidate in candidates[1:]:
-        trial = _Trial(folds, candidate, unit, most_shrinkage)
+    winner = first
+    for trial in others:
         trial.run(first)
-        info.append(trial.n_rounds)
-        if (gain := trial.chosen.gain_over(first.chosen, 1)) > lead:
-            winner, lead = trial, gain
+        if trial.beats(first, _MARGIN * growth) and trial.chosen.loss < winner.chosen.loss:
+            winner = trial
 
-    point, expected = winner.chosen, winner.candidate.shrinkage
-    # The rows outside the sample may show what it cannot, so they always earn some boosting.
-    shrinkage = expected if point is winner.usual else point.shrinkage * unit + (growth - 1) / 2
+    point, total = winner.chosen, winner.candidate.shrinkage
     if winner.is_cut_short:
-        shrinkage = max(expected, shrinkage, point.shrinkage * unit * (_BEYOND if winner.falls_steeply else 1))
-    LOG.append((candidates[0].shrinkage, shrinkage, candidates.index(winner.candidate), info, len(folds.hidden)))
-    return Verdict(winner.candidate.changes, min(shrinkage, most_shrinkage), point.shift / growth)
+        total = max(total, point.shrinkage * unit * (_BEYOND if winner.falls_steeply else 1))
+    elif point is not winner.usual:
+        # The rows outside a sample may show what it cannot, so they always earn some boosting.
+        total = point.shrinkage * unit + (growth - 1) / 2
+    return Verdict(winner.candidate.changes, min(total, most_shrinkage), point.shift / growth)
 
 
 def _sampled(training: Training, most_rows: int) -> Training:
@@ -123,11 +116,14 @@ class _Trial:
             if self._is_over() or (rival and self._is_behind(rival)):
                 return
             for _ in range(4 if self.n_rounds >= 8 else 2):
-                rate = _RATE_SHARE * max(shrinkage, self._expected / 2)
-                rate = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE, self._most / _LEAST_ROUNDS, max(shrinkage, _FIRST))
+                rate = self._rate_after(shrinkage)
                 for booster in boosters:
                     booster.add_round(rate / _HIGHEST_RATE)
                 shrinkage, self.n_rounds = shrinkage + rate, self.n_rounds + 1
+
+    def _rate_after(self, shrinkage: float) -> float:
+        rate = max(_RATE_SHARE * max(shrinkage, self._expected / 2), _LOWEST_RATE)
+        return min(rate, max(shrinkage, _FIRST_RATE), _HIGHEST_RATE, self._most / _LEAST_ROUNDS)
 
     def _is_over(self) -> bool:
         best, last = min(self.points, key=_LOSS), self.points[-1]
@@ -144,6 +140,15 @@ class _Trial:
     def _nearest(self, shrinkage: float) -> Point:
         return min(self.points, key=lambda point: abs(point.shrinkage - shrinkage))
 
+    def _stake(self, point: Point) -> float:
+        """Return the loss, or what boosting gained if less: no tree changes the loss of outliers."""
+        return max(min(point.loss, self.points[0].loss - point.loss), 0.0)
+
+    def beats(self, other: "_Trial", margin: float) -> bool:
+        """Return whether this is clearly better than a constant, and by a share than another."""
+        is_ahead = self.chosen.gain_over(other.chosen, 1) > margin * self._stake(other.chosen)
+        return is_ahead and self.chosen.gain_over(self.points[0], 2) > 0
+
     @property
     def usual(self) -> Point:
         """The point that the rules expect."""
@@ -151,12 +156,15 @@ class _Trial:
 
     @property
     def chosen(self) -> Point:
-        """The point with the largest assured gain over the usual one."""
+        """The point with the largest assured gain over the usual one.
+
+        If that is a lower one, and not clearly better than a constant, it is over the constant.
+        """
         usual = self.usual
         best = max([usual, *self.points], key=lambda point: point.gain_over(usual, 1))
         start = self.points[0]
-        if best.shrinkage < usual.shrinkage and best.gain_over(start, _Z0) <= 0:
-            return max(self.points, key=lambda point: point.gain_over(start, _Z0))
+        if best.shrinkage < usual.shrinkage and best.gain_over(start, 1) <= 0:
+            return max(self.points, key=lambda point: point.gain_over(start, 1))
         return best
 
     @property
@@ -169,5 +177,4 @@ class _Trial:
     def falls_steeply(self) -> bool:
         """Whether the second half of the boosting, up to the chosen point, still gained much."""
         half = self._nearest(self.chosen.shrinkage / 2)
-        stake = min(half.loss, self.points[0].loss - half.loss)
-        return self.chosen.gain_over(half, 1) > _STEEP_FALL * stake
+        return self.chosen.gain_over(half, 1) > _STEEP_FALL * self._stake(half)
