@@ -126,7 +126,9 @@ def run(
     os.environ["OMP_NUM_THREADS"] = str(n_threads)
     with threadpool_limits(n_threads):
         for task, own in splits.items():
-            losses, seconds = zip(*(_fit(contestant, library, s, n_threads) for s in own), strict=True)
+            losses, seconds = zip(
+                *(_fit(contestant, library, s, n_threads) for s in own), strict=True
+            )
             results[task] = Result(geometric_mean(losses), fmean(seconds))
             print(f"  {name}, {task}: {results[task].loss:.5g}", file=sys.stderr)
     return machine.version(library), results

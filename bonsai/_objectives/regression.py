@@ -239,7 +239,9 @@ class Deviance(Regression):
         assert seen.offsets is not None
         pairs = zip(seen.targets, LOG.inverse(seen.offsets.copy()), strict=True)
         totals = [(seen.weights.mean(y), seen.weights.mean(own)) for y, own in pairs]
-        return np.array([exact.log(a) - exact.log(b) if a > 0 and b > 0 else 0.0 for a, b in totals])
+        return np.array(
+            [exact.log(a) - exact.log(b) if a > 0 and b > 0 else 0.0 for a, b in totals]
+        )
 
     def check_offsets(self, offsets: Floats, name: str) -> None:
         if (size := np.abs(offsets).max()) > _LARGEST_EXPONENT:

@@ -158,7 +158,9 @@ def _candidates(names: Collection[str], training: Training, total: float) -> lis
     found = [Candidate({}, total)]
     if "grower" in names:
         levels = {"grower": "oblivious", "max_depth": DEPTH}
-        found.append(Candidate(columns | levels, min(_OBLIVIOUS_SHRINKAGE * total, _MOST_SHRINKAGE)))
+        found.append(
+            Candidate(columns | levels, min(_OBLIVIOUS_SHRINKAGE * total, _MOST_SHRINKAGE))
+        )
     elif columns:
         found.append(Candidate(columns, total))
     if "max_leaves" in names and settings.grower == "leafwise":
@@ -227,7 +229,9 @@ def _share_left(training: Training) -> float:
     if not objective.has_loss:
         return _UNKNOWN_SHARE
     is_oblivious = training.settings.grower == "oblivious"  # which ignores that parameter
-    booster, settings = _pilot(training, _FLOOR if is_oblivious else training.settings.min_data_in_leaf)
+    booster, settings = _pilot(
+        training, _FLOOR if is_oblivious else training.settings.min_data_in_leaf
+    )
     before = measure(Loss(objective), booster, settings)
     for _ in range(settings.n_estimators):
         booster.add_round()
