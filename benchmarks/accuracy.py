@@ -177,8 +177,8 @@ def main() -> int:
     options = _parse_arguments()
     tables = {task: load() for task, load in options.tasks.items()}
     splits = {
-        task: [hold_out(*table, seed) for seed in range(1 if task == LARGE else options.splits)]
-        for task, table in tables.items()
+        task: [hold_out(X, y, seed) for seed in range(1 if task == LARGE else options.splits)]
+        for task, (X, y) in tables.items()
     }
     versions, results, problems = {}, {}, []
     for name in options.libraries:

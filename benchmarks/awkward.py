@@ -122,7 +122,7 @@ def score(case: Case, split: Split, predictions: Any) -> Result:
         loss = np.mean([metrics.mean_pinball_loss(y, own, alpha=level) for own, level in pairs])
         if len(case.quantiles) == 1:
             return Result(loss)
-        return Result(loss, coverage=np.mean((found[:, 0] <= y) & (y <= found[:, 1])))
+        return Result(loss, coverage=float(np.mean((found[:, 0] <= y) & (y <= found[:, 1]))))
     if case.objective in POWERS:
         found = np.maximum(found, 1e-30)
         loss = metrics.mean_tweedie_deviance(y, found, power=POWERS[case.objective])

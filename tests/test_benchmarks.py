@@ -12,7 +12,18 @@ import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import accuracy, jobs, losses, objectives, parity, redraw, report, speed, synthetic
+from benchmarks import (
+    accuracy,
+    awkward,
+    jobs,
+    losses,
+    objectives,
+    parity,
+    redraw,
+    report,
+    speed,
+    synthetic,
+)
 from benchmarks.isolation import CHECKOUT, Failure
 from benchmarks.jobs import Measurement
 from benchmarks.libraries import LIBRARIES, Settings
@@ -256,3 +267,18 @@ def test_draws_differ_and_their_excess_is_a_geometric_mean():
     first, second = (Synthetic(1000, 20, seed=seed)().X_train for seed in (0, 1))
     assert not np.isin(first[:, 0], second[:, 0]).all()
     assert redraw.compare([2.0, 1.0], [1.0, 2.0]) == ["+0.00%", "69.31%", "-50.00% to +100.00%"]
+
+
+@pytest.mark.parametrize(
+    ("own", "best_peer", "expected"),
+    [
+        ((0.5, 0.87, 1.05), 0.46, []),
+        ((0.009, 0.9, 1.0), 0.001, []),
+        ((0.5, 0.9, 1.0), 0.45, ["behind a peer"]),
+        ((1.02, 0.9, 1.0), 2.0, ["worse than a constant"]),
+        ((0.5, 0.85, 0.8), 0.5, ["coverage", "total"]),
+    ],
+)
+def test_the_awkward_tables_fail_on_each_bound(own, best_peer, expected):
+    ours, constants = [awkward.Result(*own)] * 2, [awkward.Result(1.0)] * 2
+    assert awkward.misses(awkward.CASES["band"], ours, constants, best_peer) == expected

@@ -5,17 +5,19 @@ from typing import TypeVar
 
 _PARAMETERS = """\
 n_estimators : int or "auto", default="auto"
-    Boosting rounds. "auto" is 500; or what suits a given rate; or 2,000 with early stopping.
+    Boosting rounds. "auto" is 500 or 1,000; what suits a given rate; or 2,000 with early stopping.
 learning_rate : float or "auto", default="auto"
     What every leaf is multiplied by. "auto" suits the rounds, and the data's size and noise.
-grower : {"depthwise", "leafwise", "oblivious"}, default="leafwise"
-    Split every node of a level, the best leaf, or a whole level by one split.
+grower : {"depthwise", "leafwise", "oblivious"} or "auto", default="auto"
+    Split every node of a level, the best leaf, or a whole level by one split. "auto" is leafwise,
+    unless nothing else shapes the trees and oblivious ones predict hidden rows clearly better.
 max_depth : int, "auto" or None, default="auto"
     "auto" is 6, but unlimited when leafwise. None is unlimited. Oblivious trees take 1 to 16.
 max_leaves : int, "auto" or None, default="auto"
-    Leafwise only. "auto" is from 4 to 63, by the data. None is unlimited.
-min_data_in_leaf : int, default=20
-    The fewest rows in a leaf, whatever their weights. The oblivious grower ignores it.
+    Leafwise only. "auto" is from 3 to 63, by the data. None is unlimited.
+min_data_in_leaf : int or "auto", default="auto"
+    The fewest rows in a leaf, whatever their weights. "auto" is from 1 to 20, by the data. The
+    oblivious grower ignores it.
 min_child_hess : float or "auto", default="auto"
     The least sum of weighted hessians in a leaf. "auto" is a thousandth of `lambda_l2`'s.
 lambda_l2 : float or "auto", default="auto"
@@ -26,11 +28,11 @@ min_gain_to_split : float, default=0.0
     The least gain of a split, or of an oblivious level.
 feature_fraction, feature_fraction_bynode : float or "auto", default="auto"
     The share of columns that a tree draws, and of those a node, or an oblivious level. "auto" is
-    0.8 and 0.4, or 1 under 30 rounds.
+    usually 0.8 and 0.4; 1 under 30 rounds, or where that predicts hidden rows better.
 sampler : {"bernoulli", "goss"}, default="bernoulli"
     How each round draws its rows.
 subsample : float or "auto", default="auto"
-    For "bernoulli": the chance of each row. "auto" is 0.9, or 1 under 30 rounds or 200 rows.
+    For "bernoulli": the chance of each row. "auto" is 0.9 or 0.6; 1 under 30 rounds or 40 rows.
 goss_top_rate, goss_other_rate : float, default=0.2 and 0.1
     For "goss": the share of rows kept for their large gradients, and drawn from the rest.
 dart_drop_rate : float, default=0.0

@@ -218,7 +218,7 @@ def calibrate(training: Training) -> dict[str, Any]:
 
 def _pilot(training: Training, floor: int) -> tuple[Booster, Settings]:
     """`floor` is the pilot's `min_data_in_leaf`."""
-    values = PILOT | {"min_data_in_leaf": floor}
+    values: dict[str, Any] = PILOT | {"min_data_in_leaf": floor}
     settings = replace(training.settings, **values, sampler="bernoulli", dart_drop_rate=0.0)
     booster = Booster(training.start, training.rows, training.matrix, training.objective, settings)
     return booster, settings

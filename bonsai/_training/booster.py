@@ -27,8 +27,8 @@ class Booster:
 
     In a round, the objective gives the engine its gradients and the booster picks the rows. Then,
     for each output, the grower grows a tree. The booster turns its bins into thresholds, has its
-    leaves refitted or constrained, and adds it to the engine's scores. No tree learns from the `hidden`
-    rows, which are scored like the others.
+    leaves refitted or constrained, and adds it to the engine's scores.
+    No tree learns from the `hidden` rows, which are scored like the others.
 
     Attributes
     ----------

@@ -58,7 +58,7 @@ class Turns(NamedTuple):
     """Each row's turn, the number of turns, and how many lack the commonest target."""
 
     of_rows: Indices
-    count: int
+    n_turns: int
     n_events: int
 
 
@@ -73,7 +73,7 @@ class Folds:
 
     def __init__(self, training: Training, dealt: Turns, most_rows: int) -> None:
         self.training, rows = training, replace(training.rows, features=None)
-        turns, n_turns = dealt.of_rows, dealt.count
+        turns, n_turns = dealt.of_rows, dealt.n_turns
         n_telling = max(min(n_turns, _ROWS_AN_EVENT * dealt.n_events), 1)
         n_wanted = math.ceil(N_FOLDS * HIDDEN_ROWS / n_telling)
         n_used = max(min(N_FOLDS, n_wanted, most_rows // n_turns), 1)

@@ -50,7 +50,7 @@ def probe(
     """Return the first candidate unless another clearly beats it; None if the rows are too few."""
     sample = _sampled(training, most_rows)
     turns = deal(sample)
-    if turns.count < _LEAST_TURNS:
+    if turns.n_turns < _LEAST_TURNS:
         return None
     folds = Folds(sample, turns, 2 * most_rows)
     growth = math.sqrt(training.rows.weights.n_all_rows / sample.rows.weights.n_all_rows)
@@ -141,7 +141,7 @@ class _Trial:
         return min(self.points, key=lambda point: abs(point.shrinkage - shrinkage))
 
     def _stake(self, point: Point) -> float:
-        """Return the loss, or what boosting gained if less: no tree changes the loss of outliers."""
+        """Return the loss, or what boosting gained if less: no tree changes outliers' loss."""
         return max(min(point.loss, self.points[0].loss - point.loss), 0.0)
 
     def beats(self, other: "_Trial", margin: float) -> bool:

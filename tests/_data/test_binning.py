@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from bonsai import BonsaiRegressor, Dataset
 from bonsai._core.matrix import Table
-from bonsai._data.binning import SAMPLE_ROWS
+from bonsai._data.binning import SAMPLE_ROWS, _sample_rows
 from bonsai._data.sources import Placement
-from tests.support import assert_identical, file_bytes, make_table, oracles
+from tests.support import FIXED, assert_identical, file_bytes, make_table, oracles
 from tests.support.harness import columns, mapper_for, plain, rngs, trees_of
 
 LARGEST = np.finfo(float).max
@@ -188,3 +189,16 @@ def test_thresholds_targets_and_predictions_are_float64(grower, device):
     model = plain(grower=grower, device=device).fit(X, y)
     assert model.model_._ensemble.forest.threshold.tolist() == [1 + 2**-41]
     assert_identical(model.predict(X), y)
+
+
+@pytest.mark.parametrize("usual", [0.0, np.nan])
+@pytest.mark.parametrize("form", [np.asarray, np.float32, Dataset])
+def test_a_column_that_is_constant_in_the_sample_is_cut_by_all_its_values(device, form, usual):
+    n_rows = SAMPLE_ROWS + 50_000
+    missed = np.setdiff1d(np.arange(n_rows), _sample_rows(n_rows))[::1000]
+    X = np.full((n_rows, 3), usual)
+    X[missed[::2], 1], X[missed[1::2], 1] = -1, 2
+    y = np.nan_to_num(X[:, 1])
+    params = FIXED | {"n_estimators": 1, "learning_rate": 1, "lambda_l2": 0, "device": device}
+    model = BonsaiRegressor(**params).fit(form(X), y)
+    np.testing.assert_allclose(model.predict(X), y, atol=1e-3)
