@@ -44,6 +44,8 @@ class Objective:
         The most that a leaf may add to a score, learning rate included.
     boosting : float
         A factor on how much boosting the automatic values choose.
+    slow_gain : float
+        How much more of it suits all rows at a low rate than a probe's rows at a high one.
     """
 
     formula: ClassVar[str]
@@ -51,6 +53,7 @@ class Objective:
     scale: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = math.inf
     boosting: ClassVar[float] = 1.0
+    slow_gain: ClassVar[float] = 1.5
     refits_leaves: ClassVar[bool] = False
     has_loss: ClassVar[bool] = True
     parameters: tuple[float, ...]

@@ -211,6 +211,7 @@ class Deviance(Regression):
     """The Tweedie family, in which the variance is a power of the mean."""
 
     formula, link, scale = "tweedie", LOG, 2.0
+    slow_gain = 1.0  # a leaf of zeros falls by the same step at any rate, and without end
 
     @property
     def variance_power(self) -> float:  # type: ignore[override]
@@ -235,10 +236,14 @@ class Deviance(Regression):
         return float(LOG.inverse(np.array([min(units, default=0.0)]))[0])
 
     def shift(self, seen: Rows, unseen: Rows) -> Floats:
-        """Noise in the scores lowers the total of the predictions. Restore it."""
-        assert seen.offsets is not None
-        pairs = zip(seen.targets, LOG.inverse(seen.offsets.copy()), strict=True)
-        totals = [(seen.weights.mean(y), seen.weights.mean(own)) for y, own in pairs]
+        """Noise in the scores lowers the total of the predictions. Restore it.
+
+        A few large targets decide a total, so the larger of the two parts gives it.
+        """
+        rows = max(seen, unseen, key=lambda own: own.weights.n_all_rows)
+        assert rows.offsets is not None
+        pairs = zip(rows.targets, LOG.inverse(rows.offsets.copy()), strict=True)
+        totals = [(rows.weights.mean(y), rows.weights.mean(own)) for y, own in pairs]
         return np.array(
             [exact.log(a) - exact.log(b) if a > 0 and b > 0 else 0.0 for a, b in totals]
         )

@@ -16,7 +16,7 @@ from bonsai._training.settings import Purpose
 
 N_FOLDS = 5
 HIDDEN_ROWS = 1500  # folds are used until they have hidden this many
-_ROWS_AN_EVENT = 5  # where most targets are alike, each other one tells as much as this many rows
+_ROWS_AN_EVENT = 3  # where most targets are alike, each other one tells as much as this many rows
 _N_BLOCKS = 12  # shares no factor with N_FOLDS, so each block has rows of every fold
 _MOST_TWINS = 5  # rows for each distinct row
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -76,6 +76,7 @@ class Folds:
         turns, n_turns = dealt.of_rows, dealt.n_turns
         n_telling = max(min(n_turns, _ROWS_AN_EVENT * dealt.n_events), 1)
         n_wanted = math.ceil(N_FOLDS * HIDDEN_ROWS / n_telling)
+        n_wanted += n_wanted == N_FOLDS - 1  # for little more, every row is judged
         n_used = max(min(N_FOLDS, n_wanted, most_rows // n_turns), 1)
         folds = (n_turns + 1 - turns) % N_FOLDS  # the first is in the middle of the highest five
         self.hidden = [folds == fold for fold in range(n_used)]

@@ -23,7 +23,7 @@ _LEAST_TURNS = 10
 _RATE_SHARE, _LOWEST_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.08, 0.04, 0.1, 0.4
 _LEAST_ROUNDS, _RACE_ROUNDS, _MOST_ROUNDS = 12, 24, 64
 _PAST = 1.6  # a trial goes on to this multiple of its best shrinkage
-_SLOW_GAIN = 1.5  # all rows at a low rate bear this much more shrinkage than a trial does
+_SHIFT_GAIN = 1.15  # a low rate learns as much noise as a trial with this much more shrinkage
 _MARGIN = 0.01  # by which another kind of tree must win
 _STEEP_FALL, _BEYOND = 0.03, 1.7  # a loss that still falls so fast earns this much more shrinkage
 _LOSS = attrgetter("loss")
@@ -54,7 +54,7 @@ def probe(
         return None
     folds = Folds(sample, turns, 2 * most_rows)
     growth = math.sqrt(training.rows.weights.n_all_rows / sample.rows.weights.n_all_rows)
-    unit = _SLOW_GAIN * growth  # the fit's shrinkage for one of a trial's
+    unit = training.objective.slow_gain * growth  # the fit's shrinkage for one of a trial's
 
     first, *others = (_Trial(folds, candidate, unit, most_shrinkage) for candidate in candidates)
     first.run()
@@ -70,7 +70,9 @@ def probe(
     elif point is not winner.usual:
         # The rows outside a sample may show what it cannot, so they always earn some boosting.
         total = point.shrinkage * unit + (growth - 1) / 2
-    return Verdict(winner.candidate.changes, min(total, most_shrinkage), point.shift / growth)
+    total = min(total, most_shrinkage)
+    shift = winner.nearest(total / min(unit, _SHIFT_GAIN * growth)).shift / growth
+    return Verdict(winner.candidate.changes, total, shift)
 
 
 def _sampled(training: Training, most_rows: int) -> Training:
@@ -137,8 +139,12 @@ class _Trial:
         theirs = min(map(_LOSS, rival.points[: len(self.points)]))
         return self.n_rounds >= _RACE_ROUNDS and bool(min(map(_LOSS, self.points)) >= theirs)
 
-    def _nearest(self, shrinkage: float) -> Point:
+    def nearest(self, shrinkage: float) -> Point:
+        """Return the point that is nearest to a shrinkage."""
         return min(self.points, key=lambda point: abs(point.shrinkage - shrinkage))
+
+    def _best_against(self, other: Point) -> Point:
+        return max([other, *self.points], key=lambda point: point.gain_over(other, 1))
 
     def _stake(self, point: Point) -> float:
         """Return the loss, or what boosting gained if less: no tree changes outliers' loss."""
@@ -152,20 +158,21 @@ class _Trial:
     @property
     def usual(self) -> Point:
         """The point that the rules expect."""
-        return self._nearest(self._expected)
+        return self.nearest(self._expected)
 
     @property
     def chosen(self) -> Point:
         """The point with the largest assured gain over the usual one.
 
-        If that is a lower one, and not clearly better than a constant, it is over the constant.
+        Against a usual point that overfits badly, all lower ones look alike, so they are compared
+        anew. They must also beat a constant.
         """
-        usual = self.usual
-        best = max([usual, *self.points], key=lambda point: point.gain_over(usual, 1))
-        start = self.points[0]
-        if best.shrinkage < usual.shrinkage and best.gain_over(start, 1) <= 0:
-            return max(self.points, key=lambda point: point.gain_over(start, 1))
-        return best
+        usual, start = self.usual, self.points[0]
+        best = self._best_against(usual)
+        if best.shrinkage >= usual.shrinkage:
+            return best
+        best = self._best_against(best)
+        return best if best.gain_over(start, 1) > 0 else self._best_against(start)
 
     @property
     def is_cut_short(self) -> bool:
@@ -176,5 +183,5 @@ class _Trial:
     @property
     def falls_steeply(self) -> bool:
         """Whether the second half of the boosting, up to the chosen point, still gained much."""
-        half = self._nearest(self.chosen.shrinkage / 2)
+        half = self.nearest(self.chosen.shrinkage / 2)
         return self.chosen.gain_over(half, 1) > _STEEP_FALL * self._stake(half)
