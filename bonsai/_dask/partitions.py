@@ -74,10 +74,12 @@ def _by_rows(values: Any, name: str) -> Any:
 
 
 def as_delayed(values: Any) -> list[Any]:
-    """Return the partitions of a collection from `in_step`."""
-    if is_frame(values):
-        return list(values.to_delayed(optimize_graph=False))
-    return list(values.to_delayed().flat)
+    """Return the partitions of a collection from `in_step`.
+
+    Optimising an array's graph would let go of its futures, and so of any persisted rows.
+    """
+    blocks = values.to_delayed(optimize_graph=False)
+    return list(blocks if is_frame(values) else blocks.flat)
 
 
 def known_lengths(values: Any) -> list[int] | None:
@@ -123,6 +125,9 @@ def join(partitions: list[Any]) -> Any:
 def _join_pandas(partitions: list[Any]) -> Any:
     from dask.dataframe.dispatch import concat
 
+    types = [[own.dtype] if own.ndim == 1 else list(own.dtypes) for own in partitions]
+    if all(own == types[0] for own in types):  # and then an ordered category stays so
+        return sys.modules["pandas"].concat(partitions, ignore_index=True)
     join = functools.partial(concat, uniform=True, ignore_index=True, ignore_order=True)
     try:
         return join(partitions)

@@ -20,6 +20,7 @@ from bonsai._data.sources import Source
 from bonsai._estimators import storage
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.explanation import as_explanation
+from bonsai._estimators.hold_out import check_hold_out_is_unseen
 from bonsai._estimators.parameters import (
     RULES,
     Parameters,
@@ -121,6 +122,8 @@ class BaseBonsai(BaseEstimator):
         RULES["warm_start"].check("warm_start", self.warm_start)
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
         params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
+        if warm and X_val is None:
+            check_hold_out_is_unseen(params, self.params_)
         given = Arguments(
             Sample(X, y, sample_weight, offset),
             Sample(X_val, y_val, sample_weight_val, offset_val),
@@ -150,7 +153,7 @@ class BaseBonsai(BaseEstimator):
             self._overrides,
         )
         if earlier is not None:
-            check_constraints_held(training.settings, self.params_, earlier.schema)
+            check_constraints_held(training.settings, self.params_, training.start.schema)
         chosen, shift = automatic.choose(unsettled(params), training)
         params.update(chosen)
         settings = replace(training.settings, **chosen)
@@ -176,7 +179,7 @@ class BaseBonsai(BaseEstimator):
         return inference_of(self.model_).read(X, type(self).__name__)
 
     def _read(self, X: Any, offset: Any) -> tuple[Source, Floats | None]:
-        (source, in_column), ensemble = self._features(X), ensemble_of(self.model_)
+        (source, in_column, _), ensemble = self._features(X), ensemble_of(self.model_)
         offset = choose_offset(offset, in_column, "offset", is_needed=bool(ensemble.has_offsets))
         return source, as_offsets(offset, source.shape[0], ensemble.n_outputs, "offset")
 

@@ -21,8 +21,10 @@ class Purpose(IntEnum):
     DROPOUT = 4
     HOLD_OUT = 5
     METRIC_SAMPLE = 6
-    PROBE_ROWS = 20
-    PROBE_FOLDS = 21
+    FOLDS = 20
+    SIGNS = 21
+    PROBE_ROWS = 22
+    PROBE_FOLDS = 23
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Settings:
     verbose: int
     random_state: int
 
+    usable: NDArray[np.bool_]  # the features that new trees may split on
     monotone: NDArray[np.int8]
     interaction_groups: NDArray[np.uint8]  # (n_groups, n_features); no groups is no constraint
     n_threads: int
