@@ -72,7 +72,7 @@ RULES: dict[str, Rule] = {
     "tweedie_power": number("[1, 2]") | _AUTO,
     "n_estimators": integer(1) | _AUTO,
     "learning_rate": number("(0, inf)") | _AUTO,
-    "grower": one_of(*GROWERS) | _AUTO,
+    "grower": one_of("auto", *GROWERS),
     "max_depth": integer(1) | _AUTO | NONE,
     "max_leaves": integer(2) | _AUTO | NONE,
     "min_data_in_leaf": integer(1) | _AUTO,
