@@ -1,6 +1,7 @@
 """Check the defaults on awkward tables, beside a constant and the peers' defaults.
 
 Each table of benchmarks/awkward_tables.py is drawn several times, and the test losses are averaged.
+One of under 100 rows is drawn four times as often, since a single draw can double its loss.
 The loss is RMSE, log loss, or that of the objective. Under Huber and absolute loss it is the median
 absolute error, since the test rows have outliers too. The exit status is 1 if, on any table:
 
@@ -32,6 +33,7 @@ from benchmarks.split import Split
 
 PEER_MARGIN, CONSTANT_MARGIN, SOLVED = 1.1, 1.01, 0.01
 COVERAGE_MARGIN, TOTAL_MARGIN = 0.04, 0.1
+TINY_ROWS, TINY_DRAWS = 100, 4
 POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
 # Each library's arguments that change no default, given the threads; and its names for objectives.
@@ -136,8 +138,8 @@ def run(library: Library, name: str, tables: list[str], n_draws: int, n_threads:
     """Return a library's results on each table whose objective it has."""
     results: Results = {}
     for table in tables:
-        for seed in range(n_draws):
-            case = CASES[table]
+        case = CASES[table]
+        for seed in range(n_draws * (TINY_DRAWS if case.n_rows < TINY_ROWS else 1)):
             split = case.split(seed)
             if (found := predict(library, name, case, split, n_threads)) is not None:
                 results.setdefault(table, []).append(score(case, split, found))

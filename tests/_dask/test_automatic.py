@@ -5,7 +5,7 @@ import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._data.binning import SAMPLE_ROWS, _sample_rows
-from tests._dask.cluster import LAYOUTS, QUICK, check_same_bytes
+from tests._dask.cluster import QUICK, check_same_bytes
 from tests.support import make_table
 
 
@@ -15,7 +15,7 @@ from tests.support import make_table
 def test_a_probed_fit(client, n_rows, params):
     X, y = make_table(n_rows)
     local = BonsaiRegressor(n_estimators=50, max_leaves=4, **params)
-    check_same_bytes(client, local, X, y, LAYOUTS[2])
+    check_same_bytes(client, local, X, y, "empty partitions")
 
 
 def test_a_probed_fit_of_few_distinct_rows_sorted_by_label(client):
