@@ -16,6 +16,7 @@ from benchmarks import (
     accuracy,
     awkward,
     jobs,
+    kinds,
     losses,
     objectives,
     parity,
@@ -282,3 +283,19 @@ def test_draws_differ_and_their_excess_is_a_geometric_mean():
 def test_the_awkward_tables_fail_on_each_bound(own, best_peer, expected):
     ours, constants = [awkward.Result(*own)] * 2, [awkward.Result(1.0)] * 2
     assert awkward.misses(awkward.CASES["band"], ours, constants, best_peer) == expected
+
+
+def test_kinds_compare_with_the_best_peer_of_each_table():
+    results = {
+        "movies": {"bonsai": (1.0, 1), "a": (2.0, 3), "b": (4.0, 5)},
+        "wages": {"bonsai": (8.0, 1), "a": (3.0, 3), "b": (1.0, 5)},
+    }
+    rows = [line.split("|")[1:-1] for line in kinds.comparison(results).splitlines()[2:]]
+    assert [row[-1].strip() for row in rows] == ["0.500", "8.000", "2.000"]
+
+
+def test_peers_get_the_parts_of_dates_and_missing_text_as_a_category():
+    frame = pd.DataFrame({"t": pd.to_datetime(["2024-02-03 04:00"] * 2), "c": ["a", None]})
+    given = kinds.for_peers(frame)
+    assert given.iloc[0].tolist() == [1706932800, 2024, 2, 3, 5, 34, 4, "a"]
+    assert given.c.cat.categories.tolist() == ["(missing)", "a"]
