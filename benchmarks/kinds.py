@@ -92,7 +92,8 @@ def comparison(results: Mapping[str, Mapping[str, Result]]) -> str:
 
 def main() -> None:
     """Run the command."""
-    options, results = _parse_arguments(), {}
+    options = _parse_arguments()
+    results: dict[str, dict[str, Result]] = {}
     kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
     for table, load in (pair for tables in options.kinds.values() for pair in tables.items()):
         X, y = load()

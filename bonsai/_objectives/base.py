@@ -44,6 +44,8 @@ class Objective:
         The most that a leaf may add to a score, learning rate included.
     boosting : float
         A factor on how much boosting the automatic values choose.
+    slow_gain : float
+        How much more of it suits all rows at a low rate than a probe's rows at a high one.
     couples_outputs : bool
         A row's loss is no sum over its outputs.
     """
@@ -53,6 +55,7 @@ class Objective:
     scale: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = math.inf
     boosting: ClassVar[float] = 1.0
+    slow_gain: ClassVar[float] = 1.5
     refits_leaves: ClassVar[bool] = False
     has_loss: ClassVar[bool] = True
     couples_outputs: ClassVar[bool] = False
@@ -89,6 +92,13 @@ class Objective:
     def calibrated(self, residuals: Floats, weights: Weights) -> dict[str, Any]:
         """Return the estimator's parameters that were left to the data."""
         return {}
+
+    def shift(self, seen: Rows, unseen: Rows) -> Floats:
+        """Return what to add to each output, to make up for the noise that trees have learnt.
+
+        The offsets of the rows are their scores, from trees that did or did not learn from them.
+        """
+        return np.zeros(self.n_outputs)
 
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.compute_gradients()

@@ -194,6 +194,10 @@ class Quantile(Pinball):
     def of_model(cls, params: Mapping[str, Any], n_outputs: int) -> Regression:
         return cls(params, 1 if is_sequence(params["quantile"]) else n_outputs)
 
+    def shift(self, seen: Rows, unseen: Rows) -> Floats:
+        """Trees follow their own rows' noise, so new rows fall outside a quantile too often."""
+        return self.start_scores(unseen, 1)
+
     @property
     def link(self) -> Link:  # type: ignore[override]
         return Sorted(self.parameters) if len(set(self.parameters)) > 1 else IDENTITY
@@ -207,6 +211,7 @@ class Deviance(Regression):
     """The Tweedie family, in which the variance is a power of the mean."""
 
     formula, link, scale = "tweedie", LOG, 2.0
+    slow_gain = 1.0  # a leaf of zeros falls by the same step at any rate, and without end
 
     @property
     def variance_power(self) -> float:  # type: ignore[override]
@@ -229,6 +234,19 @@ class Deviance(Regression):
             if total > 0:
                 units.append((2 - self.variance_power) * exact.log(total / share))
         return float(LOG.inverse(np.array([min(units, default=0.0)]))[0])
+
+    def shift(self, seen: Rows, unseen: Rows) -> Floats:
+        """Noise in the scores lowers the total of the predictions. Restore it.
+
+        A few large targets decide a total, so the larger of the two parts gives it.
+        """
+        rows = max(seen, unseen, key=lambda own: own.weights.n_all_rows)
+        assert rows.offsets is not None
+        pairs = zip(rows.targets, LOG.inverse(rows.offsets.copy()), strict=True)
+        totals = [(rows.weights.mean(y), rows.weights.mean(own)) for y, own in pairs]
+        return np.array(
+            [exact.log(a) - exact.log(b) if a > 0 and b > 0 else 0.0 for a, b in totals]
+        )
 
     def check_offsets(self, offsets: Floats, name: str) -> None:
         if (size := np.abs(offsets).max()) > _LARGEST_EXPONENT:

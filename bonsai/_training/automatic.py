@@ -1,12 +1,14 @@
-"""The rules behind the parameters that default to "auto".
+"""The parameters that default to "auto".
 
-They read two numbers: the rows, and the share of the training loss that a short pilot fit leaves.
-A high share means noisy data, which bear less boosting. doc/parameters.md states the rules.
+Rules give the first values. They read two numbers: the rows, and the share of the training loss
+that a short pilot fit leaves. A high share usually means noisy data, which bear less boosting. But
+it may also mean a hard target or outliers, so a probe then checks the values on hidden rows.
+doc/parameters.md states the rules.
 """
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -19,60 +21,170 @@ from bonsai._training import strategy
 from bonsai._training.booster import Booster
 from bonsai._training.evaluation import measure
 from bonsai._training.loop import Training
+from bonsai._training.probe import Candidate, Verdict, probe
 from bonsai._training.settings import Settings
 
 # Each automatic parameter, with its value in the pilot.
 PILOT: dict[str, Any] = {
     "n_estimators": 16,
     "learning_rate": 0.3,
+    "grower": "leafwise",
+    "max_depth": None,
     "max_leaves": 8,
+    "min_data_in_leaf": 20,
     "subsample": 1.0,
     "feature_fraction": 1.0,
     "feature_fraction_bynode": 1.0,
 }
 PENALTIES = {"lambda_l2": 1.0, "min_child_hess": 1e-3}  # at a unit hessian
-ROUNDS, STOPPING_ROUNDS = 500, 2000
+ROUNDS, LONG_ROUNDS, STOPPING_ROUNDS = 500, 1000, 2000
+DEPTH = 6  # of the growers that work by levels
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
-_LEAST_SAMPLED_ROWS, _LEAST_SAMPLED_ROUNDS = 200, 30
+_TINY_SAMPLING = {"subsample": 1.0, "feature_fraction_bynode": 0.25}
+_ALL_COLUMNS = {"feature_fraction": 1.0, "feature_fraction_bynode": 1.0}
+_LOW_SUBSAMPLE = 0.6
+_TINY_ROWS, _LEAST_SAMPLED_COLUMNS, _LEAST_SAMPLED_ROUNDS = 40, 10, 30
+_LEAST_PROBED_ROUNDS, _PROBED_ROWS_A_ROUND = 50, 100
+_LONG_SHRINKAGE, _MOST_LONG_CELLS = 20, 100_000  # a small table can afford a lower rate
+_FLOOR, _PROBED_FLOOR = 20, 4  # of the rows in a leaf
+_LOWEST_RATE, _LOWEST_STOPPING_RATE, _HIGHEST_RATE = 0.0002, 0.03, 0.3
+_MOST_SHRINKAGE, _OBLIVIOUS_SHRINKAGE = 60, 1.5
 _UNKNOWN_SHARE = 0.5
-_OBLIVIOUS_PILOT_FLOOR = 20
 
 
-def choose(names: Collection[str], training: Training) -> dict[str, Any]:
-    """Return values for the named parameters, to suit the data and the fit's other settings."""
-    settings, weights = training.settings, training.rows.weights
-    n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
-    share = functools.cache(lambda: _share_left(training))
+def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], Floats | None]:
+    """Return values for the named parameters, to suit the data and the fit's other settings.
 
-    def total_shrinkage() -> float:
-        """Return what the rounds times the rate should come to."""
-        total = 5 * _power(n_rows / 3000, 0.5) / _power(share(), 0.8)
-        total *= training.objective.boosting * strategy.shrinkage_factor(training)
-        return min(total * (1.5 if settings.grower == "oblivious" else 1), 60)
-
-    rounds, rate, leaves = settings.n_estimators, settings.learning_rate, settings.max_leaves
+    Also return the `Training.shift` that goes with them.
+    """
+    settings, shift = training.settings, None
     stops = bool(settings.early_stopping_rounds)
+    rounds, rate = settings.n_estimators, settings.learning_rate
     if "n_estimators" in names:
-        if stops or "learning_rate" in names:
-            rounds = STOPPING_ROUNDS if stops else ROUNDS
-        else:
-            worths = _worths(2000, settings.dart_drop_rate)
-            rounds = max(10, 1 + int(np.abs(worths - min(total_shrinkage() / rate, 2000)).argmin()))
-    if "learning_rate" in names:
-        planned: float = min(rounds, ROUNDS) if stops else rounds
-        if settings.dart_drop_rate:
-            planned = _worths(rounds, settings.dart_drop_rate)[-1]
-        rate = float(f"{_clip(total_shrinkage() / planned, 0.03 if stops else 0.001, 0.3):.2g}")
-    if "max_leaves" in names:
-        left = share() if settings.grower == "leafwise" else _UNKNOWN_SHARE
-        leaves = int(_clip(16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15), 4, 63))
-        leaves = strategy.widened(leaves, training)
+        rounds = STOPPING_ROUNDS if stops else ROUNDS
+    sets_rate = "learning_rate" in names
+    sets_rounds = "n_estimators" in names and not (sets_rate or stops)
+    can_probe = rounds >= _LEAST_PROBED_ROUNDS and training.objective.has_loss
+    probes = (sets_rate or sets_rounds) and can_probe
+    share = functools.cache(lambda: _share_left(training))
+    chosen = _tree_values(names, training, rounds, share, is_probed=probes)
 
-    chosen = {"n_estimators": rounds, "learning_rate": rate, "max_leaves": leaves}
-    chosen |= _SAMPLING if rounds >= _LEAST_SAMPLED_ROUNDS else dict.fromkeys(_SAMPLING, 1.0)
-    if n_rows < _LEAST_SAMPLED_ROWS:
-        chosen["subsample"] = 1.0
-    return {name: chosen[name] for name in names}
+    total = _total_shrinkage(training, share()) if sets_rate or sets_rounds else math.nan
+    if probes:
+        ruled = replace(training, settings=replace(settings, **chosen))
+        if verdict := _checked(names, ruled, total, rounds):
+            chosen, total = chosen | dict(verdict.changes), verdict.shrinkage
+            shift = verdict.shift if verdict.shift.any() and not stops else None
+            if sets_rate and "n_estimators" in names and not stops and _is_long(training, total):
+                rounds = LONG_ROUNDS
+    if sets_rounds:
+        worths = _worths(STOPPING_ROUNDS, settings.dart_drop_rate)
+        rounds = max(10, 1 + int(np.abs(worths - min(total / rate, worths[-1])).argmin()))
+    elif sets_rate:
+        planned = min(rounds, ROUNDS) if stops else _worth(rounds, settings.dart_drop_rate)
+        lowest = _LOWEST_STOPPING_RATE if stops else _LOWEST_RATE
+        rate = float(f"{_clip(total / planned, lowest, _HIGHEST_RATE):.2g}")
+    if rounds < _LEAST_SAMPLED_ROUNDS:
+        chosen |= dict.fromkeys(_SAMPLING, 1.0)
+    chosen |= {"n_estimators": rounds, "learning_rate": rate}
+    return {name: chosen[name] for name in names}, shift
+
+
+def _tree_values(
+    names: Collection[str],
+    training: Training,
+    rounds: int,
+    share: Callable[[], float],
+    *,
+    is_probed: bool,
+) -> dict[str, Any]:
+    """Return what the rules give for those of the named parameters that shape a tree."""
+    n_rows, is_robust = _n_rows(training), training.objective.refits_leaves
+    # Small leaves need the probe to say when to stop, and are too small for a robust statistic.
+    floor = _PROBED_FLOOR if is_probed and not is_robust else _FLOOR
+    floor = int(_clip(training.rows.weights.n_all_rows // 20, 1, floor))
+    chosen = {"grower": "leafwise", "max_depth": None, "min_data_in_leaf": floor, **_SAMPLING}
+    if "max_leaves" in names:
+        left = share() if training.settings.grower == "leafwise" else _UNKNOWN_SHARE
+        leaves = 16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15)
+        chosen["max_leaves"] = strategy.widened(int(_clip(leaves, 4, 63)), training)
+    if is_probed and is_robust:
+        chosen["subsample"] = _LOW_SUBSAMPLE
+    if training.matrix.shape[1] < _LEAST_SAMPLED_COLUMNS:
+        chosen["feature_fraction"] = 1.0
+    if n_rows < _TINY_ROWS:
+        chosen |= _TINY_SAMPLING
+        if "subsample" in names and rounds >= _LEAST_SAMPLED_ROUNDS and _is_balanced(training):
+            chosen |= {"subsample": _LOW_SUBSAMPLE, **_ALL_COLUMNS}
+    return {name: value for name, value in chosen.items() if name in names}
+
+
+def _checked(
+    names: Collection[str], training: Training, total: float, rounds: int
+) -> Verdict | None:
+    """Return what the probe makes of the rules' values, which `training` has, for some rounds."""
+    settings = training.settings
+    if "learning_rate" in names:
+        most = _HIGHEST_RATE * _worth(rounds, settings.dart_drop_rate)
+    else:
+        most = settings.learning_rate * _worth(STOPPING_ROUNDS, settings.dart_drop_rate)
+    most_rows = _PROBED_ROWS_A_ROUND * min(rounds, ROUNDS)
+    verdict = probe(training, _candidates(names, training, total), most, most_rows)
+    if verdict and verdict.changes and "subsample" in names and settings.subsample < 1:
+        # Trees that all see every column must differ in their rows.
+        return verdict._replace(changes={**verdict.changes, "subsample": _LOW_SUBSAMPLE})
+    return verdict
+
+
+def _is_long(training: Training, total: float) -> bool:
+    n_cells = _n_rows(training) * training.matrix.shape[1] * training.objective.n_outputs
+    return total > _LONG_SHRINKAGE and n_cells <= _MOST_LONG_CELLS
+
+
+def _total_shrinkage(training: Training, share: float) -> float:
+    """Return what the rules make of the rounds times the rate."""
+    total = 5 * _power(_n_rows(training) / 3000, 0.5) / _power(share, 0.8)
+    total *= training.objective.boosting * strategy.shrinkage_factor(training)
+    total *= _OBLIVIOUS_SHRINKAGE if training.settings.grower == "oblivious" else 1
+    return min(total, _MOST_SHRINKAGE)
+
+
+def _candidates(names: Collection[str], training: Training, total: float) -> list[Candidate]:
+    """Return the rules' trees, then others that see every column.
+
+    Oblivious trees find smooth interactions, and small trees a sum of simple effects.
+    """
+    settings = training.settings
+    columns = {name: value for name, value in _ALL_COLUMNS.items() if name in names}
+    found = [Candidate({}, total)]
+    if "grower" in names:
+        levels = {"grower": "oblivious", "max_depth": DEPTH}
+        found.append(
+            Candidate(columns | levels, min(_OBLIVIOUS_SHRINKAGE * total, _MOST_SHRINKAGE))
+        )
+    elif columns:
+        found.append(Candidate(columns, total))
+    if "max_leaves" in names and settings.grower == "leafwise":
+        assert settings.max_leaves is not None
+        few = {"max_leaves": max(settings.max_leaves // 3, 3)}
+        found.append(Candidate(columns | few, min(2 * total, _MOST_SHRINKAGE)))
+    return found
+
+
+def _n_rows(training: Training) -> int:
+    weights = training.rows.weights
+    return weights.n_all_rows if weights.copies is None else int(weights.total)
+
+
+def _is_balanced(training: Training) -> bool:
+    """Return whether there are splits, and none gains. Sampling the rows breaks such a tie."""
+    booster, _ = _pilot(training, floor=1)
+    has_splits = bool((training.matrix.mapper.n_bins > 2).any())
+    return has_splits and not any(len(tree.feature) for tree in booster.add_round())
+
+
+def _worth(rounds: int, drop_rate: float) -> float:
+    return float(_worths(rounds, drop_rate)[-1]) if drop_rate else rounds
 
 
 def _worths(rounds: int, drop_rate: float) -> Floats:
@@ -99,23 +211,17 @@ def calibrate(training: Training) -> dict[str, Any]:
         return {}
     if not start.n_rounds:
         start = replace(start, base_scores=scout.start_scores(rows, training.settings.n_threads))
-    booster, settings = _pilot(replace(training, start=start, objective=scout))
+    floor = 1 if training.settings.grower == "oblivious" else training.settings.min_data_in_leaf
+    booster, settings = _pilot(replace(training, start=start, objective=scout), floor)
     for _ in range(settings.n_estimators):
         booster.add_round()
     return training.objective.calibrated(rows.targets - booster.scores(), rows.weights)
 
 
-def _pilot(training: Training, oblivious_floor: int = 1) -> tuple[Booster, Settings]:
-    settings = replace(
-        training.settings,
-        **PILOT,
-        grower="leafwise",
-        max_depth=None,
-        sampler="bernoulli",
-        dart_drop_rate=0.0,
-    )
-    if training.settings.grower == "oblivious":  # which ignores that parameter
-        settings = replace(settings, min_data_in_leaf=oblivious_floor)
+def _pilot(training: Training, floor: int) -> tuple[Booster, Settings]:
+    """`floor` is the pilot's `min_data_in_leaf`."""
+    values: dict[str, Any] = PILOT | {"min_data_in_leaf": floor}
+    settings = replace(training.settings, **values, sampler="bernoulli", dart_drop_rate=0.0)
     booster = Booster(training.start, training.rows, training.matrix, training.objective, settings)
     return booster, settings
 
@@ -124,7 +230,10 @@ def _share_left(training: Training) -> float:
     objective = training.objective
     if not objective.has_loss:
         return _UNKNOWN_SHARE
-    booster, settings = _pilot(training, _OBLIVIOUS_PILOT_FLOOR)
+    is_oblivious = training.settings.grower == "oblivious"  # which ignores that parameter
+    booster, settings = _pilot(
+        training, _FLOOR if is_oblivious else training.settings.min_data_in_leaf
+    )
     before = measure(Loss(objective), booster, settings)
     for _ in range(settings.n_estimators * strategy.pilot_factor(training)):
         booster.add_round()

@@ -101,13 +101,14 @@ class Booster:
         """Return a view of the trees of the first `n_rounds`, by default all."""
         return self._builder.forest((n_rounds or self.n_rounds) - self._n_earlier)
 
-    def add_round(self) -> list[Forest]:
+    def add_round(self, factor: float = 1.0) -> list[Forest]:
         """Return the change: trees, an output after another, whose values the scores gained.
 
         Each is a forest of one tree, or else of a whole round whose trees have the same splits.
+        `factor` multiplies the learning rate of a round that drops none.
         """
         self._scores, dropped = None, self._choose_dropped()
-        trees, taken = self._replace(dropped) if dropped else (self._grow_round(1.0), [])
+        trees, taken = self._replace(dropped) if dropped else (self._grow_round(factor), [])
         self._builder.add_round(trees)
         if self._settings.dart_drop_rate:
             self._rounds.append(trees)

@@ -124,7 +124,9 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
                 ranks[categories.codes[category]] = rank
         parts[RANK] = ranks, ranks[of_rows]
     if column in schema.large and not settings.monotone[schema.feature_of(column)]:
-        grouping = Grouping.of(of_rows, n_entries, settings.key(Purpose.FOLDS), communicator)
+        grouping = Grouping.of(
+            of_rows, n_entries, settings.key(Purpose.CATEGORY_FOLDS), communicator
+        )
         counts = grouping.counts.astype(np.float64)
         if np.ptp(counts[counts > 0]):
             parts["count"] = counts, counts[of_rows] - 1  # a new row is not among them either
@@ -176,7 +178,7 @@ class _Pilot:
         if len(gradients) > _MOST_EFFECTS:
             return {
                 f"effect {k}": (
-                    _mixed(gradients, settings.key(Purpose.SIGNS, k)),
+                    _mixed(gradients, settings.key(Purpose.EFFECT_SIGNS, k)),
                     np.ones(len(rows)),
                 )
                 for k in range(_MOST_EFFECTS)

@@ -24,10 +24,12 @@ class Purpose(IntEnum):
     DROPOUT = 4
     HOLD_OUT = 5
     METRIC_SAMPLE = 6
-    SKETCH = 16
-    RACE = 17
-    FOLDS = 20
-    SIGNS = 21
+    SKETCH = 7
+    RACE = 8
+    CATEGORY_FOLDS = 9
+    EFFECT_SIGNS = 10
+    PROBE_ROWS = 11
+    PROBE_FOLDS = 12
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,14 @@ def test_params_shows_numbers_that_give_the_same_model(kind, grower):
     target = y if kind is BonsaiRegressor else as_classes(y, 3)
     model = kind(grower=grower).fit(X, target)
     assert model.n_estimators == "auto"
-    assert model.n_iter_ == model.params_["n_estimators"] == 500
+    assert model.n_iter_ == model.params_["n_estimators"] in (500, 1000)
     names = [*automatic.PILOT, *automatic.PENALTIES, "multi_strategy"]
-    explicit = kind(grower=grower, **chosen(model, names)).fit(X, target)
+    explicit = kind(**chosen(model, names)).fit(X, target)
     assert_identical(explicit.model_.predict_raw(X), model.model_.predict_raw(X))
 
 
-def test_the_rules_are_those_of_the_manual():
+def test_the_rules_are_those_of_the_manual(monkeypatch):
+    monkeypatch.setattr(automatic, "probe", lambda *_: None)
     pilot = BonsaiRegressor(**automatic.PILOT).fit(X, y)
     u = np.mean((pilot.predict(X) - y) ** 2) / y.var()
     total = 5 * (1000 / 3000) ** 0.5 / u**0.8
@@ -34,13 +35,24 @@ def test_the_rules_are_those_of_the_manual():
         "n_estimators": 500,
         "learning_rate": pytest.approx(total / 500, rel=0.05),
         "max_leaves": int(16 * (1000 / 3000) ** 0.3 / u**0.15),
+        "grower": "leafwise",
+        "max_depth": None,
+        "min_data_in_leaf": 4,
         "subsample": 0.9,
-        "feature_fraction": 0.8,
+        "feature_fraction": 1.0,
         "feature_fraction_bynode": 0.4,
     }
     assert BonsaiRegressor(learning_rate=0.25).fit(X, y).n_iter_ == round(total / 0.25)
     rate = BonsaiRegressor(n_estimators=200).fit(X, y).params_["learning_rate"]
     assert rate == pytest.approx(total / 200, rel=0.05)
+    assert BonsaiRegressor(n_estimators=30).fit(np.c_[X, X], y).params_["feature_fraction"] == 0.8
+
+
+@pytest.mark.parametrize(("n_rows", "floor"), [(10, 1), (39, 1), (100, 5), (400, 20), (1000, 20)])
+def test_the_row_floor_follows_the_rows(n_rows, floor):
+    model = BonsaiRegressor(n_estimators=20, **FIXED).fit(X[:n_rows], y[:n_rows])
+    assert model.params_["min_data_in_leaf"] == floor
+    assert model.score(X[:n_rows], y[:n_rows]) > 0.7
 
 
 def test_dart_gets_a_rate_that_makes_up_for_its_drops():
@@ -55,7 +67,7 @@ def test_the_oblivious_pilot_ignores_the_row_floor_too():
     fits = [
         BonsaiRegressor(grower="oblivious", min_data_in_leaf=n, n_estimators=60) for n in (1, 400)
     ]
-    assert chosen(fits[0].fit(X, y)) == chosen(fits[1].fit(X, y))
+    assert chosen(fits[0].fit(X, y)) | {"min_data_in_leaf": 400} == chosen(fits[1].fit(X, y))
 
 
 def test_noise_is_boosted_less_than_signal():
@@ -65,7 +77,7 @@ def test_noise_is_boosted_less_than_signal():
 
 
 def test_tiny_data_and_few_rounds_are_not_sampled():
-    assert BonsaiRegressor().fit(X[:199], y[:199]).params_["subsample"] == 1
+    assert BonsaiRegressor().fit(X[:39], y[:39]).params_["subsample"] == 1
     few = chosen(BonsaiRegressor(n_estimators=29).fit(X, y))
     assert few["subsample"] == few["feature_fraction"] == few["feature_fraction_bynode"] == 1
 

@@ -1,0 +1,187 @@
+"""Short fits that check the automatic values on rows which their trees did not see.
+
+A trial boosts at a rising rate, so a few dozen rounds pass through every total shrinkage that a
+fit might have. Hidden rows are few and their loss is noisy, so a value that the rules gave is left
+only for a gain that stands out from its standard error.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from bonsai._data.binned import bin_source
+from bonsai._runtime.aliases import Floats
+from bonsai._training.booster import Booster
+from bonsai._training.folds import Folds, Point, deal
+from bonsai._training.loop import Training
+from bonsai._training.settings import Purpose
+
+_LEAST_TURNS = 10
+# A round's rate is a share of the shrinkage so far, within bounds. It starts low, for pure noise.
+_RATE_SHARE, _LOWEST_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.08, 0.04, 0.1, 0.4
+_LEAST_ROUNDS, _RACE_ROUNDS, _MOST_ROUNDS = 12, 24, 64
+_PAST = 1.6  # a trial goes on to this multiple of its best shrinkage
+_SHIFT_GAIN = 1.15  # a low rate learns as much noise as a trial with this much more shrinkage
+_MARGIN = 0.01  # by which another kind of tree must win
+_STEEP_FALL, _BEYOND = 0.03, 1.7  # a loss that still falls so fast earns this much more shrinkage
+_LOSS = attrgetter("loss")
+
+
+class Candidate(NamedTuple):
+    """Some changes to a fit's settings, and the total shrinkage that the rules give it."""
+
+    changes: Mapping[str, Any]
+    shrinkage: float
+
+
+class Verdict(NamedTuple):
+    """The changes that won, with their total shrinkage and the `Objective.shift` that it needs."""
+
+    changes: Mapping[str, Any]
+    shrinkage: float
+    shift: Floats
+
+
+def probe(
+    training: Training, candidates: Sequence[Candidate], most_shrinkage: float, most_rows: int
+) -> Verdict | None:
+    """Return the first candidate unless another clearly beats it; None if the rows are too few."""
+    sample = _sampled(training, most_rows)
+    turns = deal(sample)
+    if turns.n_turns < _LEAST_TURNS:
+        return None
+    folds = Folds(sample, turns, 2 * most_rows)
+    growth = math.sqrt(training.rows.weights.n_all_rows / sample.rows.weights.n_all_rows)
+    unit = training.objective.slow_gain * growth  # the fit's shrinkage for one of a trial's
+
+    first, *others = (_Trial(folds, candidate, unit, most_shrinkage) for candidate in candidates)
+    first.run()
+    winner = first
+    for trial in others:
+        trial.run(first)
+        if trial.beats(first, _MARGIN * growth) and trial.chosen.loss < winner.chosen.loss:
+            winner = trial
+
+    point, total = winner.chosen, winner.candidate.shrinkage
+    if winner.is_cut_short:
+        total = max(total, point.shrinkage * unit * (_BEYOND if winner.falls_steeply else 1))
+    elif point is not winner.usual:
+        # The rows outside a sample may show what it cannot, so they always earn some boosting.
+        total = point.shrinkage * unit + (growth - 1) / 2
+    total = min(total, most_shrinkage)
+    shift = winner.nearest(total / min(unit, _SHIFT_GAIN * growth)).shift / growth
+    return Verdict(winner.candidate.changes, total, shift)
+
+
+def _sampled(training: Training, most_rows: int) -> Training:
+    rows, settings = training.rows, training.settings
+    if rows.weights.n_all_rows <= most_rows:
+        return training
+    draws = rows.communicator.uniform(settings.key(Purpose.PROBE_ROWS), len(rows))
+    rows = rows.take(draws < most_rows / rows.weights.n_all_rows)
+    assert rows.features is not None
+    matrix = bin_source(rows.features, training.matrix.mapper, settings.placement)
+    return replace(training, rows=replace(rows, features=matrix), matrix=matrix)
+
+
+class _Trial:
+    """One candidate on every fold. Its shrinkages are `unit` times smaller than the fit's.
+
+    Attributes
+    ----------
+    points : list of Point
+        From before the first round on.
+    """
+
+    def __init__(self, folds: Folds, candidate: Candidate, unit: float, most: float) -> None:
+        self._folds, self.candidate = folds, candidate
+        self._expected, self._most = candidate.shrinkage / unit, most / unit
+        self.points: list[Point] = []
+        self.n_rounds = 0
+
+    def run(self, rival: "_Trial | None" = None) -> None:
+        """Boost until the best shrinkage is passed, or the trial is behind a rival."""
+        training, shrinkage = self._folds.training, 0.0
+        settings = replace(
+            training.settings,
+            **self.candidate.changes,
+            learning_rate=_HIGHEST_RATE,
+            sampler="bernoulli",
+            dart_drop_rate=0.0,
+        )
+        parts = training.start, training.rows, training.matrix, training.objective, settings
+        boosters = [Booster(*parts, hidden) for hidden in self._folds.hidden]
+        while True:
+            self.points.append(self._folds.measure([own.scores() for own in boosters], shrinkage))
+            if self._is_over() or (rival and self._is_behind(rival)):
+                return
+            for _ in range(4 if self.n_rounds >= 8 else 2):
+                rate = self._rate_after(shrinkage)
+                for booster in boosters:
+                    booster.add_round(rate / _HIGHEST_RATE)
+                shrinkage, self.n_rounds = shrinkage + rate, self.n_rounds + 1
+
+    def _rate_after(self, shrinkage: float) -> float:
+        rate = max(_RATE_SHARE * max(shrinkage, self._expected / 2), _LOWEST_RATE)
+        return min(rate, max(shrinkage, _FIRST_RATE), _HIGHEST_RATE, self._most / _LEAST_ROUNDS)
+
+    def _is_over(self) -> bool:
+        best, last = min(self.points, key=_LOSS), self.points[-1]
+        if self.n_rounds >= _MOST_ROUNDS or last.shrinkage >= self._most:
+            return True
+        if self.n_rounds < _LEAST_ROUNDS or last.shrinkage < _PAST * best.shrinkage:
+            return False
+        return last.shrinkage >= self._expected or best.gain_over(last, 2) > 0
+
+    def _is_behind(self, rival: "_Trial") -> bool:
+        theirs = min(map(_LOSS, rival.points[: len(self.points)]))
+        return self.n_rounds >= _RACE_ROUNDS and bool(min(map(_LOSS, self.points)) >= theirs)
+
+    def nearest(self, shrinkage: float) -> Point:
+        """Return the point that is nearest to a shrinkage."""
+        return min(self.points, key=lambda point: abs(point.shrinkage - shrinkage))
+
+    def _best_against(self, other: Point) -> Point:
+        return max([other, *self.points], key=lambda point: point.gain_over(other, 1))
+
+    def _stake(self, point: Point) -> float:
+        """Return the loss, or what boosting gained if less: no tree changes outliers' loss."""
+        return max(min(point.loss, self.points[0].loss - point.loss), 0.0)
+
+    def beats(self, other: "_Trial", margin: float) -> bool:
+        """Return whether this is clearly better than a constant, and by a share than another."""
+        is_ahead = self.chosen.gain_over(other.chosen, 1) > margin * self._stake(other.chosen)
+        return is_ahead and self.chosen.gain_over(self.points[0], 2) > 0
+
+    @property
+    def usual(self) -> Point:
+        """The point that the rules expect."""
+        return self.nearest(self._expected)
+
+    @property
+    def chosen(self) -> Point:
+        """The point with the largest assured gain over the usual one.
+
+        Against a usual point that overfits badly, all lower ones look alike, so they are compared
+        anew. They must also beat a constant.
+        """
+        usual, start = self.usual, self.points[0]
+        best = self._best_against(usual)
+        if best.shrinkage >= usual.shrinkage:
+            return best
+        best = self._best_against(best)
+        return best if best.gain_over(start, 1) > 0 else self._best_against(start)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the rounds ran out near the chosen point."""
+        is_late = self.chosen.shrinkage > 0.75 * self.points[-1].shrinkage
+        return is_late and self.n_rounds >= _MOST_ROUNDS
+
+    @property
+    def falls_steeply(self) -> bool:
+        """Whether the second half of the boosting, up to the chosen point, still gained much."""
+        half = self.nearest(self.chosen.shrinkage / 2)
+        return self.chosen.gain_over(half, 1) > _STEEP_FALL * self._stake(half)
