@@ -42,7 +42,7 @@ DEPTH = 6  # of the growers that work by levels
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
 _TINY_SAMPLING = {"subsample": 1.0, "feature_fraction_bynode": 0.25}
 _ALL_COLUMNS = {"feature_fraction": 1.0, "feature_fraction_bynode": 1.0}
-_LOW_SUBSAMPLE = 0.6
+_LOW_SUBSAMPLE, _LEAST_CALENDAR_SHARE = 0.6, 0.25
 _TINY_ROWS, _LEAST_SAMPLED_COLUMNS, _LEAST_SAMPLED_ROUNDS = 40, 10, 30
 _LEAST_PROBED_ROUNDS, _PROBED_ROWS_A_ROUND = 50, 100
 _LONG_SHRINKAGE, _MOST_LONG_CELLS = 20, 100_000  # a small table can afford a lower rate
@@ -112,6 +112,8 @@ def _tree_values(
         chosen["subsample"] = _LOW_SUBSAMPLE
     if training.matrix.shape[1] < _LEAST_SAMPLED_COLUMNS:
         chosen["feature_fraction"] = 1.0
+    if _calendar_share(training) >= _LEAST_CALENDAR_SHARE:  # a part says little without the others
+        chosen |= _ALL_COLUMNS
     if n_rows < _TINY_ROWS:
         chosen |= _TINY_SAMPLING
         if "subsample" in names and rounds >= _LEAST_SAMPLED_ROUNDS and _is_balanced(training):
@@ -169,6 +171,13 @@ def _candidates(names: Collection[str], training: Training, total: float) -> lis
         few = {"max_leaves": max(settings.max_leaves // 3, 3)}
         found.append(Candidate(columns | few, min(2 * total, _MOST_SHRINKAGE)))
     return found
+
+
+def _calendar_share(training: Training) -> float:
+    """Return the share of the usable features that are dates with parts, or their parts."""
+    schema = training.start.schema
+    columns = schema.feature_columns[training.settings.usable]
+    return float(np.isin(columns, list(schema.calendar)).mean())
 
 
 def _n_rows(training: Training) -> int:

@@ -147,3 +147,10 @@ def test_a_dataset_with_parts_is_refused_by_an_estimator_without():
         BonsaiRegressor(encode_dates=False).fit(Dataset(X), y)
     plain = BonsaiRegressor(**QUICK, encode_dates=False)
     assert file_bytes(plain.fit(Dataset(X, encode_dates=False), y)) == file_bytes(plain.fit(X, y))
+
+
+@pytest.mark.parametrize(("n_others", "samples"), [(1, False), (40, True)])
+def test_columns_are_not_sampled_where_dates_are_much_of_a_table(n_others, samples):
+    frame = pd.DataFrame(RNG.random((len(X), n_others))).add_prefix("x").assign(when=WHEN)
+    fitted = BonsaiRegressor(n_estimators=40).fit(frame, y)
+    assert (fitted.params_["feature_fraction_bynode"] < 1) == samples
