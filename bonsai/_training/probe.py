@@ -25,6 +25,7 @@ _LEAST_ROUNDS, _RACE_ROUNDS, _MOST_ROUNDS = 12, 24, 64
 _PAST = 1.6  # a trial goes on to this multiple of its best shrinkage
 _SHIFT_GAIN = 1.15  # a low rate learns as much noise as a trial with this much more shrinkage
 _MARGIN = 0.01  # by which another kind of tree must win
+_SAMPLE_MARGIN, _MOST_MARGIN = 0.03, 0.3
 _STEEP_FALL, _BEYOND = 0.03, 1.7  # a loss that still falls so fast earns this much more shrinkage
 _LOSS = attrgetter("loss")
 
@@ -61,7 +62,7 @@ def probe(
     winner = first
     for trial in others:
         trial.run(first)
-        if trial.beats(first, _MARGIN * growth) and trial.chosen.loss < winner.chosen.loss:
+        if trial.beats(first, growth) and trial.chosen.loss < winner.chosen.loss:
             winner = trial
 
     point, total = winner.chosen, winner.candidate.shrinkage
@@ -150,9 +151,14 @@ class _Trial:
         """Return the loss, or what boosting gained if less: no tree changes outliers' loss."""
         return max(min(point.loss, self.points[0].loss - point.loss), 0.0)
 
-    def beats(self, other: "_Trial", margin: float) -> bool:
-        """Return whether this is clearly better than a constant, and by a share than another."""
-        is_ahead = self.chosen.gain_over(other.chosen, 1) > margin * self._stake(other.chosen)
+    def beats(self, other: "_Trial", growth: float) -> bool:
+        """Return whether this is clearly better than a constant, and than another trial.
+
+        A sample flatters simple trees, so the margin rises with the `growth` from it to all rows.
+        """
+        margin = _MARGIN * self._stake(other.chosen)
+        margin += min(_SAMPLE_MARGIN * (growth - 1), _MOST_MARGIN) * other.chosen.loss
+        is_ahead = self.chosen.gain_over(other.chosen, 1) > margin
         return is_ahead and self.chosen.gain_over(self.points[0], 2) > 0
 
     @property
