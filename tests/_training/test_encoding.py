@@ -55,7 +55,7 @@ def squared(y, scores):
         {"early_stopping_rounds": 5},
         {"dart_drop_rate": 0.05, "learning_rate": 0.3},
     ],
-    ids=str,
+    ids=lambda params: "-".join(getattr(v, "__name__", str(v)) for v in params.values()),
 )
 def test_every_shop_is_learnt_under_any_objective(params):
     y = SIGNAL + NOISE
