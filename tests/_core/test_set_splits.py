@@ -63,7 +63,7 @@ def mixed_table(rng, n_rows, missing=0.05):
     return X, y
 
 
-CATEGORICAL = {"categorical_features": [0, 3, 4]}
+CATEGORICAL = {"categorical_features": [0, 3, 4], "encode_categories": False}
 
 
 @pytest.mark.parametrize("subsample", [1.0, 0.5])

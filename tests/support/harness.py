@@ -26,7 +26,7 @@ from bonsai._training.engines import make_engine
 from bonsai._training.settings import Overrides
 from tests.support import assert_identical, through
 
-# Nothing is shrunk, floored or sampled, whatever the defaults become.
+# Nothing is shrunk, floored, sampled or encoded, whatever the defaults become.
 PLAIN = {
     "n_estimators": 1,
     "learning_rate": 1.0,
@@ -39,6 +39,7 @@ PLAIN = {
     "feature_fraction": 1.0,
     "feature_fraction_bynode": 1.0,
     "subsample": 1.0,
+    "encode_categories": False,
 }
 
 ON_HOST = Placement(None, 1)
