@@ -17,7 +17,7 @@ demo: .venv/bonsai.ok
 	$(BIN)/python examples/demo.py
 
 test: .venv/bonsai.ok .venv/group-test.ok
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)
 
 test-gpu: .venv/bonsai.ok .venv/group-test.ok
 	$(BIN)/python -m pytest --gpu $(ARGS)

@@ -39,7 +39,8 @@ PILOT: dict[str, Any] = {
 PENALTIES = {"lambda_l2": 1.0, "min_child_hess": 1e-3}  # at a unit hessian
 ROUNDS, LONG_ROUNDS, STOPPING_ROUNDS = 500, 1000, 2000
 DEPTH = 6  # of the growers that work by levels
-_SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": 0.4}
+_NODE_FRACTION = 0.4
+_SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": _NODE_FRACTION}
 _TINY_SAMPLING = {"subsample": 1.0, "feature_fraction_bynode": 0.25}
 _ALL_COLUMNS = {"feature_fraction": 1.0, "feature_fraction_bynode": 1.0}
 _LOW_SUBSAMPLE, _LEAST_CALENDAR_SHARE = 0.6, 0.25
@@ -104,6 +105,7 @@ def _tree_values(
     floor = _PROBED_FLOOR if is_probed and not is_robust else _FLOOR
     floor = int(_clip(training.rows.weights.n_all_rows // 20, 1, floor))
     chosen = {"grower": "leafwise", "max_depth": None, "min_data_in_leaf": floor, **_SAMPLING}
+    chosen["feature_fraction_bynode"] = strategy.narrowed(_NODE_FRACTION, training)
     if "max_leaves" in names:
         left = share() if training.settings.grower == "leafwise" else _UNKNOWN_SHARE
         leaves = 16 * _power(n_rows / 3000, 0.3) / _power(left, 0.15)

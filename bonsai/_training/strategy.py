@@ -18,6 +18,7 @@ from bonsai._training.loop import Training
 from bonsai._training.settings import SHARED_TREE, TREE_PER_OUTPUT, Purpose, Settings
 
 _ROOMY_ROUNDS, _ROOMY_LEAVES = 200, 31
+_MANY_CLASSES, _MOST_ROWS_OF_FEW = 10, 50_000
 _LEAST_RACED_ROWS, _LEAST_RACED_ROUNDS = 200, 50
 _LEAST_RACED_OUTPUTS, _LEAST_RACED_OUTPUTS_WITH_ROOM = 8, 4
 _HIDDEN_SHARE, _HIGHEST_RATE, _TOLERANCE = 0.25, 0.3, 1.02
@@ -39,6 +40,9 @@ def choose_strategy(names: Collection[str], training: Training) -> str:
         return TREE_PER_OUTPUT
     if objective.refits_leaves or not objective.has_loss:
         return TREE_PER_OUTPUT
+    is_large = training.rows.weights.n_all_rows > _MOST_ROWS_OF_FEW
+    if objective.couples_outputs and objective.n_outputs < _MANY_CLASSES and is_large:
+        return TREE_PER_OUTPUT  # the rows can afford each class its own splits, and gain by them
     has_room = _has_room(names, settings)
     if has_room and objective.couples_outputs:
         return SHARED_TREE
@@ -79,6 +83,15 @@ def widened(leaves: int, training: Training) -> int:
     n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
     wanted = int(leaves * _within_three(math.sqrt(n_rows / 1500)))
     return max(leaves, min(wanted, _MOST_LEAVES, _MOST_LEAF_VALUES // n_outputs))
+
+
+def narrowed(fraction: float, training: Training) -> float:
+    """Return the share of the features that a node draws. Among many classes, most tell of some."""
+    objective = training.objective
+    if not (objective.couples_outputs and training.settings.shares_tree(objective.n_outputs)):
+        return fraction
+    fewer = round(1.2 / math.sqrt(np.count_nonzero(training.settings.usable)), 2)
+    return min(max(fewer, 0.1), fraction) if objective.n_outputs >= _MANY_CLASSES else fraction
 
 
 def _within_three(factor: float) -> float:

@@ -111,3 +111,25 @@ def test_shared_trees_are_the_more_accurate_on_digits():
         for model in (BonsaiClassifier(), BonsaiClassifier(multi_strategy=APART))
     ]
     assert losses[0] < 0.9 * losses[1]
+
+
+@pytest.mark.parametrize(("n_classes", "expected"), [(3, APART), (10, SHARED)])
+def test_many_rows_give_a_few_classes_their_own_trees(n_classes, expected):
+    rows, target = make_table(50_001, 3)
+    estimator = BonsaiClassifier(learning_rate=0.1, early_stopping_rounds=5)
+    estimator.fit(
+        rows,
+        as_classes(target, n_classes),
+        X_val=rows[:50],
+        y_val=as_classes(target, n_classes)[:50],
+        callbacks=lambda _: True,
+    )
+    assert estimator.params_["multi_strategy"] == expected
+
+
+@pytest.mark.parametrize(("n_classes", "fraction"), [(5, 0.4), (10, 0.15)])
+def test_many_classes_draw_fewer_features_for_a_node(n_classes, fraction):
+    rows, target = make_table(300, 64)
+    estimator = BonsaiClassifier(n_estimators=40, multi_strategy=SHARED)
+    estimator.fit(rows, as_classes(target, n_classes))
+    assert estimator.params_["feature_fraction_bynode"] == fraction
