@@ -15,6 +15,7 @@ from bonsai import BonsaiClassifier, BonsaiRegressor, BonsaiRegressorCV, plot
 from bonsai._plot.outline import outline
 from bonsai.compat import HistGradientBoostingRegressor
 from tests.support import FIXED, as_classes, make_table
+from tests.support.shops import make_sales
 
 PLOTS = [plot.importance, plot.tree, plot.history]
 
@@ -240,3 +241,10 @@ def test_the_submodules_import_no_optional_library(tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert output.strip() == "[]"
+
+
+def test_a_tree_says_which_part_of_a_column_a_split_reads():
+    fitted = BonsaiRegressor(**FIXED, n_estimators=1).fit(*make_sales())
+    shown = {text.get_text().partition("\n")[0] for text in plot.tree(fitted).texts}
+    assert "when (weekday)" in shown
+    assert shown & {"shop (effect)", "shop (adjusted effect)"}
