@@ -8,6 +8,8 @@ from scipy.sparse import issparse
 
 from bonsai._data.sources.columns import AnyColumn, Coded, Column, as_floats, from_numpy
 from bonsai._data.sources.sparse import dense_column
+from bonsai._data.spelling import parsed
+from bonsai._data.values import Category
 
 _EXACT = 2**53
 _SAMPLE_ROWS = 20_000
@@ -17,7 +19,8 @@ Rounded = tuple[NDArray[Any], NDArray[np.float64]]
 
 def unrounded_columns(given: Any, floats: Any) -> dict[int, AnyColumn]:
     """Return the columns of an array, a list or a sparse matrix that `floats` may have rounded."""
-    if (isinstance(given, np.ndarray) or issparse(given)) and given.dtype.kind not in "iuO":
+    is_typed = isinstance(given, np.ndarray) or issparse(given)
+    if is_typed and given.dtype.kind not in "iuO" and given.dtype.char != "g":
         return {}
     if issparse(given):
         if not (np.abs(floats.data) >= _EXACT).any():
@@ -49,6 +52,22 @@ def large_integers(column: AnyColumn) -> Rounded | None:
     exact, floats = np.concatenate(chunks), as_floats(column)
     exact, floats = exact[:: _step(exact)], floats[:: _step(exact)]
     return exact[floats == floats], floats[floats == floats]
+
+
+def may_be_rounded(column: AnyColumn) -> bool:
+    """Return whether a column holds floats too large to stand for one integer each."""
+    if isinstance(column, Coded):
+        return False
+    values = column.chunks[0].values if isinstance(column, Column) else column
+    if values.dtype.kind != "f":
+        return False
+    return bool((np.abs(as_floats(column)) >= _EXACT).any())
+
+
+def needs_integers(category: Category) -> bool:
+    """Return whether a category is, or spells, an integer that float64 would round."""
+    number = parsed(category) if isinstance(category, str) else category
+    return type(number) is int and _EXACT < abs(number) < 2**1023 and float(number) != number
 
 
 def _step(values: NDArray[Any]) -> int:

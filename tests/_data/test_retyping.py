@@ -124,3 +124,25 @@ def test_integers_that_floats_cannot_tell_apart_are_refused_and_others_go_on(for
     ):
         rows, target = FORMS[form](values), (values - values.min()).astype(float)
         assert estimator.fit(rows, target).score(rows, target) > 0.95
+
+
+@pytest.mark.parametrize("spelling", [str, int])
+@pytest.mark.parametrize("library", [lambda frame: frame, pa.table])
+def test_long_ids_that_come_back_as_floats_are_refused(spelling, library):
+    ids = [2**60 + 1, 2**61 + 1, 7]
+    fitted, expected = fit(list(map(spelling, ids)))
+    with pytest.raises(TypeError, match=r"Column 'c' of X holds floats.*as text or as integers"):
+        fitted.predict(library(pd.DataFrame({"c": [*ids, np.nan]})))
+    assert_identical(fitted.predict(library(pd.DataFrame({"c": [7, np.nan]}))), expected[2:])
+    exact, expected = fit([2.0**60, 2.0**61, 7.0])
+    assert_identical(exact.predict(library(pd.DataFrame({"c": [2.0**60]}))), expected[:1])
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="no extended precision")
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+def test_extended_floats_that_float64_would_join_are_refused(form):
+    estimator, steps = BonsaiRegressor(n_estimators=20), STEPS % 4
+    joined, apart = ((2**62 + gap * steps).astype(np.longdouble)[:, None] for gap in (1, 4096))
+    with pytest.raises(ValueError, match=r"Column 0 of X has values.*Subtract a constant"):
+        estimator.fit(form(joined), steps)
+    assert estimator.fit(form(apart), steps).score(form(apart), steps) > 0.95

@@ -95,6 +95,9 @@ def from_numpy(values: NDArray[Any]) -> AnyColumn:
         return from_objects(values.tolist())
     if dtype.kind not in "biufmM":
         raise UnusableError(f"has the type {dtype}")
+    if dtype.char == "g" and (is_large := np.isfinite(values) & (np.abs(values) >= 2**53)).any():
+        pairs = zip(values, is_large, strict=True)  # kept exact, for the check of precision
+        return from_objects([int(value) if large else float(value) for value, large in pairs])
     if dtype.char in "eg":
         return values.astype(np.float32 if dtype.char == "e" else np.float64)
     if not (dtype.isnative and values.flags.aligned):

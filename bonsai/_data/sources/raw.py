@@ -13,7 +13,13 @@ from bonsai._core.matrix import Table
 from bonsai._data import checks, dates, rules
 from bonsai._data.categories import MOST_FEW, Categories, tally
 from bonsai._data.labels import Labels
-from bonsai._data.precision import large_integers, loses_a_bin, unrounded_columns
+from bonsai._data.precision import (
+    large_integers,
+    loses_a_bin,
+    may_be_rounded,
+    needs_integers,
+    unrounded_columns,
+)
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Source
 from bonsai._data.sources.batches import BatchSource
@@ -316,7 +322,14 @@ class RawTable:
     def _as_feature(self, column: int, schema: Schema) -> Numbers:
         """Raise if a column holds another kind than in training: its numbers would mislead."""
         kind, categories = schema.kind(column), schema.categories.get(column)
-        values = self._column(column) if categories is None else self._coded(column)
+        values = self._column(column)
+        if categories is not None:
+            if may_be_rounded(values) and any(map(needs_integers, schema.known_categories(column))):
+                raise UnusableError(
+                    "holds floats, which cannot keep all the digits of its ids",
+                    "Read it as text or as integers.",
+                )
+            values = self._coded(column)
         if kind is Kind.NUMBER and type(values) is np.ndarray:
             return values
         if kind is Kind.DATETIME and categories is None:
