@@ -17,7 +17,7 @@ QUICK = FIXED | {"n_estimators": 40}
 RNG = np.random.default_rng(0)
 WHEN = pd.Series(pd.Timestamp("2019-01-01") + pd.to_timedelta(RNG.integers(0, 26_000, 3000), "h"))
 X = pd.DataFrame({"when": WHEN, "other": RNG.random(3000)})
-y = (3.0 * (WHEN.dt.weekday >= 5) + 2 * (WHEN.dt.hour == 9) + (WHEN.dt.month == 12)).to_numpy()
+y = (3.0 * (WHEN.dt.day_of_week >= 5) + 2 * (WHEN.dt.hour == 9) + (WHEN.dt.month == 12)).to_numpy()
 
 
 def parts_of(estimator):
@@ -32,9 +32,9 @@ def test_parts_are_those_of_the_calendar(n_rows, span):
     expected = {
         "year": known.year,
         "month": known.month,
-        "day of year": known.dayofyear + ((known.month > 2) & ~known.is_leap_year),
+        "day of year": known.day_of_year + ((known.month > 2) & ~known.is_leap_year),
         "day": known.day,
-        "weekday": known.weekday + 1,
+        "weekday": known.day_of_week + 1,
         "hour": known.hour + known.minute // 15 / 4,
     }
     found = as_values(HostSource.of_columns(dates.as_parts(seconds, list(expected))))

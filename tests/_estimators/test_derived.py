@@ -34,7 +34,7 @@ def test_explanations_speak_of_the_users_columns(fitted):
     values = fitted.predict_contributions(STRANGE)
     assert values.shape == (len(STRANGE), 5)
     np.testing.assert_allclose(values.sum(axis=1), fitted.predict(STRANGE), atol=1e-9)
-    assert np.corrcoef(values[:, 1], STRANGE.when.dt.weekday == 5)[0, 1] > 0.95
+    assert np.corrcoef(values[:, 1], STRANGE.when.dt.day_of_week == 5)[0, 1] > 0.95
     shown = fitted.explain(STRANGE).display_data
     assert shown[:, 0][STRANGE.shop.notna()].tolist() == STRANGE.shop.dropna().tolist()
 

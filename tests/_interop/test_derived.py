@@ -40,7 +40,9 @@ def test_onnx_takes_an_average_of_folds(tmp_path):
 def test_onnx_knows_every_calendar_part(tmp_path):
     when = pd.Series(np.random.default_rng(0).integers(-4e9, 5e9, 6000).astype("M8[s]"))
     known, frame = when.dt, pd.DataFrame({"when": when})
-    target = known.year % 2 + known.month % 2 + known.day % 2 + known.weekday % 2 + known.hour % 2
+    target = (
+        known.year % 2 + known.month % 2 + known.day % 2 + known.day_of_week % 2 + known.hour % 2
+    )
     fitted = BonsaiRegressor(**PARAMS | {"n_estimators": 60}).fit(frame, target)
     for part in ("year", "month", "day of year", "day", "weekday", "hour"):
         assert f"({part})" in fitted.model_.dump()

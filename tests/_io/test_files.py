@@ -155,7 +155,7 @@ def test_a_doubtful_column_is_an_error_with_a_remedy(
         ("x,y\nkg,m\n1,2\n3,4\n", "line 2, column 'y': 'm' is not a number"),
         ("x,y\n" + "".join(f"${n}.5,{n}\n" for n in range(30)), "line 2, .* with a unit"),
         ("x,y\n" + "".join(f"{n},${n}.5\n" for n in range(6)), "line 2, .* with a unit"),
-        (gzip.compress(b"x,y\n1,2\n")[:-9], "Cannot unpack"),
+        (gzip.compress(b"x,y\n1,2\n", mtime=0)[:-9], "Cannot unpack"),
         (b"PAR1\x15\x04", "Cannot read d.csv as Parquet"),
         (b"\xd0\xcf\x11\xe0", "Save it as CSV"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\x81\xd8", "is not text"),
