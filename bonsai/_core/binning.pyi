@@ -13,3 +13,10 @@ def assign_bins(
     first_row: int,
     n_threads: int,
 ) -> None: ...
+def assign_entries(
+    table: Table,
+    edges: NDArray[np.float64],
+    first_edge: NDArray[np.int64],
+    changes: NDArray[np.uint8] | NDArray[np.uint16],
+    n_threads: int,
+) -> NDArray[np.uint16]: ...

@@ -6,8 +6,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
 from bonsai._core.arguments cimport expect
-from bonsai._core.formulas cimport clamp, value_goes_left
-from bonsai._core.matrix cimport Matrix, Table, read_column
+from bonsai._core.formulas cimport bin_of, clamp, value_goes_left
+from bonsai._core.matrix cimport (
+    Matrix, Table, as_read, entry_value, index_at, line_start, read_column
+)
 
 import numpy as np
 
@@ -19,6 +21,11 @@ cdef enum:
     LANES = 8
     GRID_CELLS = 512
     LEAST_GRID_ROWS = 2048  # to repay making a grid
+
+
+ctypedef fused Bin:
+    uint8_t
+    uint16_t
 
 
 def read_columns(Table table not None, Py_ssize_t first, floating[:, ::1] columns):
@@ -189,3 +196,44 @@ def assign_bins(
             <uint8_t**>&columns[0],
             &is_wide[0],
         )
+
+
+def assign_entries(
+    Table table not None,
+    const double[::1] edges,
+    const int64_t[::1] first_edge,
+    Bin[::1] changes not None,
+    int n_threads,
+):
+    """Return the bin of zero in each feature of a sparse matrix.
+
+    Write each entry's bin to `changes`, as its exclusive or with that one.
+    """
+    cdef const Matrix* matrix = &table.matrix
+    cdef Py_ssize_t feature, line, entry, first, n_features = matrix.n_features
+    cdef Py_ssize_t n_lines = matrix.n_rows if matrix.sparse.by_row else n_features
+    expect(
+        table.is_sparse
+        and matrix.sparse.usual == NULL
+        and matrix.rows == NULL
+        and first_edge.shape[0] > n_features
+        and first_edge[n_features] <= edges.shape[0]
+        and changes.shape[0] == line_start(matrix, n_lines),
+        "a whole sparse matrix, with its edges and room for its entries",
+    )
+    cdef uint16_t[::1] usual = np.empty(n_features, np.uint16)
+    for feature in range(n_features):
+        first = first_edge[feature]
+        usual[feature] = bin_of(as_read(matrix, 0), &edges[first], first_edge[feature + 1] - first)
+    for line in prange(
+        n_lines, nogil=True, num_threads=n_threads, schedule="dynamic", chunksize=256
+    ):
+        for entry in range(line_start(matrix, line), line_start(matrix, line + 1)):
+            feature = line
+            if matrix.sparse.by_row:
+                feature = index_at(matrix.sparse.indices, matrix.sparse.wide, entry)
+            first = first_edge[feature]
+            changes[entry] = usual[feature] ^ bin_of(
+                entry_value(matrix, entry), &edges[first], first_edge[feature + 1] - first
+            )
+    return usual.base

@@ -1,12 +1,15 @@
 """From a sample of rows to each feature's cuts."""
 
 from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from bonsai._core.arguments cimport checked_address, expect
 from bonsai._core.formulas cimport cut_between, place_cuts
-from bonsai._core.matrix cimport Matrix, Table, read_column
+from bonsai._core.matrix cimport (
+    Matrix, Table, as_read, entry_value, index_at, line_start, read_column
+)
 
 import numpy as np
 
@@ -19,6 +22,7 @@ cdef enum:
     TILE_ROWS = 128
     FEATURES_AT_ONCE = 8
     DIGIT_BITS = 11
+    FEW_KEYS = 64
 
 
 cdef inline void write_key(double value, Key* key) noexcept nogil:
@@ -39,6 +43,17 @@ cdef inline double value_of(Key key) noexcept nogil:
     return narrow if Key is uint32_t else wide
 
 
+cdef inline void sort_few_keys(Key* keys, int64_t* weights, int32_t n) noexcept nogil:
+    cdef int32_t i, hole
+    for i in range(1, n):
+        hole = i
+        while hole and keys[hole - 1] > keys[hole]:
+            keys[hole - 1], keys[hole] = keys[hole], keys[hole - 1]
+            if weights != NULL:
+                weights[hole - 1], weights[hole] = weights[hole], weights[hole - 1]
+            hole -= 1
+
+
 cdef bint sort_keys(
     Key* keys, Key* spare, int64_t* weights, int64_t* spare_weights, int32_t n
 ) noexcept nogil:
@@ -52,6 +67,9 @@ cdef bint sort_keys(
     cdef int32_t i, place, total, mask = (1 << bits) - 1
     cdef Key key, differing = 0
     cdef bint swapped = False
+    if n <= FEW_KEYS:
+        sort_few_keys(keys, weights, n)
+        return False
     for i in range(n):
         differing |= keys[i] ^ keys[0]
     for digit in range(n_digits):
@@ -78,7 +96,14 @@ cdef bint sort_keys(
 
 
 cdef int64_t cut_keys(
-    Key* keys, Key* spare, const int64_t* given, int32_t n, int64_t* work, int n_bins, double* cuts
+    Key* keys,
+    Key* spare,
+    const int64_t* given,
+    int32_t n,
+    int64_t* work,
+    int n_bins,
+    double* cuts,
+    bint once_each,
 ) noexcept nogil:
     """Write the cuts of one feature, and return their number. `work` has room for 2n."""
     cdef int64_t* ends = work
@@ -96,7 +121,7 @@ cdef int64_t cut_keys(
         last += keys[i] != previous
         running += 1 if given == NULL else ends[i]
         keys[last] = previous = keys[i]
-        ends[last] = running
+        ends[last] = last + 1 if once_each else running
     cdef int64_t n_cuts = place_cuts(ends, last + 1, n_bins, lasts)
     for i in range(n_cuts):
         cuts[i] = cut_between(value_of(keys[lasts[i]]), value_of(keys[lasts[i] + 1]))
@@ -124,7 +149,7 @@ cdef void cut_features(
                 write_key(values[i], keys + (k + 1) * n + start + i)
     for k in range(width):
         counts[first + k] = cut_keys(
-            keys + (k + 1) * n, keys, weights, n, work, n_bins, cuts + (first + k) * n_bins
+            keys + (k + 1) * n, keys, weights, n, work, n_bins, cuts + (first + k) * n_bins, False
         )
 
 
@@ -161,3 +186,75 @@ def find_cuts(Table table not None, weights, int n_bins, int n_threads):
                 &work[threadid(), 0], n_bins, &cuts[0, 0], &counts[0],
             )
     return [row[:count] for row, count in zip(cuts.base, counts.base)]
+
+
+cdef int64_t cut_entries(
+    const Matrix* matrix,
+    Py_ssize_t feature,
+    const int64_t* row_weights,
+    int64_t total,
+    Key* keys,
+    int64_t* work,
+    int n_bins,
+    double* cuts,
+    bint once_each,
+) noexcept nogil:
+    """Cut a column's entries, and one zero that weighs as much as all its other rows."""
+    cdef Py_ssize_t i, first = line_start(matrix, feature)
+    cdef Py_ssize_t n = line_start(matrix, feature + 1) - first
+    cdef int64_t* weights = work + 2 * (n + 1)
+    for i in range(n):
+        write_key(entry_value(matrix, first + i), keys + i)
+        weights[i] = 1
+        if row_weights != NULL:
+            weights[i] = row_weights[index_at(matrix.sparse.indices, matrix.sparse.wide, first + i)]
+        total -= weights[i]
+    if total:
+        write_key(as_read(matrix, 0), keys + n)
+        weights[n], n = total, n + 1
+    return cut_keys(keys, keys + n, weights, n, work, min(n_bins, n), cuts, once_each)
+
+
+def find_sparse_edges(Table table not None, weights, int n_bins, int n_threads, bint once_each):
+    """Return `edges` and `first_edge` of a `BinMapper` with the cuts that `find_cuts` would give.
+
+    The table is a whole CSC matrix. With `once_each`, all distinct values weigh the same.
+    """
+    cdef const Matrix* matrix = &table.matrix
+    cdef Py_ssize_t feature, i, n = matrix.n_rows, n_features = matrix.n_features
+    cdef const int64_t* given = <const int64_t*>checked_address(weights, "int64", (n,))
+    values, rows, _, mapper, columns = table.parts
+    expect(
+        table.is_sparse and values.format == "csc" and rows is mapper is None and not columns,
+        "a whole CSC matrix",
+    )
+    expect(0 < n <= INT32_MAX and min(n_features, n_bins, n_threads) > 0, "something to cut")
+    expect(weights is None or weights.min() > 0, "positive weights")
+    cdef int64_t total = n if weights is None else weights.sum()
+    cdef bint is_narrow = table.is_float32
+    sizes = np.diff(values.indptr)
+    cdef int64_t[::1] first = np.append(0, np.cumsum(np.minimum(sizes, n_bins) + 2, dtype="i8"))
+    cdef double[::1] edges = np.empty(first[n_features])
+    cdef int64_t[::1] ends = np.zeros(n_features + 1, np.int64)
+    cdef uint64_t[:, ::1] keys = np.empty((n_threads, 2 * sizes.max() + 16), np.uint64)
+    cdef int64_t[:, ::1] work = np.empty((n_threads, 3 * sizes.max() + 16), np.int64)
+    for feature in prange(
+        n_features, nogil=True, num_threads=n_threads, schedule="dynamic", chunksize=64
+    ):
+        if is_narrow:
+            ends[feature + 1] = cut_entries(
+                matrix, feature, given, total, <uint32_t*>&keys[threadid(), 0],
+                &work[threadid(), 0], n_bins, &edges[first[feature]], once_each,
+            )
+        else:
+            ends[feature + 1] = cut_entries(
+                matrix, feature, given, total, &keys[threadid(), 0],
+                &work[threadid(), 0], n_bins, &edges[first[feature]], once_each,
+            )
+    for feature in range(n_features):
+        n = ends[feature + 1]
+        for i in range(n):
+            edges[ends[feature] + i] = edges[first[feature] + i]
+        ends[feature + 1] = ends[feature] + n + 2
+        edges[ends[feature + 1] - 2], edges[ends[feature + 1] - 1] = INFINITY, NAN
+    return edges.base[:ends[n_features]].copy(), ends.base

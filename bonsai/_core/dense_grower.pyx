@@ -87,7 +87,8 @@ cdef class DepthwiseGrower(Grower):
 
     cdef int run(self, Siblings* pairs, int n) except -1 nogil:
         """Search a batch, record the splits that gain enough and free the idle slots."""
-        cdef Py_ssize_t i, width = self.engine.n_features if self.restricts_features() else 0
+        cdef bint has_masks = self.restricts_features() and not self.engine_draws
+        cdef Py_ssize_t i, width = self.engine.n_features if has_masks else 0
         cdef uint8_t* masks = <uint8_t*>reserve(&self.mask_buffer, 2 * n * width)
         cdef Search* search
         cdef Node* node
@@ -101,7 +102,10 @@ cdef class DepthwiseGrower(Grower):
                 search.keep = False
             score = self.own_score(search.node)
             search.best.score = score + gain_noise(score)
-            if width and search.scan:
+            if self.engine_draws:
+                search.key = self.features_key(search.node)
+                search.share_left_out = 1 - self.node_fraction
+            elif width and search.scan:
                 self.choose_features(search.node, masks + i * width)
                 search.allowed = masks + i * width
 

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint8_t, uint64_t
 
-from bonsai._core.formulas cimport random_hash, random_uniform
+from bonsai._core.formulas cimport is_left_out, random_hash, random_uniform
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def uniform(uint64_t key, Py_ssize_t n, Py_ssize_t first=0):
 
 
 def random_subset(Py_ssize_t n, double fraction, uint64_t key):
-    """Flag `fraction` of n items, rounded to the nearest count and at least one."""
+    """Flag `fraction` of n items: the nearest count and at least one, or about that if many."""
     result = np.ones(n, np.uint8)
     cdef uint8_t[::1] flags = result
     cdef uint64_t[::1] scratch = np.empty(n, np.uint64)
@@ -62,6 +62,13 @@ cdef void keep_random_subset(
     cdef uint64_t largest
     if fraction >= 1:
         return
+    for i in range(n):
+        n_set += flags[i]
+    if draws_singly(n_set, fraction):
+        for i in range(n):
+            flags[i] &= not is_left_out(key, i, 1 - fraction)
+        return
+    n_set = 0
     for i in range(n):
         if flags[i]:
             scratch[n_set] = random_hash(key, i)

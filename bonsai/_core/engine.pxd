@@ -16,6 +16,7 @@ cdef class Engine:
     cdef const int8_t[::1] monotone
     cdef int64_t[::1] first_bin  # where each feature starts among the bins of all
     cdef int64_t[::1] first_category  # likewise among the bins of categorical features
+    cdef bint draws_features  # it heeds `Search.share_left_out`, and so needs no mask for it
     cdef bint wide_sums, unit_hessians
 
     # Of the tree that is growing.

@@ -80,6 +80,8 @@ cdef extern from "splits.h" nogil:
         double lower, upper
         Split best
         const uint8_t* allowed
+        uint64_t key
+        double share_left_out
         int32_t node, slot, scan, keep
 
     ctypedef struct Siblings:
@@ -104,6 +106,7 @@ cdef extern from "splits.h" nogil:
     double level_gain(double children_score, double parent_score)
     bint beats(double score, int feature, int bin, int missing_left, const Split* best)
     void keep_better(Split* best, const Split* other)
+    bint is_left_out(uint64_t key, int64_t feature, double share)
     int bin_goes_left(int bin, int split_bin, int also_left)
     int value_goes_left(double value, double threshold, int missing_left)
     int category_goes_left(double code, const uint32_t* set, int n_words, int missing_left)
@@ -123,6 +126,7 @@ cdef extern from "cells.h" nogil:
     void add_cell(int64_t* to, const int64_t* cell, int words)
     void copy_cell(int64_t* to, const int64_t* cell, int words)
     void pack_cell(int64_t* cell, Sums sums, int count_bits, int words)
+    int64_t cell_count(const int64_t* cell, Packing packing, int words)
     int64_t cell_gradient(const int64_t* cell, Packing packing, int words)
     double cell_hessian(const int64_t* cell, Packing packing, int words)
     Sums unpack_cell(const int64_t* cell, Packing packing, int words)

@@ -32,6 +32,7 @@ cdef class Grower:
     cdef double min_gain
     cdef int g_shift, h_shift
     cdef const uint8_t* features
+    cdef bint engine_draws  # each node's features
     cdef Node* nodes
     cdef int n_nodes, n_free
     cdef int32_t[::1] free_slots
@@ -53,6 +54,7 @@ cdef class Grower:
     ) noexcept nogil
     cdef void route_of(self, int node, Route* route) noexcept nogil
     cdef bint restricts_features(self) noexcept nogil
+    cdef uint64_t features_key(self, int node) noexcept nogil
     cdef void choose_features(self, int node, uint8_t* allowed) noexcept nogil
     cdef int order_nodes(self) except -1 nogil
     cdef int settle(self, const int32_t* order, int n) except -1 nogil

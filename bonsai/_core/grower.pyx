@@ -6,7 +6,7 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from bonsai._core.arguments cimport expect
-from bonsai._core.draws cimport keep_random_subset
+from bonsai._core.draws cimport draws_singly, keep_random_subset
 from bonsai._core.formulas cimport (
     N_EXPONENTS,
     Scale,
@@ -102,6 +102,11 @@ cdef class Grower:
         expect(0 <= output < self.engine.n_outputs, "an output of the fit")
         expect(features.shape[0] == self.engine.n_features, "a flag for each feature")
         self.features = &features[0]
+        self.engine_draws = (
+            self.engine.draws_features
+            and not self.interaction_sets.shape[0]
+            and draws_singly(np.count_nonzero(features), self.node_fraction)
+        )
         with nogil:
             self.begin(output, key)
             self.grow_nodes()
@@ -246,6 +251,9 @@ cdef class Grower:
     cdef bint restricts_features(self) noexcept nogil:
         return self.node_fraction < 1 or self.interaction_sets.shape[0] > 0
 
+    cdef uint64_t features_key(self, int node) noexcept nogil:
+        return random_hash(self.nodes[node].key, 2)  # 0 and 1 are the children's keys
+
     cdef void choose_features(self, int node, uint8_t* allowed) noexcept nogil:
         """Flag the tree's features that may join the node's path, then draw among them."""
         cdef int n_features = self.engine.n_features, i, feature, above
@@ -261,11 +269,7 @@ cdef class Grower:
                 for feature in range(n_features):
                     allowed[feature] |= self.interaction_sets[i, feature] & self.features[feature]
         keep_random_subset(
-            allowed,
-            n_features,
-            self.node_fraction,
-            random_hash(self.nodes[node].key, 2),  # 0 and 1 are the children's keys
-            &self.draws[0],
+            allowed, n_features, self.node_fraction, self.features_key(node), &self.draws[0]
         )
 
     cdef int order_nodes(self) except -1 nogil:

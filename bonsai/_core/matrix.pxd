@@ -2,7 +2,7 @@
 
 from libc.float cimport FLT_MAX, FLT_MIN
 from libc.math cimport NAN
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 
 cdef enum Storage:
@@ -32,6 +32,7 @@ cdef struct Column:
 cdef struct Sparse:
     const void* starts  # SciPy's indptr, or NULL in a dense matrix
     const void* indices
+    const uint16_t* usual  # if the entries are bins; see `SparseBins`
     bint wide, by_row  # 64-bit indices; CSR
 
 
@@ -59,7 +60,7 @@ cdef class Table:
 
     cdef int show_rows(self, rows) except -1
     cdef int describe_array(self, values, bint holds_bins) except -1
-    cdef int describe_sparse(self, values) except -1
+    cdef int describe_sparse(self, values, usual) except -1
     cdef int describe_columns(self, dict columns, bint stand_alone) except -1
     cdef bint join_columns(self) noexcept
 
@@ -69,6 +70,26 @@ ctypedef fused Stored:
     double
     uint8_t
     uint16_t
+
+
+cdef inline Py_ssize_t index_at(const void* indices, bint wide, Py_ssize_t i) noexcept nogil:
+    return (<const int64_t*>indices)[i] if wide else (<const int32_t*>indices)[i]
+
+
+cdef inline Py_ssize_t line_start(const Matrix* matrix, Py_ssize_t line) noexcept nogil:
+    """Return the first entry of a row of a CSR matrix, or of a column of a CSC matrix."""
+    return index_at(matrix.sparse.starts, matrix.sparse.wide, line)
+
+
+cdef inline double as_read(const Matrix* matrix, double value) noexcept nogil:
+    return NAN if (value == matrix.missing) | (value == matrix.rounded_missing) else value
+
+
+cdef inline double entry_value(const Matrix* matrix, Py_ssize_t entry) noexcept nogil:
+    """Return an entry of a sparse matrix of floats: NaN if it is missing."""
+    if matrix.storage == FLOAT32:
+        return as_read(matrix, (<const float*>matrix.data)[entry])
+    return as_read(matrix, (<const double*>matrix.data)[entry])
 
 
 cdef inline double round_missing(double missing) noexcept nogil:

@@ -136,10 +136,6 @@ cdef void read_chunks(
         start, n, values = start + run, n - run, values + run
 
 
-cdef inline Py_ssize_t index_at(const void* indices, bint wide, Py_ssize_t i) noexcept nogil:
-    return (<const int64_t*>indices)[i] if wide else (<const int32_t*>indices)[i]
-
-
 cdef inline Py_ssize_t find_entry(
     const Sparse* sparse, Py_ssize_t low, Py_ssize_t high, Py_ssize_t index
 ) noexcept nogil:
@@ -156,25 +152,43 @@ cdef inline Py_ssize_t find_entry(
     return low
 
 
+cdef inline double sparse_value(
+    const Matrix* matrix, Py_ssize_t feature, Py_ssize_t entry
+) noexcept nogil:
+    """Return the value of an entry, or for entry -1 that of a row without one."""
+    cdef int change = 0
+    if matrix.sparse.usual == NULL:
+        return as_read(matrix, 0) if entry < 0 else entry_value(matrix, entry)
+    if entry >= 0 and matrix.storage == ONE_BYTE:
+        change = (<const uint8_t*>matrix.data)[entry]
+    elif entry >= 0:
+        change = (<const uint16_t*>matrix.data)[entry]
+    return matrix.edges[matrix.first_edge[feature] + (matrix.sparse.usual[feature] ^ change)]
+
+
 cdef void read_sparse(
     const Matrix* matrix, Py_ssize_t feature, Py_ssize_t start, Py_ssize_t n, double* values
 ) noexcept nogil:
     cdef const Sparse* sparse = &matrix.sparse
     cdef Py_ssize_t i, row, line, index, entry = 0, end = 0, last_row = 0
+    cdef double unstored = sparse_value(matrix, feature, -1)
+    for i in range(n):
+        values[i] = unstored
+    if matrix.rows == NULL and not sparse.by_row:
+        end = line_start(matrix, feature + 1)
+        entry = find_entry(sparse, line_start(matrix, feature), end, start)
+        while entry < end and (row := index_at(sparse.indices, sparse.wide, entry)) < start + n:
+            values[row - start] = sparse_value(matrix, feature, entry)
+            entry += 1
+        return
     for i in range(n):
         row = start + i if matrix.rows == NULL else matrix.rows[start + i]
         line, index = (row, feature) if sparse.by_row else (feature, row)
         if sparse.by_row or i == 0 or row < last_row:  # or else go on down the same column
-            entry = index_at(sparse.starts, sparse.wide, line)
-            end = index_at(sparse.starts, sparse.wide, line + 1)
+            entry, end = line_start(matrix, line), line_start(matrix, line + 1)
         entry, last_row = find_entry(sparse, entry, end, index), row
-        if entry == end or index_at(sparse.indices, sparse.wide, entry) != index:
-            values[i] = 0
-        elif matrix.storage == FLOAT32:
-            values[i] = (<const float*>matrix.data)[entry]
-        else:
-            values[i] = (<const double*>matrix.data)[entry]
-    hide_missing(matrix, n, values)
+        if entry < end and index_at(sparse.indices, sparse.wide, entry) == index:
+            values[i] = sparse_value(matrix, feature, entry)
 
 
 cdef void read_any(
@@ -239,7 +253,7 @@ cdef class Table:
     ----------
     values : array or sparse matrix of shape (n_stored_rows, n_features), or None
         Aligned float32 or float64 values, or uint8 or uint16 bins. A sparse matrix is CSR or CSC,
-        with float values, and indices that are sorted and distinct.
+        with float values, and indices that are sorted and distinct. Sparse bins are `SparseBins`.
     rows : int64 array, optional
         The rows to show, each within `values`.
     missing : float
@@ -255,8 +269,10 @@ cdef class Table:
         self.owners = (values, rows, mapper, columns)
         if isinstance(values, ARRAY):
             self.describe_array(values, mapper is not None)
+        elif mapper is not None:
+            self.describe_sparse(values.entries, values.usual)
         elif values is not None:
-            self.describe_sparse(values)
+            self.describe_sparse(values, None)
         else:
             self.matrix.n_features, self.matrix.storage = len(columns), FLOAT64
         cdef Py_ssize_t width = self.matrix.n_features
@@ -295,23 +311,27 @@ cdef class Table:
         self.matrix.feature_stride = self.view.strides[1]
         return 0
 
-    cdef int describe_sparse(self, values) except -1:
+    cdef int describe_sparse(self, values, usual) except -1:
         # SciPy replaces these when the matrix is edited, so holding the matrix does not hold them.
         self.sparse_arrays = data, starts, indices = values.data, values.indptr, values.indices
         expect(
             values.format in ("csr", "csc")
-            and data.dtype.char in "fd"
+            and data.dtype.char in ("fd" if usual is None else "BH")
             and starts.dtype == indices.dtype
             and starts.itemsize in (4, 8)
             and len(starts) == values.shape[values.format == "csc"] + 1
             and starts[len(starts) - 1] <= min(len(data), len(indices)),
-            "a CSR or CSC matrix of floats",
+            "a CSR or CSC matrix of floats or bins",
         )
         self.matrix.data = <const char*>address_of(data)
         self.matrix.storage = STORAGE[values.dtype]
         self.matrix.n_rows, self.matrix.n_features = values.shape
         self.matrix.sparse = Sparse(
-            address_of(starts), address_of(indices), indices.itemsize == 8, values.format == "csr"
+            address_of(starts),
+            address_of(indices),
+            <const uint16_t*>checked_address(usual, "uint16", (values.shape[1],)),
+            indices.itemsize == 8,
+            values.format == "csr",
         )
         self.matrix.read = read_any
         return 0
@@ -373,6 +393,16 @@ cdef class Table:
     def is_strided(self):
         """Whether one address and two strides locate every value."""
         return self.matrix.read == NULL
+
+    @property
+    def is_sparse(self):
+        return self.matrix.sparse.starts != NULL
+
+    @property
+    def parts(self):
+        """The arguments that this was made of."""
+        values, rows, mapper, columns = self.owners
+        return values, rows, self.matrix.missing, mapper, columns or {}
 
     def take(self, rows):
         """Return a view of some of these rows, given as an int64 array."""

@@ -39,6 +39,8 @@ core_modules = [
   'predict',
   'row_predict',
   'shap',
+  'sparse_layout',
+  'sparse_predict',
 ]
 foreach name : core_modules
   python.extension_module(

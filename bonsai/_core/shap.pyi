@@ -8,7 +8,13 @@ class Explainer:
     def __init__(self, predictor: Predictor, leaf_covers: NDArray[np.float64]) -> None: ...
     @property
     def expected(self) -> NDArray[np.float64]: ...
-    def explain(self, table: Table, result: NDArray[np.float64], n_threads: int) -> None: ...
+    def explain(
+        self,
+        table: Table,
+        result: NDArray[np.float64],
+        n_threads: int,
+        places: NDArray[np.int32] | None = None,
+    ) -> None: ...
 
     # What the CUDA extension reads.
     @property

@@ -293,6 +293,7 @@ cdef class Explainer:
         Walk walk,
         const Matrix* matrix,
         const int32_t[::1] columns,
+        const int32_t[::1] targets,
         const double* tables,
         const int64_t* first_entry,
         Py_ssize_t start,
@@ -319,19 +320,24 @@ cdef class Explainer:
                 t += self.predictor.n_outputs
             for i in range(n):
                 for column in range(columns.shape[0]):
-                    result[start + i, output, self.predictor.features[column]] = credits[
-                        column * n + i
-                    ]
+                    result[start + i, output, targets[column]] = credits[column * n + i]
 
-    def explain(self, Table table not None, double[:, :, ::1] result, int n_threads):
-        """Write the used features' values to `result`, of shape (n_rows, n_outputs, any)."""
+    def explain(
+        self, Table table not None, double[:, :, ::1] result, int n_threads, places=None
+    ):
+        """Write the used features' values to `result`, of shape (n_rows, n_outputs, any).
+
+        Each goes to its own number along the last axis, or else to its entry of `places`.
+        """
+        cdef const int32_t[::1] targets = self.predictor.features if places is None else places
         cdef const int32_t[::1] columns = self.predictor.columns_of(0, self.predictor.n_trees)
         cdef const Matrix* matrix = &table.matrix
         self.predictor.check_job(matrix, 0, self.predictor.n_trees, n_threads)
         expect(
             result.shape[0] == matrix.n_rows
             and result.shape[1] == self.predictor.n_outputs
-            and result.shape[2] >= matrix.n_features,
+            and targets.shape[0] == columns.shape[0]
+            and 0 <= np.min(targets, initial=0) <= np.max(targets, initial=0) < result.shape[2],
             "room for each row's results",
         )
         cdef Py_ssize_t t, start, n_frames = self.predictor.depths.max(initial=0) + 1
@@ -369,5 +375,6 @@ cdef class Explainer:
                 low, high, BLOCK_ROWS, nogil=True, num_threads=n_threads, schedule="guided"
             ):
                 self.explain_rows(
-                    walks[threadid()], matrix, columns, &tables[0], &first_entry[0], start, result
+                    walks[threadid()], matrix, columns, targets, &tables[0], &first_entry[0],
+                    start, result,
                 )

@@ -8,6 +8,7 @@ import dask
 import dask.array
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bonsai._dask import partitions
 from bonsai._data import checks
@@ -30,7 +31,8 @@ def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> das
 
     blocks, lengths = partitions.as_delayed(X), partitions.known_lengths(X)
     offsets = _offsets(offset, lengths, len(blocks)) if is_by_row else [offset] * len(blocks)
-    empty = _without_rows(estimator, method, 0.0 if is_by_row else offset)
+    is_sparse = not is_frame and sparse.issparse(dask.array.utils.meta_from_array(X))
+    empty = _without_rows(estimator, method, 0.0 if is_by_row else offset, is_sparse)
     shipped = dask.delayed(estimator, traverse=False)
     results = [
         dask.array.from_delayed(
@@ -56,7 +58,7 @@ def _offsets(offset: Any, lengths: list[int] | None, n_partitions: int) -> list[
     return blocks
 
 
-def _without_rows(estimator: BaseBonsai, method: str, offset: Any) -> NDArray[Any]:
+def _without_rows(estimator: BaseBonsai, method: str, offset: Any, is_sparse: bool) -> Any:
     """Return the method's result for no rows, which shows its type and its other dimensions.
 
     An offset that the model needs and lacks, or cannot take, is thus refused at once.
@@ -67,7 +69,15 @@ def _without_rows(estimator: BaseBonsai, method: str, offset: Any) -> NDArray[An
     if ensemble.schema.offset_column is not None:
         row[0, ensemble.schema.offset_column] = 1.0 if ensemble.schema.missing == 0 else 0.0
     keywords = {} if offset is None else {"offset": offset}
-    return getattr(with_model(estimator, unnamed), method)(row, **keywords)[:0]
+    result = getattr(with_model(estimator, unnamed), method)(
+        sparse.csr_array(row) if is_sparse else row, **keywords
+    )
+    if isinstance(result, list):
+        raise ValueError(
+            "A Dask array cannot hold the sparse SHAP values of several outputs. Call "
+            "to_local().predict_contributions on each partition."
+        )
+    return result[:0]
 
 
 def _predict(

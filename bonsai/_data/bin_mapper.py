@@ -16,7 +16,7 @@ from bonsai._runtime.aliases import Floats, Indices
 
 MOST_BINS = 65_536
 
-Bins = NDArray[np.uint8] | NDArray[np.uint16] | MixedBins
+DenseBins = NDArray[np.uint8] | NDArray[np.uint16] | MixedBins
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +91,23 @@ class BinMapper:
         first_edge = np.append(self.first_edge, len(self.edges) + more.first_edge[1:])
         return type(self)(np.append(self.edges, more.edges), first_edge, self.max_bin)
 
-    def allocate(self, n_rows: int, one_width: bool = False) -> Bins:
+    def replacing(self, features: Indices, other: "BinMapper") -> Self:
+        """Return these bins, with all those of `other` in the place of some features'."""
+        starts, sizes = self.first_edge[:-1].copy(), self.n_bins
+        starts[features], sizes[features] = len(self.edges) + other.first_edge[:-1], other.n_bins
+        first_edge = np.append(0, np.cumsum(sizes, dtype=np.int64))
+        places = np.repeat(starts - first_edge[:-1], sizes) + np.arange(first_edge[-1])
+        return type(self)(np.append(self.edges, other.edges)[places], first_edge, self.max_bin)
+
+    def allocate(self, n_rows: int, one_width: bool = False) -> DenseBins:
         """Return room for bins: each feature at its own width, or all at the widest's."""
         is_wide = self.n_bins > 256
         if one_width or is_wide.all() or not is_wide.any():
-            bins: Bins = np.empty((self.n_features, n_rows), self.bin_type)
+            bins: DenseBins = np.empty((self.n_features, n_rows), self.bin_type)
             return bins
         return MixedBins.empty(is_wide, n_rows)
 
-    def write(self, table: Table, bins: Bins, first_row: int, n_threads: int) -> None:
+    def write(self, table: Table, bins: DenseBins, first_row: int, n_threads: int) -> None:
         """Write the bin of every value into what `allocate` gave, from `first_row` on."""
         narrow: Any
         wide: Any
@@ -111,7 +119,7 @@ class BinMapper:
             narrow, wide = bins[:0].astype(np.uint8), bins
         assign_bins(table, self.edges, self.first_edge, narrow, wide, first_row, n_threads)
 
-    def assign(self, table: Table, n_threads: int, one_width: bool = False) -> Bins:
+    def assign(self, table: Table, n_threads: int, one_width: bool = False) -> DenseBins:
         """Return the bin of every value, of shape (n_features, n_rows)."""
         bins = self.allocate(table.shape[0], one_width)
         self.write(table, bins, 0, n_threads)

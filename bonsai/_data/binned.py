@@ -8,14 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.matrix import Table
-from bonsai._data.bin_mapper import BinMapper, Bins
+from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.mixed_bins import MixedBins
 from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.columns import Chunk, Column
 from bonsai._data.sources.device import download
 from bonsai._data.sources.host import HostSource
+from bonsai._data.sparse_bins import SparseBins
+from bonsai._data.storage import Bins
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray
+
+_ON_HOST = np.ndarray, MixedBins, SparseBins
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +33,8 @@ class BinnedMatrix:
     ----------
     mapper : BinMapper
     bins : array of shape (n_features, n_stored_rows)
-        On the host, a feature has two bytes only if it has over 256 bins; see `MixedBins`. On a
-        GPU, all have the width of the widest.
+        On the host, a feature has two bytes only if it has over 256 bins; see `MixedBins`. Bins
+        that are mostly alike are `SparseBins`. On a GPU, all have the width of the widest.
     rows : array or None
         The stored rows that a view shows. An engine needs a matrix that is no view.
     """
@@ -40,7 +44,7 @@ class BinnedMatrix:
     rows: Indices | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.bins, np.ndarray | MixedBins):
+        if isinstance(self.bins, _ON_HOST):
             self.bins.setflags(write=False)
 
     @property
@@ -51,7 +55,7 @@ class BinnedMatrix:
     @property
     def gpu(self) -> int | None:
         bins: Any = self.bins
-        return None if isinstance(bins, np.ndarray | MixedBins) else int(bins.device)
+        return None if isinstance(bins, _ON_HOST) else int(bins.device)
 
     def take(self, rows: Indices) -> Self:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
@@ -61,6 +65,8 @@ class BinnedMatrix:
             edges = np.split(self.mapper.edges, self.mapper.first_edge[1:-1])
             columns = {i: Column([Chunk(self.bins[i])], lookup=own) for i, own in enumerate(edges)}
             return Table(None, self.rows, columns=columns)
+        if isinstance(self.bins, SparseBins):
+            return Table(self._shown_bins, mapper=self.mapper)
         if self.gpu is None:
             return Table(self.bins.T, self.rows, mapper=self.mapper)
         return Table(self._host_copy.T, mapper=self.mapper)
@@ -74,7 +80,7 @@ class BinnedMatrix:
             return self.bins
         if self.gpu is None and placement.gpu is None:
             return self.bins.take(self.rows, axis=1)  # type: ignore[arg-type]
-        if isinstance(self.bins, MixedBins):
+        if isinstance(self.bins, MixedBins | SparseBins):
             return placement.receive(self.bins if self.rows is None else self.bins.take(self.rows))
         if self.gpu is None:
             return placement.pack(self.on_host(), self.shape, self.bins.dtype)
@@ -84,6 +90,20 @@ class BinnedMatrix:
         if placement.gpu is None and bins.itemsize == 2:  # give each feature its own width again
             return mapper.assign(Table(bins.T, mapper=mapper), placement.n_threads)
         return placement.receive(bins)
+
+    def weighted_sums(self, factors: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """Return each row's bins times a factor for each feature, added up modulo 2^64."""
+        bins = self.to_bins(self.mapper, Placement(None, 1))
+        if isinstance(bins, SparseBins):
+            return bins.weighted_sums(factors)
+        sums = np.zeros(self.shape[0], np.uint64)
+        for feature, factor in enumerate(factors):
+            sums += np.multiply(bins[feature], factor, dtype=np.uint64)
+        return sums
+
+    @functools.cached_property
+    def _shown_bins(self) -> Bins | DeviceArray:
+        return self.to_bins(self.mapper, Placement(None, 1))
 
     @functools.cached_property
     def _host_copy(self) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.device import DeviceSource
 from bonsai._data.sources.raw import RawTable
+from bonsai._data.sparse_cuts import cut_sparse
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import Communicator
@@ -60,6 +61,10 @@ def learn_binning(
     source = table.source(schema)
     own = source if rows is None else source.take(rows)
     sample, sample_weights = _take_sample(own, weights)
+    if all(weights.communicator.gather(table.is_sparse)):
+        whole = None if sample is own else own.on_host()
+        parts = schema.n_codes, max_bin, placement.n_threads, weights.communicator
+        return Binning(schema, cut_sparse(sample.on_host(), sample_weights, whole, *parts)), source
     cuts, uploaded = None, None
     if weights.communicator.is_shared:
         cuts = _cut_together(

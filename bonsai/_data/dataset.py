@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from bonsai._data import limits, rules
 from bonsai._data.binned import BinnedMatrix, bin_source, widened
@@ -42,6 +43,7 @@ class Contents(NamedTuple):
     offsets: Floats | None
     coded: Mapping[int, Coded]
     categorical_by_type: list[int]
+    was_sparse: bool
 
 
 class Dataset:
@@ -128,7 +130,7 @@ class Dataset:
         )
         n_rows, n_columns = table.shape
         limits.check_shape(n_rows, n_columns)
-        if device == "cpu":
+        if device == "cpu" and not table.is_sparse:
             limits.check_bins_fit(n_rows, n_columns)
         weight = as_weights(sample_weight, n_rows, "sample_weight")
         rows = None if weight is None else np.flatnonzero(weight)
@@ -157,7 +159,9 @@ class Dataset:
         self.device = device
         matrix = bin_source(source, mapper, placement)
         coded = {column: own.detached() for column, own in table.coded(schema).items()}
-        self._contents = Contents(schema, matrix, table.offsets(schema), coded, by_type)
+        self._contents = Contents(
+            schema, matrix, table.offsets(schema), coded, by_type, table.is_sparse
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -176,7 +180,7 @@ class Dataset:
         if np.ndim(rows) != 1:
             raise IndexError("Index a Dataset with a slice, a list of rows or a mask.")
         view = copy.copy(self)
-        _, matrix, offsets, coded, _ = self._contents
+        _, matrix, offsets, coded, *_ = self._contents
         view._contents = self._contents._replace(
             matrix=matrix.take(rows.copy()),
             offsets=None if offsets is None else offsets[rows],
@@ -197,6 +201,11 @@ def _is_whole_slice(key: Any) -> bool:
 
 def contents_of(dataset: Dataset) -> Contents:
     return dataset._contents
+
+
+def is_sparse(X: Any) -> bool:
+    """Return whether X is a sparse matrix, or a Dataset of one."""
+    return X._contents.was_sparse if isinstance(X, Dataset) else bool(issparse(X))
 
 
 @functools.singledispatch
@@ -277,7 +286,7 @@ def read_features(X: Any, binning: Binning, owner: str, name: str = "X") -> Feat
     if not isinstance(X, Dataset):
         table = open_table(X, schema, owner, name)
         return Features(table.source(schema), table.offsets(schema), table.coded(schema))
-    own, matrix, offsets, coded, _ = X._contents
+    own, matrix, offsets, coded, *_ = X._contents
     check_columns(own.labels, own.n_columns, schema, owner, name)
     if not (matrix.mapper.same_as(binning.without_encodings().mapper) and schema.covers(own)):
         raise ValueError(

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data.checks import as_offsets
-from bonsai._data.dataset import Features
+from bonsai._data.dataset import Features, is_sparse
 from bonsai._data.rules import Rule
 from bonsai._data.sources import Source
 from bonsai._estimators import storage
@@ -34,6 +34,7 @@ from bonsai._estimators.preparation import choose_offset, prepare
 from bonsai._estimators.tasks import Task
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import Model, ensemble_of, inference_of
+from bonsai._model.sparse_contributions import MOST_DENSE_COLUMNS, as_sparse_values
 from bonsai._objectives.base import Objective
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
@@ -221,7 +222,7 @@ class BaseBonsai(BaseEstimator):
         n_trees = len(ensemble_of(self.model_).forest)
         return inference_of(self.model_).leaves(source, self.n_jobs, 0, n_trees)
 
-    def predict_contributions(self, X: Any, *, offset: Any = None) -> Floats:
+    def predict_contributions(self, X: Any, *, offset: Any = None) -> Any:
         """Return exact SHAP values on the raw scale, with the base value last.
 
         They add up to the raw score. An offset is part of the base value.
@@ -229,10 +230,15 @@ class BaseBonsai(BaseEstimator):
         Returns
         -------
         array of shape (n_rows, n_features + 1)
-            With several outputs, (n_rows, n_outputs, n_features + 1).
+            With several outputs, (n_rows, n_outputs, n_features + 1). A sparse X of more than
+            10,000 columns gives a SciPy CSR array instead, or a list with one for each output.
         """
-        source, offsets = self._read(X, offset)
-        values = inference_of(self.model_).contributions(source, offsets, self.n_jobs, self.device)
+        (source, offsets), inference = self._read(X, offset), inference_of(self.model_)
+        if is_sparse(X) and self.n_features_in_ > MOST_DENSE_COLUMNS:
+            used = inference.used_contributions(source, offsets, self.n_jobs)
+            arrays = as_sparse_values(*used, self.n_features_in_)
+            return arrays[0] if len(arrays) == 1 else arrays
+        values = inference.contributions(source, offsets, self.n_jobs, self.device)
         return values[:, 0] if self.model_.n_outputs == 1 else values
 
     def explain(self, X: Any, *, offset: Any = None) -> Any:
@@ -240,13 +246,18 @@ class BaseBonsai(BaseEstimator):
 
         With several outputs its values have shape (n_rows, n_features, n_outputs), as shap
         expects. The values that it shows of a Dataset are the upper edges of their bins.
-        Categories are codes in `data`, and themselves in `display_data`.
+        Categories are codes in `data`, and themselves in `display_data`. Of a sparse X with more
+        than 10,000 columns, it has only those that the trees read.
         """
-        values, labels = (
-            self.predict_contributions(X, offset=offset),
-            getattr(self, "classes_", None),
-        )
-        return as_explanation(values, self._features(X), ensemble_of(self.model_).schema, labels)
+        features, labels = self._features(X), getattr(self, "classes_", None)
+        if is_sparse(X) and self.n_features_in_ > MOST_DENSE_COLUMNS:
+            inference = inference_of(self.model_)
+            values, columns = inference.used_contributions(*self._read(X, offset), self.n_jobs)
+            values = values[:, 0] if self.model_.n_outputs == 1 else values
+        else:
+            values = self.predict_contributions(X, offset=offset)
+            columns = np.arange(self.n_features_in_)
+        return as_explanation(values, columns, features, ensemble_of(self.model_).schema, labels)
 
     @property
     def feature_importances_(self) -> Floats:

@@ -155,7 +155,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         """Return the leaf that each row reaches in each of `model_.trees`."""
         return self._fitted().apply(X)
 
-    def predict_contributions(self, X: Any, *, offset: Any = None) -> Floats:
+    def predict_contributions(self, X: Any, *, offset: Any = None) -> Any:
         """Return the SHAP values of `estimator_`, with the base value last."""
         return self._fitted().predict_contributions(X, offset=offset)
 

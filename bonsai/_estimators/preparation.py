@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from bonsai._data import checks, limits
 from bonsai._data.binned import bin_source
@@ -59,7 +60,7 @@ def prepare(
     opened = _open_features(sample, params, earlier, owner)
     n_rows, n_columns = opened.n_rows, opened.outline.n_columns
     limits.check_shape(sample.communicator.count(n_rows), n_columns)
-    if not isinstance(sample.X, Dataset) and params["device"] == "cpu":
+    if not (isinstance(sample.X, Dataset) or issparse(sample.X)) and params["device"] == "cpu":
         limits.check_bins_fit(n_rows, n_columns)
     weight = checks.as_weights(sample.sample_weight, n_rows, "sample_weight", sample.communicator)
     task = make_task(sample.y, n_rows, weight)

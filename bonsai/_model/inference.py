@@ -1,6 +1,7 @@
 """Taking rows through an ensemble, by whichever kernel suits their number and place."""
 
 import functools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,19 +9,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core.matrix import Table
 from bonsai._core.predict import Predictor
 from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
+from bonsai._core.sparse_predict import SparsePredictor
 from bonsai._data.dataset import Dataset, Features, read_features
 from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.host import HostSource
 from bonsai._model import on_device
 from bonsai._model.ensemble import Ensemble
-from bonsai._runtime.aliases import Floats
+from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.devices import cuda
 from bonsai._runtime.threads import resolve_threads
 from bonsai._runtime.vector_code import best_build
 
 _BLOCK_ROWS = 64  # what one thread takes at a time
+_READ_COST = 6  # of finding a feature in a sparse row, in splits that test an entry
 _MANY_ROWS = 200  # enough to repay turning their values into bytes
 
 
@@ -51,6 +56,10 @@ class Inference:
     def byte_predictor(self) -> Any:
         """None if the forest does not fit in bytes."""
         return best_build("byte_predict").lay_out(self.predictor, self._ensemble.forest)
+
+    @functools.cached_property
+    def sparse_predictor(self) -> SparsePredictor:
+        return SparsePredictor(self.predictor, np.nan if self._ensemble.schema.missing == 0 else 0)
 
     @functools.cached_property
     def binned_forest(self) -> Any:
@@ -93,10 +102,14 @@ class Inference:
     ) -> Floats:
         """Return the base and the offset, plus the trees of the first `n_rounds`, or of all."""
         ensemble = self._ensemble
+        end = len(ensemble.forest) if n_rounds is None else int(n_rounds) * ensemble.n_outputs
+        if (by_entries := self._sparse_rows(source)) is not None:
+            sums = self._start(source, offsets)
+            self.sparse_predictor.walk(by_entries, 0, end, _threads(source, n_jobs, end), sums)
+            return sums
         is_plain = offsets is None and n_rounds is None and source.gpu is None
         if is_plain and (few := self.row_scorer.score_table(source.on_host())) is not None:
             return few
-        end = len(ensemble.forest) if n_rounds is None else int(n_rounds) * ensemble.n_outputs
         is_large = source.shape[0] * end >= on_device.LEAST_SCORED
         if n_rounds is None and (placement := self._placement(source, n_jobs, device, is_large)):
             start = ensemble.base_scores if offsets is None else self._start(source, offsets)
@@ -124,7 +137,10 @@ class Inference:
         """Return the leaf that each row reaches in trees `first` to `end` - 1."""
         leaves = np.empty((source.shape[0], end - first), np.int32)
         n_threads = _threads(source, n_jobs, end - first)
-        self.predictor.walk(source.on_host(), first, end, n_threads, leaves=leaves)
+        if end - first > 1 and (by_entries := self._sparse_rows(source)) is not None:
+            self.sparse_predictor.walk(by_entries, first, end, n_threads, leaves=leaves)
+        else:
+            self.predictor.walk(source.on_host(), first, end, n_threads, leaves=leaves)
         return leaves
 
     def contributions(
@@ -142,6 +158,37 @@ class Inference:
             explainer.explain(source.on_host(), values, _threads(source, n_jobs, n_leaves))
         values[:, :, -1] = self._start(source, offsets) + explainer.expected
         return ensemble.schema.spread(values)
+
+    def used_contributions(
+        self, source: Source, offsets: Floats | None, n_jobs: int | None
+    ) -> tuple[Floats, Indices]:
+        """Return `contributions` of only the columns that the trees read, and those columns."""
+        ensemble, features = self._ensemble, self.predictor.used_features
+        columns, first, owners = np.unique(
+            ensemble.schema.feature_columns[features], return_index=True, return_inverse=True
+        )
+        places, width = owners.astype(np.int32), len(columns) + 1
+        further = np.setdiff1d(np.arange(len(features)), first)  # of a column with several
+        places[further] = width + np.arange(len(further))
+        values = np.zeros((source.shape[0], ensemble.n_outputs, width + len(further)))
+        n_threads = _threads(source, n_jobs, len(ensemble.forest.value))
+        self.explainer.explain(source.on_host(), values, n_threads, places)
+        for feature in further:
+            values[:, :, owners[feature]] += values[:, :, places[feature]]
+        values[:, :, width - 1] = self._start(source, offsets) + self.explainer.expected
+        return values[:, :, :width], columns
+
+    def _sparse_rows(self, source: Source) -> Table | None:
+        """Return the rows for `sparse_predictor`, if it can take them and is the quickest."""
+        if not isinstance(source, HostSource) or not source.table.is_sparse:
+            return None
+        matrix, rows, missing, mapper, columns = source.table.parts
+        if mapper is not None or columns:
+            return None
+        n_tested = len(self._ensemble.forest.feature) * matrix.nnz / math.prod(matrix.shape)
+        if n_tested > _READ_COST * len(self.predictor.used_features):
+            return None
+        return source.table if matrix.format == "csr" else Table(matrix.tocsr(), rows, missing)
 
     def _start(self, source: Source, offsets: Floats | None) -> Floats:
         base_scores = self._ensemble.base_scores

@@ -1,11 +1,18 @@
 """Choosing the engine and the grower of a fit."""
 
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
 from bonsai._core.cluster_engine import ClusterEngine
 from bonsai._core.dense_grower import DepthwiseGrower, LeafwiseGrower
 from bonsai._core.engine import Engine
 from bonsai._core.grower import Grower
 from bonsai._core.oblivious_grower import ObliviousGrower
+from bonsai._core.sparse_layout import SparseLayout
+from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.binned import BinnedMatrix
+from bonsai._data.sparse_bins import SparseBins
+from bonsai._data.storage import as_dense, as_sparse
 from bonsai._data.weights import Weights
 from bonsai._runtime.devices import cuda
 from bonsai._runtime.vector_code import best_build
@@ -16,6 +23,8 @@ GROWERS: dict[str, type[Grower]] = {
     "leafwise": LeafwiseGrower,
     "oblivious": ObliviousGrower,
 }
+_BAND_ENTRIES = 3  # of a row, that repay a thread's visit to it
+_LAYOUTS: WeakValueDictionary[tuple[int, int, int], SparseLayout] = WeakValueDictionary()
 
 
 def make_engine(
@@ -23,8 +32,7 @@ def make_engine(
 ) -> Engine:
     engine: Engine
     if settings.device == "cpu":
-        module = best_build("cpu.engine", settings.overrides.instruction_set)
-        engine = module.CpuEngine(matrix, weights, n_outputs, settings)
+        engine = _make_cpu_engine(matrix, weights, n_outputs, settings)
     else:
         engine = cuda().CudaEngine(matrix, weights, n_outputs, settings)
     engine.n_slots = min(engine.n_slots, settings.overrides.n_slots or engine.n_slots)
@@ -32,6 +40,36 @@ def make_engine(
         engine = ClusterEngine(engine, weights.communicator)
     engine.batch = settings.overrides.batch or engine.batch
     return engine
+
+
+def _make_cpu_engine(
+    matrix: BinnedMatrix, weights: Weights, n_outputs: int, settings: Settings
+) -> Engine:
+    module, bins = best_build("cpu.engine", settings.overrides.instruction_set), matrix.bins
+    if isinstance(bins, SparseBins) and settings.overrides.sparse_engine is False:
+        matrix = replace(matrix, bins=as_dense(bins, matrix.mapper))
+    elif not isinstance(bins, SparseBins) and settings.overrides.sparse_engine:
+        matrix = replace(matrix, bins=as_sparse(bins, matrix.mapper))
+    engine: Engine
+    if isinstance(matrix.bins, SparseBins):
+        layout = _lay_out(matrix.bins, matrix.mapper, weights, settings)
+        engine = module.SparseEngine(matrix, weights, n_outputs, settings, layout)
+    else:
+        engine = module.CpuEngine(matrix, weights, n_outputs, settings)
+    return engine
+
+
+def _lay_out(
+    bins: SparseBins, mapper: BinMapper, weights: Weights, settings: Settings
+) -> SparseLayout:
+    """Engines that live at the same time, such as those of a probe's folds, share one layout."""
+    floor = 1 if settings.grower == "oblivious" else settings.min_data_in_leaf
+    floor = 0 if weights.communicator.is_shared else min(floor, weights.n_rows)
+    most_bands = max(2, bins.entries.nnz // (_BAND_ENTRIES * max(weights.n_rows, 1)))
+    key = id(bins), floor, min(settings.n_threads, most_bands)
+    if (layout := _LAYOUTS.get(key)) is None:
+        layout = _LAYOUTS[key] = SparseLayout(bins, mapper, *key[1:])
+    return layout
 
 
 def make_host_scores(

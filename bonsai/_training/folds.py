@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core import draws
 from bonsai._data.binned import bin_source
 from bonsai._data.sources import Placement
 from bonsai._runtime.aliases import Floats, Indices
@@ -19,6 +20,7 @@ HIDDEN_ROWS = 1500  # folds are used until they have hidden this many
 _ROWS_AN_EVENT = 3  # where most targets are alike, each other one tells as much as this many rows
 _N_BLOCKS = 12  # shares no factor with N_FOLDS, so each block has rows of every fold
 _MOST_TWINS = 5  # rows for each distinct row
+_MIXED_FEATURES = 256
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -133,11 +135,14 @@ def deal(training: Training) -> Turns:
 
 
 def _hashes(training: Training, key: int) -> NDArray[np.uint64]:
-    matrix = training.matrix
-    bins = bin_source(matrix, matrix.mapper, Placement(None, training.settings.n_threads)).bins
+    """Mix the first features in one by one, and any others as a sum, which skips sparse zeros."""
+    matrix = bin_source(training.matrix, training.matrix.mapper, Placement(None, 1))
     hashes = np.full(matrix.shape[0], key, np.uint64)
-    for feature in range(matrix.shape[1]):
-        hashes += bins[feature]
+    if matrix.shape[1] > _MIXED_FEATURES:
+        factors = (draws.uniform(key, matrix.shape[1]) * 2.0**53).astype(np.uint64)
+        hashes += matrix.weighted_sums(factors * _MULTIPLIER)
+    for feature in range(min(matrix.shape[1], _MIXED_FEATURES)):
+        hashes += matrix.bins[feature]
         hashes *= _MULTIPLIER
         hashes ^= hashes >> np.uint64(32)
     return hashes

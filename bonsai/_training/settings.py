@@ -40,6 +40,7 @@ class Overrides:
     host_gradients: bool = False
     exhaustive: bool = False  # score every candidate with the plain formula
     wide_sums: bool = False  # sum as if the narrow cells could overflow
+    sparse_engine: bool | None = None
     n_slots: int | None = None
     batch: int | None = None
     one_table: bool = False  # build histograms as a GPU with little shared memory does

@@ -12,9 +12,8 @@ from sklearn.model_selection import cross_val_score
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from bonsai._data.categories import Categories
-from bonsai._data.sources import as_values
 from bonsai._model.forest import Forest
-from tests.support import assert_identical, file_bytes, make_table
+from tests.support import as_values, assert_identical, file_bytes, make_table
 
 N = 360
 WORDS = np.array(["Zürich", "a", "e\u0301", "zebra", "é", "東京"], object)  # ascending

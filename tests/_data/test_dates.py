@@ -8,10 +8,9 @@ import pytest
 
 from bonsai import BonsaiRegressor, Dataset
 from bonsai._data import dates
-from bonsai._data.sources import as_values
 from bonsai._data.sources.host import HostSource
 from bonsai._model.model import ensemble_of
-from tests.support import FIXED, assert_identical, file_bytes
+from tests.support import FIXED, as_values, assert_identical, file_bytes
 
 QUICK = FIXED | {"n_estimators": 40}
 RNG = np.random.default_rng(0)

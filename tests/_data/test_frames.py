@@ -14,10 +14,16 @@ import pytest
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from bonsai._data.schema import Schema
-from bonsai._data.sources import as_values
 from bonsai._data.sources.raw import RawTable
 from bonsai._model import container
-from tests.support import as_classes, assert_identical, file_bytes, make_table, peak_memory
+from tests.support import (
+    as_classes,
+    as_values,
+    assert_identical,
+    file_bytes,
+    make_table,
+    peak_memory,
+)
 
 N = 300
 X, y = make_table(N)

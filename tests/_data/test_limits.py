@@ -42,7 +42,7 @@ def test_too_many_columns_are_refused(no_binning):
 
 @on_linux
 def test_a_job_beyond_any_memory_is_refused_before_binning(no_binning):
-    X, y = sparse.csr_array((4_000_000, 4_000_000)), np.zeros(4_000_000)
+    X, y = np.broadcast_to(0.0, (4_000_000, 4_000_000)), np.zeros(4_000_000)
     for call in (lambda: BonsaiRegressor().fit(X, y), lambda: Dataset(X)):
         with pytest.raises(MemoryError, match=r"4,000,000 columns.* 14,90\d\.\d GiB.*sparse"):
             call()
@@ -65,7 +65,6 @@ def test_the_memory_limit_is_the_least_of_the_control_groups(tmp_path):
 def test_under_a_memory_cap_fits_raise_and_the_next_one_works():
     script = """
 import resource, numpy as np, bonsai
-from scipy import sparse
 X = np.random.default_rng(0).random((20_000, 300), np.float32)
 model = bonsai.BonsaiRegressor(n_estimators=2, learning_rate=1, max_leaves=1000, n_jobs=1)
 before = model.fit(X[:100], X[:100, 0]).predict(X[:100])
@@ -77,7 +76,7 @@ for spare in (1, 4, 8, 16, 24, 32):
     except MemoryError:
         print("raised")
 try:
-    model.fit(sparse.csr_array((100_000, 100_000)), np.zeros(100_000))
+    model.fit(np.broadcast_to(0.0, (100_000, 100_000)), np.zeros(100_000))
 except MemoryError as error:
     print(error)
 assert (model.predict(X[:100]) == before).all()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bonsai._core.binning import read_columns
 from bonsai._runtime.devices import cuda
 from bonsai._training.settings import Overrides
 
@@ -73,3 +74,10 @@ def assert_identical(actual, expected):
     actual, expected = np.asarray(actual), np.asarray(expected)
     np.testing.assert_array_equal(actual, expected, strict=True)
     assert actual.tobytes() == expected.tobytes()
+
+
+def as_values(source):
+    """Return a copy of a source's rows as floats, in which a bin is its upper edge."""
+    columns = np.empty(source.shape[::-1])
+    read_columns(source.on_host(), 0, columns)
+    return columns.T

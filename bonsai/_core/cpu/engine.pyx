@@ -29,6 +29,7 @@ include "tables.pxi"
 include "histograms.pxi"
 include "jobs.pxi"
 include "scores.pxi"
+include "sparse/engine.pxi"
 
 cdef int64_t HISTOGRAM_BYTES = 512 << 20
 cdef int64_t MIN_THREAD_WORK = 4096  # row updates that are worth waking a thread for

@@ -29,6 +29,8 @@ typedef struct {
     double lower, upper;    /* bounds on the children's values */
     Split best;             /* in: the score to beat; out: the winner */
     const uint8_t *allowed; /* a flag a feature, or NULL for all of the tree's */
+    uint64_t key;           /* for an engine that draws a node's features; see `is_left_out` */
+    double share_left_out;  /* likewise; else 0 */
     int32_t node;           /* -1 if there is none */
     int32_t slot;           /* where the histogram lives, or -1 */
     int32_t scan;           /* whether to look for a split */
@@ -133,6 +135,11 @@ FORMULA int beats(double score, int feature, int bin, int missing_left, const Sp
 FORMULA void keep_better(Split *best, const Split *other) {
     if (other->feature < 0) return;
     if (beats(other->score, other->feature, other->bin, other->missing_left, best)) *best = *other;
+}
+
+/* Where features are many, each is drawn on its own, and only if it matters. */
+FORMULA int is_left_out(uint64_t key, int64_t feature, double share) {
+    return random_uniform(key, feature) < share;
 }
 
 FORMULA int bin_goes_left(int bin, int split_bin, int also_left) {

@@ -10,10 +10,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from bonsai._core.binning import read_columns
 from bonsai._core.matrix import Table
-from bonsai._data.bin_mapper import BinMapper, Bins
-from bonsai._runtime.aliases import Floats, Indices
+from bonsai._data.bin_mapper import BinMapper
+from bonsai._data.storage import Bins, bin_sparse_table, bin_table
+from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray, cuda
 
 
@@ -34,8 +34,11 @@ class Placement:
 
     def bin_on_host(self, table: Table, mapper: BinMapper) -> Bins | DeviceArray:
         """Return a table's bins, made by the host."""
-        one_width = self.gpu is not None
-        return self.receive(mapper.assign(table, self.n_threads, one_width))
+        if self.gpu is None:
+            return bin_table(table, mapper, self.n_threads)
+        if table.is_sparse:
+            return self.receive(bin_sparse_table(table, mapper, self.n_threads))
+        return self.receive(mapper.assign(table, self.n_threads, one_width=True))
 
     def pack(self, values: Any, shape: tuple[int, int], dtype: Any, **coding: Any) -> DeviceArray:
         """Copy a matrix to the GPU, a feature after another. `coding` is as in `cuda().copy`."""
@@ -66,10 +69,3 @@ class Source(Protocol):
 
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
         """Return every value's bin, of shape (n_features, n_rows)."""
-
-
-def as_values(source: Source) -> Floats:
-    """Return a copy of the rows as floats, in which a bin is its upper edge."""
-    columns = np.empty(source.shape[::-1])
-    read_columns(source.on_host(), 0, columns)
-    return columns.T

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.matrix import Table
-from bonsai._data.bin_mapper import BinMapper, Bins
+from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.sources import Placement
+from bonsai._data.storage import Bins
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray
 

@@ -100,6 +100,10 @@ class RawTable:
             self._matrix = checks.as_features(X, name)
             self.shape = self._matrix.shape
 
+    @property
+    def is_sparse(self) -> bool:
+        return bool(issparse(self._matrix))
+
     def _read_columns(self, sources: Iterable[Any], read: Any) -> None:
         checks.check_matrix_shape(self.shape, self._name)
         try:

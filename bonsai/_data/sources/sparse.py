@@ -23,6 +23,9 @@ def as_compressed(X: Any, name: str) -> Any:
         and (starts[:-1] <= starts[1:]).all()
     ):
         raise ValueError(f"{name} is a damaged sparse matrix: its indptr does not fit its entries.")
+    indices = X.indices[: starts[-1]]
+    if len(indices) and not 0 <= indices.min() <= indices.max() < X.shape[X.format == "csr"]:
+        raise ValueError(f"{name} is a damaged sparse matrix: its indices lie outside its shape.")
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
