@@ -13,6 +13,17 @@ from bonsai._core.matrix cimport (
 
 import numpy as np
 
+
+cdef extern from "cuts.h" nogil:
+    int64_t thinned_bins(const int64_t* ends, int64_t n, int64_t n_bins)
+
+
+cdef struct Cutting:
+    int n_bins
+    bint thins  # see `thinned_bins`
+    bint once_each  # every distinct value weighs the same
+
+
 # The bits of a float32 or a float64, changed so that they order as the numbers do.
 ctypedef fused Key:
     uint32_t
@@ -96,14 +107,7 @@ cdef bint sort_keys(
 
 
 cdef int64_t cut_keys(
-    Key* keys,
-    Key* spare,
-    const int64_t* given,
-    int32_t n,
-    int64_t* work,
-    int n_bins,
-    double* cuts,
-    bint once_each,
+    Key* keys, Key* spare, const int64_t* given, int32_t n, int64_t* work, Cutting how, double* cuts
 ) noexcept nogil:
     """Write the cuts of one feature, and return their number. `work` has room for 2n."""
     cdef int64_t* ends = work
@@ -121,8 +125,10 @@ cdef int64_t cut_keys(
         last += keys[i] != previous
         running += 1 if given == NULL else ends[i]
         keys[last] = previous = keys[i]
-        ends[last] = last + 1 if once_each else running
-    cdef int64_t n_cuts = place_cuts(ends, last + 1, n_bins, lasts)
+        ends[last] = last + 1 if how.once_each else running
+    if how.thins and n:
+        how.n_bins = thinned_bins(ends, last + 1, how.n_bins)
+    cdef int64_t n_cuts = place_cuts(ends, last + 1, how.n_bins, lasts)
     for i in range(n_cuts):
         cuts[i] = cut_between(value_of(keys[lasts[i]]), value_of(keys[lasts[i] + 1]))
     return n_cuts
@@ -135,7 +141,7 @@ cdef void cut_features(
     Py_ssize_t width,
     Key* keys,
     int64_t* work,
-    int n_bins,
+    Cutting how,
     double* cuts,
     int64_t* counts,
 ) noexcept nogil:
@@ -149,15 +155,15 @@ cdef void cut_features(
                 write_key(values[i], keys + (k + 1) * n + start + i)
     for k in range(width):
         counts[first + k] = cut_keys(
-            keys + (k + 1) * n, keys, weights, n, work, n_bins, cuts + (first + k) * n_bins, False
+            keys + (k + 1) * n, keys, weights, n, work, how, cuts + (first + k) * how.n_bins
         )
 
 
-def find_cuts(Table table not None, weights, int n_bins, int n_threads):
+def find_cuts(Table table not None, weights, int n_bins, int n_threads, bint thins=False):
     """Return each feature's cuts.
 
     `weights` is None or holds each row's positive integer weight. `n_bins` does not count the
-    missing bin.
+    missing bin. `thins` gives fewer to the features that are nearly constant.
     """
     cdef const Matrix* matrix = &table.matrix
     cdef Py_ssize_t job, first, width, n = matrix.n_rows, n_features = matrix.n_features
@@ -168,6 +174,7 @@ def find_cuts(Table table not None, weights, int n_bins, int n_threads):
     cdef Py_ssize_t step = (n_features - 1) // n_jobs + 1
     cdef bint is_narrow = table.is_float32
     n_bins = min(n_bins, n)
+    cdef Cutting how = Cutting(n_bins, thins, False)
     cdef uint64_t[:, ::1] keys = np.empty((n_threads, (step + 1) * n // (1 + is_narrow) + 1), "u8")
     cdef int64_t[:, ::1] work = np.empty((n_threads, 2 * n), np.int64)
     cdef double[:, ::1] cuts = np.empty((n_features, n_bins))
@@ -178,12 +185,12 @@ def find_cuts(Table table not None, weights, int n_bins, int n_threads):
         if is_narrow:
             cut_features(
                 matrix, given, first, width, <uint32_t*>&keys[threadid(), 0],
-                &work[threadid(), 0], n_bins, &cuts[0, 0], &counts[0],
+                &work[threadid(), 0], how, &cuts[0, 0], &counts[0],
             )
         else:
             cut_features(
                 matrix, given, first, width, &keys[threadid(), 0],
-                &work[threadid(), 0], n_bins, &cuts[0, 0], &counts[0],
+                &work[threadid(), 0], how, &cuts[0, 0], &counts[0],
             )
     return [row[:count] for row, count in zip(cuts.base, counts.base)]
 
@@ -195,9 +202,8 @@ cdef int64_t cut_entries(
     int64_t total,
     Key* keys,
     int64_t* work,
-    int n_bins,
+    Cutting how,
     double* cuts,
-    bint once_each,
 ) noexcept nogil:
     """Cut a column's entries, and one zero that weighs as much as all its other rows."""
     cdef Py_ssize_t i, first = line_start(matrix, feature)
@@ -212,10 +218,12 @@ cdef int64_t cut_entries(
     if total:
         write_key(as_read(matrix, 0), keys + n)
         weights[n], n = total, n + 1
-    return cut_keys(keys, keys + n, weights, n, work, min(n_bins, n), cuts, once_each)
+    return cut_keys(keys, keys + n, weights, n, work, how, cuts)
 
 
-def find_sparse_edges(Table table not None, weights, int n_bins, int n_threads, bint once_each):
+def find_sparse_edges(
+    Table table not None, weights, int n_bins, int n_threads, bint thins, bint once_each
+):
     """Return `edges` and `first_edge` of a `BinMapper` with the cuts that `find_cuts` would give.
 
     The table is a whole CSC matrix. With `once_each`, all distinct values weigh the same.
@@ -232,6 +240,7 @@ def find_sparse_edges(Table table not None, weights, int n_bins, int n_threads, 
     expect(weights is None or weights.min() > 0, "positive weights")
     cdef int64_t total = n if weights is None else weights.sum()
     cdef bint is_narrow = table.is_float32
+    cdef Cutting how = Cutting(n_bins, thins, once_each)
     sizes = np.diff(values.indptr)
     cdef int64_t[::1] first = np.append(0, np.cumsum(np.minimum(sizes, n_bins) + 2, dtype="i8"))
     cdef double[::1] edges = np.empty(first[n_features])
@@ -244,12 +253,12 @@ def find_sparse_edges(Table table not None, weights, int n_bins, int n_threads, 
         if is_narrow:
             ends[feature + 1] = cut_entries(
                 matrix, feature, given, total, <uint32_t*>&keys[threadid(), 0],
-                &work[threadid(), 0], n_bins, &edges[first[feature]], once_each,
+                &work[threadid(), 0], how, &edges[first[feature]],
             )
         else:
             ends[feature + 1] = cut_entries(
                 matrix, feature, given, total, &keys[threadid(), 0],
-                &work[threadid(), 0], n_bins, &edges[first[feature]], once_each,
+                &work[threadid(), 0], how, &edges[first[feature]],
             )
     for feature in range(n_features):
         n = ends[feature + 1]

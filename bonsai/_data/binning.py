@@ -22,6 +22,7 @@ from bonsai._runtime.communicator import Communicator
 from bonsai._runtime.devices import cuda
 
 SAMPLE_ROWS = 200_000
+MANY_FEATURES = 1000  # beyond these, nearly constant ones get fewer bins; see cuts.h
 _SAMPLE_KEY = 0  # not the seed: a Dataset has none, and must give the cuts that a fit would
 
 
@@ -61,21 +62,24 @@ def learn_binning(
     source = table.source(schema)
     own = source if rows is None else source.take(rows)
     sample, sample_weights = _take_sample(own, weights)
+    thins = schema.n_features > MANY_FEATURES
     if all(weights.communicator.gather(table.is_sparse)):
         whole = None if sample is own else own.on_host()
-        parts = schema.n_codes, max_bin, placement.n_threads, weights.communicator
+        parts = schema.n_codes, max_bin, thins, placement.n_threads, weights.communicator
         return Binning(schema, cut_sparse(sample.on_host(), sample_weights, whole, *parts)), source
     cuts, uploaded = None, None
     if weights.communicator.is_shared:
         cuts = _cut_together(
-            sample.on_host(), sample_weights, max_bin, placement, weights.communicator
+            sample.on_host(), sample_weights, max_bin, placement, weights.communicator, thins
         )
     elif placement.gpu is not None and sample_weights is None and not schema.categories:
         with contextlib.suppress(MemoryError):  # the host can do it instead
             if (uploaded := sample.floats_on_gpu(placement)) is not None:
                 cuts = cuda().find_cuts(uploaded, max_bin - 1)
     if cuts is None:
-        cuts = cutting.find_cuts(sample.on_host(), sample_weights, max_bin - 1, placement.n_threads)
+        cuts = cutting.find_cuts(
+            sample.on_host(), sample_weights, max_bin - 1, placement.n_threads, thins
+        )
     elif uploaded is not None and sample is source:
         source = DeviceSource(uploaded.T)
     if sample is not own:
@@ -101,6 +105,7 @@ def _cut_together(
     max_bin: int,
     placement: Placement,
     communicator: Communicator,
+    thins: bool = False,
 ) -> list[Floats]:
     """Return the cuts of all members' samples. Each member cuts some of the features."""
     columns: Any = np.empty(table.shape[::-1], np.float32 if table.is_float32 else np.float64)
@@ -110,7 +115,7 @@ def _cut_together(
         weights = np.concatenate(communicator.gather(weights))
     own = []
     if len(sample):
-        own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, placement.n_threads)
+        own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, placement.n_threads, thins)
     return [feature for share in communicator.gather(own) for feature in share]
 
 

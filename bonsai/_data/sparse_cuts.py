@@ -20,6 +20,7 @@ def cut_sparse(
     whole: Table | None,
     n_codes: Mapping[int, int],
     max_bin: int,
+    thins: bool,
     n_threads: int,
     communicator: Communicator,
 ) -> BinMapper:
@@ -33,7 +34,7 @@ def cut_sparse(
         if communicator.is_shared:
             matrix = sparse.vstack(communicator.gather(matrix.tocsr()))
         table = Table(as_compressed(matrix.tocsc(), "X"), None, sample.parts[2])
-        parts = find_sparse_edges(table, weights, max_bin - 1, n_threads, once_each)
+        parts = find_sparse_edges(table, weights, max_bin - 1, n_threads, thins, once_each)
         return BinMapper(*parts, max_bin)
 
     if weights is not None:

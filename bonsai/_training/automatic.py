@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from bonsai._core import exact
+from bonsai._data.binning import MANY_FEATURES
 from bonsai._metrics.base import Loss
 from bonsai._runtime.aliases import Floats
 from bonsai._training import strategy
@@ -43,6 +44,8 @@ _NODE_FRACTION = 0.4
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": _NODE_FRACTION}
 _TINY_SAMPLING = {"subsample": 1.0, "feature_fraction_bynode": 0.25}
 _ALL_COLUMNS = {"feature_fraction": 1.0, "feature_fraction_bynode": 1.0}
+_RARE_SAMPLING = {"feature_fraction": 0.25, "feature_fraction_bynode": 1.0}
+_RARE_BINS = 16
 _LOW_SUBSAMPLE, _LEAST_CALENDAR_SHARE = 0.6, 0.25
 _TINY_ROWS, _LEAST_SAMPLED_COLUMNS, _LEAST_SAMPLED_ROUNDS = 40, 10, 30
 _LEAST_PROBED_ROUNDS, _PROBED_ROWS_A_ROUND = 50, 100
@@ -114,6 +117,8 @@ def _tree_values(
         chosen["subsample"] = _LOW_SUBSAMPLE
     if training.matrix.shape[1] < _LEAST_SAMPLED_COLUMNS:
         chosen["feature_fraction"] = 1.0
+    if _has_rare_features(training):  # drawn for a whole tree, most of them are never scanned
+        chosen |= _RARE_SAMPLING
     if _calendar_share(training) >= _LEAST_CALENDAR_SHARE:  # a part says little without the others
         chosen |= _ALL_COLUMNS
     if n_rows < _TINY_ROWS:
@@ -161,7 +166,7 @@ def _candidates(names: Collection[str], training: Training, total: float) -> lis
     settings = training.settings
     columns = {name: value for name, value in _ALL_COLUMNS.items() if name in names}
     found = [Candidate({}, total)]
-    if "grower" in names:
+    if "grower" in names and not _has_rare_features(training):  # of which a level fits too few
         levels = {"grower": "oblivious", "max_depth": DEPTH}
         found.append(
             Candidate(columns | levels, min(_OBLIVIOUS_SHRINKAGE * total, _MOST_SHRINKAGE))
@@ -173,6 +178,12 @@ def _candidates(names: Collection[str], training: Training, total: float) -> lis
         few = {"max_leaves": max(settings.max_leaves // 3, 3)}
         found.append(Candidate(columns | few, min(2 * total, _MOST_SHRINKAGE)))
     return found
+
+
+def _has_rare_features(training: Training) -> bool:
+    """Return whether the table is wide and of few bins a feature, as a table of words is."""
+    n_bins = training.matrix.mapper.n_bins
+    return len(n_bins) > MANY_FEATURES and bool(np.median(n_bins) <= _RARE_BINS)
 
 
 def _calendar_share(training: Training) -> float:

@@ -53,6 +53,20 @@ FORMULA int64_t last_of_bin(const int64_t *ends, int64_t first, int64_t end, int
     return first;
 }
 
+/* The bins that a feature of a wide table gets. If one value has over three quarters of the weight,
+ * as the zero of a rare word does, cutting the rest finely would fit noise and slow every scan. It
+ * gets a bin for each 1/256 of the weight, or 8 and one for each 32 values if that is more. */
+FORMULA int64_t thinned_bins(const int64_t *ends, int64_t n, int64_t n_bins) {
+    int64_t total = ends[n - 1], middle = 0;
+    for (int64_t size = n; size > 1; size -= size / 2) {
+        middle += 2 * ends[middle + size / 2 - 1] < total ? size / 2 : 0;
+    }
+    double others = (double)(total - ends[middle] + weight_before(ends, middle)) / (double)total;
+    int64_t by_share = (int64_t)(others * 256), by_count = 8 + n / 32;
+    int64_t most = by_share > by_count ? by_share : by_count;
+    return others < 0.25 && most < n_bins ? most : n_bins;
+}
+
 /* Divide the values into at most `n_bins` bins of about equal weight. A value that weighs a whole
  * bin gets one to itself, and the others share the bins left.
  *
