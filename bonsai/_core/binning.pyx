@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
 from bonsai._core.arguments cimport expect
-from bonsai._core.formulas cimport bin_of, clamp, value_goes_left
+from bonsai._core.formulas cimport bin_of, clamp, prefetch, value_goes_left
 from bonsai._core.matrix cimport (
     Matrix, Table, as_read, entry_value, index_at, line_start, read_column
 )
@@ -19,6 +19,7 @@ cdef enum:
     TILE_FEATURES = 16
     JOB_ROWS = 64 * TILE_ROWS
     LANES = 8
+    ENTRIES_AHEAD = 8  # whose edges are requested early
     GRID_CELLS = 512
     LEAST_GRID_ROWS = 2048  # to repay making a grid
 
@@ -198,6 +199,32 @@ def assign_bins(
         )
 
 
+cdef inline void bin_line(
+    const Matrix* matrix,
+    Py_ssize_t line,
+    const double* edges,
+    const int64_t* first_edge,
+    const uint16_t* usual,
+    Bin* changes,
+    Py_ssize_t n_entries,
+) noexcept nogil:
+    cdef const void* indices = matrix.sparse.indices
+    cdef bint wide = matrix.sparse.wide
+    cdef Py_ssize_t entry, first, later, feature = line
+    for entry in range(line_start(matrix, line), line_start(matrix, line + 1)):
+        if matrix.sparse.by_row:
+            feature = index_at(indices, wide, entry)
+            if entry + 2 * ENTRIES_AHEAD < n_entries:
+                later = index_at(indices, wide, entry + 2 * ENTRIES_AHEAD)
+                prefetch(first_edge + later)
+                prefetch(usual + later)
+                prefetch(edges + first_edge[index_at(indices, wide, entry + ENTRIES_AHEAD)] + 2)
+        first = first_edge[feature]
+        changes[entry] = usual[feature] ^ bin_of(
+            entry_value(matrix, entry), edges + first, first_edge[feature + 1] - first
+        )
+
+
 def assign_entries(
     Table table not None,
     const double[::1] edges,
@@ -210,7 +237,7 @@ def assign_entries(
     Write each entry's bin to `changes`, as its exclusive or with that one.
     """
     cdef const Matrix* matrix = &table.matrix
-    cdef Py_ssize_t feature, line, entry, first, n_features = matrix.n_features
+    cdef Py_ssize_t feature, line, first, n_features = matrix.n_features, n_entries = changes.shape[0]
     cdef Py_ssize_t n_lines = matrix.n_rows if matrix.sparse.by_row else n_features
     expect(
         table.is_sparse
@@ -218,7 +245,7 @@ def assign_entries(
         and matrix.rows == NULL
         and first_edge.shape[0] > n_features
         and first_edge[n_features] <= edges.shape[0]
-        and changes.shape[0] == line_start(matrix, n_lines),
+        and n_entries == line_start(matrix, n_lines),
         "a whole sparse matrix, with its edges and room for its entries",
     )
     cdef uint16_t[::1] usual = np.empty(n_features, np.uint16)
@@ -226,14 +253,7 @@ def assign_entries(
         first = first_edge[feature]
         usual[feature] = bin_of(as_read(matrix, 0), &edges[first], first_edge[feature + 1] - first)
     for line in prange(
-        n_lines, nogil=True, num_threads=n_threads, schedule="dynamic", chunksize=256
+        n_lines if n_entries else 0, nogil=True, num_threads=n_threads, schedule="dynamic", chunksize=256
     ):
-        for entry in range(line_start(matrix, line), line_start(matrix, line + 1)):
-            feature = line
-            if matrix.sparse.by_row:
-                feature = index_at(matrix.sparse.indices, matrix.sparse.wide, entry)
-            first = first_edge[feature]
-            changes[entry] = usual[feature] ^ bin_of(
-                entry_value(matrix, entry), &edges[first], first_edge[feature + 1] - first
-            )
+        bin_line(matrix, line, &edges[0], &first_edge[0], &usual[0], &changes[0], n_entries)
     return usual.base

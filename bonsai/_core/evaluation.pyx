@@ -151,9 +151,11 @@ def add_tree(tree, mapper, columns, double[::1] scores not None, int n_threads):
             k += 1
         else:
             values[node] = leaves[node - k]
+    held = []  # sparse bins make each column anew
     for k in range(n_splits):
         expect(0 <= features[k] < first_edge.shape[0] - 1, "features of the mapper")
         column, first = columns[features[k]], first_edge[features[k]]
+        held.append(column)
         expect(len(column) == n_rows, "a bin for each score")
         n_bins = first_edge[features[k] + 1] - first
         splits[k].is_wide = column.itemsize == 2

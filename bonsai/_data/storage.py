@@ -15,27 +15,29 @@ from bonsai._data.sparse_bins import Column, SparseBins
 
 Bins = DenseBins | SparseBins
 
-# The sparse engine's cost of an entry and of a row, in the dense engine's updates of a histogram.
-_ENTRY_COST, _ROW_COST = 2.5, 15
+# What the sparse engine spends on a row, on an entry and on each bin of a feature that has many, in
+# the dense engine's updates of a histogram.
+_ROW_COST, _ENTRY_COST, _BIN_COST = 10, 4.5, 100
+_MANY_BINS = 64
+_MOST_GROWTH = 16  # values for each entry, if a sparse matrix is to get dense bins
 _SAMPLE_ROWS = 64
 
 
 def bin_table(table: Table, mapper: BinMapper, n_threads: int) -> Bins:
     """Return the bin of every value, in the form that trains sooner."""
-    if not table.is_sparse:
-        dense = mapper.assign(table, n_threads)
-        n_updates = _dense_updates(mapper)
-        if n_updates <= _ROW_COST or not table.shape[0]:
-            return dense
+    n_rows, n_features = table.shape
+    most_entries = _most_entries(mapper, n_rows)
+    if table.is_sparse:
+        bins = bin_sparse_table(table, mapper, n_threads)
+        if bins.entries.nnz < n_rows * max(most_entries, n_features / _MOST_GROWTH):
+            return bins
+        return as_dense(bins, mapper)
+    dense = mapper.assign(table, n_threads)
+    if most_entries > 0:
         usual, n_entries = _find_usual(dense)
-        if _ROW_COST + _ENTRY_COST * n_entries >= n_updates:
-            return dense
-        return SparseBins.of_columns(dense, usual, mapper.bin_type)
-    bins = bin_sparse_table(table, mapper, n_threads)
-    n_entries = bins.entries.nnz / max(table.shape[0], 1)
-    if _ROW_COST + _ENTRY_COST * n_entries < _dense_updates(mapper):
-        return bins
-    return as_dense(bins, mapper)
+        if n_entries < most_entries:
+            return SparseBins.of_columns(dense, usual, mapper.bin_type)
+    return dense
 
 
 def bin_sparse_table(table: Table, mapper: BinMapper, n_threads: int) -> SparseBins:
@@ -83,9 +85,12 @@ def as_sparse(bins: DenseBins, mapper: BinMapper) -> SparseBins:
     return SparseBins.of_columns(bins, _find_usual(bins)[0], mapper.bin_type)
 
 
-def _dense_updates(mapper: BinMapper) -> float:
-    """Return what the dense engine adds up for a row. Columns of few bins share a byte."""
-    return float(np.log2(np.clip(mapper.n_bins - 1, 2, 256)).sum()) / 8
+def _most_entries(mapper: BinMapper, n_rows: int) -> float:
+    """Return the entries a row at which both engines take as long. Small features share updates."""
+    n_bins = mapper.n_bins
+    n_updates = np.log2(np.clip(n_bins - 1, 4, 256)).sum() / 8
+    scanning = _BIN_COST * n_bins[n_bins > _MANY_BINS].sum(dtype=float) / max(n_rows, 1)
+    return float(n_updates - _ROW_COST - scanning) / _ENTRY_COST
 
 
 def _find_usual(bins: DenseBins) -> tuple[NDArray[np.uint16], float]:

@@ -41,7 +41,7 @@ def random_case(seed, grower):
         "lambda_l1": pick(rng, 0.0, 0.0, 0.5),
         "max_bin": pick(rng, 255, 255, 5, 700),
         "missing": pick(rng, np.nan, np.nan, 0.0, 1.0),
-        "feature_fraction": pick(rng, 1.0, 0.7),
+        "feature_fraction": pick(rng, 1.0, 0.7, 0.3),
         "feature_fraction_bynode": pick(rng, 1.0, 0.5),
         "categorical_features": pick(rng, None, None, [1]),
         "interaction_constraints": pick(rng, None, None, None, [[0, 1], [1, 2, 3]]),

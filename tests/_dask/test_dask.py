@@ -291,6 +291,19 @@ def test_sparse_partitions(client):
     check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), matrix)
 
 
+def test_very_wide_sparse_partitions_give_sparse_shap_values(client):
+    matrix = sparse.hstack([np.where(X > 0.5, X, 0), sparse.csr_matrix((N_ROWS, 10_000))], "csr")
+    rows = da.from_array(matrix, chunks=(500, -1), asarray=False)
+    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(matrix, Y)
+    model = distributed_twin(local).fit(rows, da.from_array(Y, chunks=500))
+    assert file_bytes(model) == file_bytes(local)
+    values = model.predict_contributions(rows).compute()
+    assert (values != local.predict_contributions(matrix)).nnz == 0
+    model.fit(matrix, np.column_stack([Y, -Y]))
+    with pytest.raises(ValueError, match="sparse SHAP values of several outputs"):
+        model.predict_contributions(rows)
+
+
 def test_two_fits_at_once(client):
     local = BonsaiRegressor(n_estimators=3, **QUICK).fit(X, Y)
     data = spread(client, X), spread(client, Y)

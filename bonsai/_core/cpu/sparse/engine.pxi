@@ -10,6 +10,7 @@ include "search.pxi"
 include "rows.pxi"
 
 cdef int MOST_LISTS = 4096
+cdef int SIFTED_SHARE = 2  # a tree with under one in so many features gets its own entries
 
 
 cdef class SparseEngine(CpuScores):
@@ -53,18 +54,21 @@ cdef class SparseEngine(CpuScores):
         self.sets.source, self.sets.labels = &self.source, start_of(self.leaf_of)
         self.sets.spare = <uint32_t*>self.memory.allocate(self.n_own * sizeof(uint32_t))
         self.sets.leaving = <uint8_t*>self.memory.allocate(most_bins)
+        cdef BandWork* work
+        cdef const Band* band
         self.works = <BandWork*>self.memory.allocate(layout.n_bands * sizeof(BandWork))
         for i in range(layout.n_bands):
-            self.works[i] = BandWork(
-                &layout.bands[i],
-                NULL,
-                <uint64_t*>self.memory.allocate(layout.bands[i].n_cells // 8 + 8),
-                <CellList*>self.memory.allocate(MOST_LISTS * sizeof(CellList)),
-                <int64_t*>self.memory.allocate(most_bins * cell),
-                <int64_t*>self.memory.allocate(most_bins * cell),
-                NULL,
-                False,
+            work, band = &self.works[i], &layout.bands[i]
+            work.band = band
+            work.sifted_starts = <int64_t*>self.memory.allocate((self.n_own + 1) * sizeof(int64_t))
+            work.sifted_entries = <uint32_t*>self.memory.keep(
+                np.empty(band.row_starts[self.n_own] + 1, np.uint32)
             )
+            work.is_wanted = <uint8_t*>self.memory.allocate(band.n_cells)
+            work.marks = <uint64_t*>self.memory.allocate(band.n_cells // 8 + 8)
+            work.lists = <CellList*>self.memory.allocate(MOST_LISTS * sizeof(CellList))
+            work.histogram = <int64_t*>self.memory.allocate(most_bins * cell)
+            work.ranked = <int64_t*>self.memory.allocate(most_bins * cell)
         self.n_bands = layout.n_bands
 
     def __dealloc__(self):
@@ -123,7 +127,19 @@ cdef class SparseEngine(CpuScores):
         total[0] = Sums(0, 0, 0)
         for i in range(n_parts):
             total[0] = add_sums(total[0], parts[i].total)
+        self.choose_entries()
         return list_all_rows(&self.sets, self.n_own)
+
+    cdef void choose_entries(self) noexcept nogil:
+        cdef Py_ssize_t i, n_used = 0
+        for i in range(self.n_features):
+            n_used += self.in_tree[i]
+        for i in range(self.n_bands):
+            self.works[i].row_starts = self.works[i].band.row_starts
+            self.works[i].entries = self.works[i].band.entries
+        if SIFTED_SHARE * n_used < self.n_features:
+            for i in prange(self.n_bands, num_threads=self.n_threads, schedule="static"):
+                sift_entries(&self.works[i], self.in_tree, self.n_own)
 
     cdef int order_categories(self, const uint16_t* ranks) except -1 nogil:
         cdef size_t size = self.first_category[self.n_features] * sizeof(uint16_t)
@@ -198,7 +214,7 @@ cdef class SparseEngine(CpuScores):
         cdef Py_ssize_t n = home.end - home.begin
         cdef int64_t[4] total = [0, 0, 0, 0]
         cdef CellList* own = &work.lists[pair.built.slot]
-        cdef double n_entries = <double>work.band.row_starts[self.n_own] * n / max(self.n_own, 1)
+        cdef double n_entries = <double>work.row_starts[self.n_own] * n / max(self.n_own, 1)
         if flat == NULL and n_entries < 2 * work.band.n_cells:
             add_rows(work, rows, n, self.selected, self.cells.data, total, True, words)
             work.lacks_memory = not take_marked(work, own, words)

@@ -33,6 +33,11 @@ cdef struct CellList:
 cdef struct BandWork:
     # What the thread of one band works with.
     const Band* band
+    const int64_t* row_starts  # and `entries`: the band's, or the sifted ones
+    const uint32_t* entries
+    int64_t* sifted_starts  # those of the tree's features alone
+    uint32_t* sifted_entries
+    uint8_t* is_wanted  # of each cell
     int64_t* table  # zero between nodes
     uint64_t* marks  # a bit for each cell of the table; zero between nodes
     CellList* lists  # by slot
@@ -63,6 +68,24 @@ cdef bint resize_list(CellList* own, Py_ssize_t n, int words) noexcept nogil:
     return own.room != 0
 
 
+cdef void sift_entries(BandWork* work, const uint8_t* in_tree, Py_ssize_t n_rows) noexcept nogil:
+    """Copy the entries of a tree's features, so that its nodes need not pass over the others."""
+    cdef const int64_t* starts = work.band.row_starts
+    cdef const uint32_t* entries = work.band.entries
+    cdef const uint32_t* segments = work.band.segments
+    cdef uint32_t* sifted = work.sifted_entries
+    cdef uint8_t* is_wanted = work.is_wanted
+    cdef Py_ssize_t row, entry, cell, n = 0
+    for cell in range(work.band.n_cells):
+        is_wanted[cell] = in_tree[segments[cell] >> 1]
+    for row in range(n_rows):
+        for entry in range(starts[row], starts[row + 1]):
+            sifted[n] = cell = entries[entry]
+            n += is_wanted[cell]
+        work.sifted_starts[row + 1] = n
+    work.row_starts, work.entries = work.sifted_starts, sifted
+
+
 cdef inline void add_listed_rows(
     const BandWork* work,
     const uint32_t* rows,
@@ -73,8 +96,8 @@ cdef inline void add_listed_rows(
     int words,
 ) noexcept nogil:
     """`rows` has ROWS_AHEAD more than n."""
-    cdef const int64_t* starts = work.band.row_starts
-    cdef const uint32_t* entries = work.band.entries
+    cdef const int64_t* starts = work.row_starts
+    cdef const uint32_t* entries = work.entries
     cdef int64_t* table = work.table
     cdef uint64_t* marked = work.marks
     cdef int64_t[4] own
