@@ -34,10 +34,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import awkward, machine, markdown, report
 from benchmarks.arguments import choose, positive
+from benchmarks.frames import many_levels_as_codes, missing_as_level
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library
 from benchmarks.split import Split
-from benchmarks.tables import TABLES, as_codes, hold_out, load_flights
+from benchmarks.tables import TABLES, hold_out, load_flights
 
 BASELINE = "catboost"
 LARGE = "flights"
@@ -85,14 +86,6 @@ def _scikit_learn(library: Library, split: Split, n_threads: int) -> Any:
     return library.estimator_type(split.n_classes)(random_state=0)
 
 
-def _missing_as_level(column: pd.Series) -> pd.Series:
-    return column.cat.rename_categories(str).cat.add_categories("(missing)").fillna("(missing)")
-
-
-def _many_levels_as_codes(column: pd.Series) -> pd.Series:
-    return as_codes(column) if len(column.cat.categories) > 255 else column
-
-
 @dataclass(frozen=True)
 class Contestant:
     """A library's untuned estimator, and what it needs done to each category column."""
@@ -110,10 +103,10 @@ class Contestant:
 CONTESTANTS = {
     OURS: Contestant(OURS, _bonsai),
     "bonsai-cv": Contestant(OURS, _bonsai_cv),
-    "catboost": Contestant("catboost", _catboost, _missing_as_level),
+    "catboost": Contestant("catboost", _catboost, missing_as_level),
     "lightgbm": Contestant("lightgbm", _lightgbm),
     "xgboost": Contestant("xgboost", _xgboost),
-    "scikit-learn": Contestant("scikit-learn", _scikit_learn, _many_levels_as_codes),
+    "scikit-learn": Contestant("scikit-learn", _scikit_learn, many_levels_as_codes),
 }
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
+from benchmarks import frames
 from benchmarks.libraries import Library, Settings, Watched
 from benchmarks.split import Split
 
@@ -48,14 +49,29 @@ def measure(library: Library, job: Job, settings: Settings, folder: Path) -> Mea
     os.environ["OMP_NUM_THREADS"] = str(settings.n_jobs)
     with threadpool_limits(settings.n_jobs):
         split = Split.load(folder)
+        split = split._replace(
+            X_train=library.adapt(split.X_train), X_test=library.adapt(split.X_test)
+        )
         _warm_up(library, settings, split)
         model, cost = job(library, settings, split)
         return Measurement(cost.seconds, cost.memory, split.loss(model))
 
 
+def settings_like_default(library: Library, settings: Settings, folder: Path) -> Settings:
+    """Return the rounds, rate and size of tree that bonsai chooses for some saved data."""
+    model, _ = fit(library, replace(settings, grower="default"), Split.load(folder))
+    names = ["grower", "max_depth", "max_leaves", "n_estimators", "learning_rate"]
+    chosen = {name: model.params_[name] for name in [*names, "min_data_in_leaf", "min_child_hess"]}
+    if chosen["max_depth"]:
+        chosen["max_leaves"] = None
+    return replace(settings, **chosen)
+
+
 def fit(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
-    """Time a whole fit from host arrays, binning included."""
-    model = library.estimator(settings, split.n_classes)
+    """Time a whole fit from host data, binning included."""
+    columns = frames.category_columns(split.X_train)
+    declared = library.declare(columns) if columns else {}
+    model = library.estimator(settings, split.n_classes, **declared)
     return model, cost_of(partial(model.fit, split.X_train, split.y_train))
 
 
@@ -92,6 +108,14 @@ def predict(
     model, _ = fit(library, settings, split)
     options = {library.predict_threads: settings.n_jobs} if library.predict_threads else {}
     return model, _cost_of_many(partial(model.predict, split.X_test[:n_rows], **options))
+
+
+def predict_polars_row(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
+    """Time ``predict`` on the first test row of a pandas frame, converted to polars beforehand."""
+    import polars
+
+    model, _ = fit(library, settings, split)
+    return model, _cost_of_many(partial(model.predict, polars.from_pandas(split.X_test[:1])))
 
 
 def shap(library: Library, settings: Settings, split: Split) -> tuple[Any, Cost]:
@@ -156,5 +180,7 @@ def _peak_memory() -> int:
 
 def _warm_up(library: Library, settings: Settings, split: Split) -> None:
     """Keep lazy imports and the creation of a CUDA context off the clock."""
-    model = library.estimator(replace(settings, n_estimators=2), split.n_classes)
-    model.fit(np.ascontiguousarray(split.X_train[:1_000, :8]), split.y_train[:1_000])
+    if settings.grower == "default":
+        settings = replace(settings, grower="leafwise")
+    model, y = library.estimator(replace(settings, n_estimators=2), split.n_classes), split.y_train
+    model.fit(np.random.default_rng(0).random((len(y[:1_000]), 8), np.float32), y[:1_000])

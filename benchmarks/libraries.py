@@ -1,7 +1,8 @@
 """One set of training settings, translated for each library.
 
-No library samples rows or columns or stops early, and each gets 255 bins. Parameters that change
-only how a library computes, not what, stay at its defaults.
+No library samples rows or columns or stops early, and each gets as many bins. Parameters that
+change only how a library computes, not what, stay at its defaults. The grower "default" instead
+leaves everything at the library's defaults, but for its threads and device.
 
 bonsai's softmax hessian is p(1 - p). A library that uses c times that grows the same trees with
 the same leaves once its learning rate, L2 penalty and hessian floor are all multiplied by c, so
@@ -11,9 +12,12 @@ those are.
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
-Grower = Literal["depthwise", "leafwise", "oblivious"]
+from benchmarks import frames
+
+Grower = Literal["depthwise", "leafwise", "oblivious", "default"]
 Watched = Literal["loss", "auc"]
 Parameters = dict[str, Any]
 Watch = Callable[[Watched, Any, Any], tuple[Parameters, Parameters]]
@@ -21,6 +25,9 @@ Watch = Callable[[Watched, Any, Any], tuple[Parameters, Parameters]]
 MAX_BIN = 255
 OURS = "bonsai"
 NAMESAKE = "bonsai-gbt"
+# The translated parameters that say where a library runs and keep it quiet.
+_PLACEMENT = {"device", "device_type", "task_type", "n_jobs", "n_threads", "thread_count"}
+_PLACEMENT |= {"verbose", "allow_writing_files"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Settings:
     device: str = "cpu"
     n_jobs: int = 2
     multi_strategy: str = "one_output_per_tree"
+    max_bin: int = MAX_BIN
 
     @property
     def leaves(self) -> int:
@@ -56,7 +64,6 @@ def _redundancy(n_classes: int) -> float:
 def _bonsai(settings: Settings, n_classes: int) -> Parameters:
     return vars(settings) | {
         "max_leaves": settings.leaves,
-        "max_bin": MAX_BIN,
         "lambda_l1": 0.0,
         "min_gain_to_split": 0.0,
         "feature_fraction": 1.0,
@@ -77,7 +84,7 @@ def _bonsai_gbt(settings: Settings, n_classes: int) -> Parameters:
         "learning_rate": settings.learning_rate,
         "max_depth": settings.max_depth or settings.leaves - 1,
         "max_leaves": settings.leaves,
-        "max_bin": MAX_BIN,
+        "max_bin": settings.max_bin,
         "sampler": "all_rows",
         "early_stopping_rounds": 0,
         "device": settings.device,
@@ -105,7 +112,7 @@ def _xgboost(settings: Settings, n_classes: int) -> Parameters:
         "learning_rate": scale * settings.learning_rate,
         "max_depth": settings.max_depth or 0,
         "max_leaves": settings.max_leaves or 0,
-        "max_bin": MAX_BIN,
+        "max_bin": settings.max_bin,
         "reg_lambda": scale * settings.lambda_l2,
         "min_child_weight": max(scale * settings.min_child_hess, row_floor),
         "device": settings.device,
@@ -121,7 +128,7 @@ def _lightgbm(settings: Settings, n_classes: int) -> Parameters:
         "learning_rate": scale * settings.learning_rate,
         "max_depth": settings.max_depth or -1,
         "num_leaves": settings.leaves,
-        "max_bin": MAX_BIN,
+        "max_bin": settings.max_bin,
         "min_data_in_bin": 1,
         "reg_lambda": scale * settings.lambda_l2,
         "min_child_samples": settings.min_data_in_leaf if settings.min_data_in_leaf > 1 else 0,
@@ -154,7 +161,7 @@ def _catboost(settings: Settings, n_classes: int) -> Parameters:
     return shape | {
         "iterations": settings.n_estimators,
         "learning_rate": scale * settings.learning_rate,
-        "border_count": MAX_BIN - 1,
+        "border_count": settings.max_bin - 1,
         "l2_leaf_reg": scale * settings.lambda_l2,
         "boosting_type": "Plain",
         "bootstrap_type": "No",
@@ -180,7 +187,7 @@ def _scikit_learn(settings: Settings, n_classes: int) -> Parameters:
         "learning_rate": settings.learning_rate,
         "max_depth": settings.max_depth,
         "max_leaf_nodes": settings.leaves,
-        "max_bins": MAX_BIN,
+        "max_bins": settings.max_bin,
         "l2_regularization": settings.lambda_l2,
         "min_samples_leaf": settings.min_data_in_leaf,
         "early_stopping": False,
@@ -277,6 +284,11 @@ class Library:
     to_gpu : callable or None
         From a fitted estimator and its training rows to what it predicts from on a GPU.
     watches_auc : bool
+    adapt : callable
+        From X to what the library is given, off the clock.
+    declare : callable
+        From the names of X's category columns to the constructor arguments that they need.
+    most_bins : int
     """
 
     module: str
@@ -288,6 +300,9 @@ class Library:
     shap: Callable[[Any, Any], Any] | None = None
     to_gpu: Callable[[Any, Any, Any], Any] | None = None
     watches_auc: bool = True
+    adapt: Callable[[Any], Any] = frames.for_peer
+    declare: Callable[[list[str]], Parameters] = lambda columns: {}
+    most_bins: int = 65_535
 
     @property
     def package(self) -> str:
@@ -296,6 +311,10 @@ class Library:
 
     def grower_against(self, grower: Grower, settings: Settings) -> Grower:
         """Return the grower with which this library meets bonsai's `grower`."""
+        if grower == "default":
+            if self is LIBRARIES[OURS]:
+                return grower
+            grower = settings.grower
         return (self.usual_grower or grower) if settings.max_depth else "leafwise"
 
     def estimator_type(self, n_classes: int) -> Any:
@@ -305,12 +324,21 @@ class Library:
 
     def estimator(self, settings: Settings, n_classes: int, **overrides: Any) -> Any:
         """Return an unfitted estimator; `overrides` go by the library's own names."""
-        return self.estimator_type(n_classes)(**self.translate(settings, n_classes) | overrides)
+        parameters = self.translate(settings, n_classes)
+        if settings.grower == "default":
+            parameters = {name: parameters[name] for name in _PLACEMENT & parameters.keys()}
+        return self.estimator_type(n_classes)(**parameters | overrides)
 
 
 LIBRARIES = {
     OURS: Library(
-        "bonsai", "Bonsai", _bonsai, _bonsai_watch, shap=_bonsai_shap, to_gpu=_bonsai_to_gpu
+        "bonsai",
+        "Bonsai",
+        _bonsai,
+        _bonsai_watch,
+        shap=_bonsai_shap,
+        to_gpu=_bonsai_to_gpu,
+        adapt=lambda X: X,
     ),
     NAMESAKE: Library(
         "bonsai",
@@ -320,6 +348,7 @@ LIBRARIES = {
         shap=_bonsai_gbt_shap,
         to_gpu=_bonsai_gbt_to_gpu,
         watches_auc=False,
+        adapt=partial(frames.for_peer, adapt=frames.as_codes),
     ),
     "xgboost": Library(
         "xgboost",
@@ -329,6 +358,7 @@ LIBRARIES = {
         "depthwise",
         shap=_xgboost_shap,
         to_gpu=_xgboost_to_gpu,
+        declare=lambda columns: {"enable_categorical": True},
     ),
     "lightgbm": Library(
         "lightgbm", "LGBM", _lightgbm, _lightgbm_watch, "leafwise", shap=_lightgbm_shap
@@ -341,8 +371,16 @@ LIBRARIES = {
         "oblivious",
         "thread_count",
         _catboost_shap,
+        adapt=partial(frames.for_peer, adapt=frames.missing_as_level),
+        declare=lambda columns: {"cat_features": columns},
     ),
     "scikit-learn": Library(
-        "sklearn.ensemble", "HistGradientBoosting", _scikit_learn, _scikit_learn_watch, "leafwise"
+        "sklearn.ensemble",
+        "HistGradientBoosting",
+        _scikit_learn,
+        _scikit_learn_watch,
+        "leafwise",
+        adapt=partial(frames.for_peer, adapt=frames.many_levels_as_codes),
+        most_bins=255,
     ),
 }

@@ -95,6 +95,12 @@ def standing(workload: Workload, grower: Grower, results: Results) -> list[str]:
     speedup = peers[fastest].seconds / ours.seconds
     misses = ["speed"] if speedup < workload.target else []
 
+    target = f"{workload.target:g}x"
+    if workload.most_seconds is not None:
+        target += f", {duration(workload.most_seconds)}"
+        if ours.seconds > workload.most_seconds:
+            misses.append("latency")
+
     loss = UNKNOWN
     if alike := [entrant for entrant in peers if entrant.same_tree(grower)]:
         best = min(alike, key=lambda entrant: peers[entrant].loss)
@@ -113,7 +119,7 @@ def standing(workload: Workload, grower: Grower, results: Results) -> list[str]:
     verdict = "misses " + ", ".join(misses) if misses else "met"
     if absent := [each.library for each in field if each not in finished]:
         verdict += f" (without {', '.join(absent)})"
-    return [str(fastest), f"{speedup:.2f}x", f"{workload.target:g}x", loss, memory, verdict]
+    return [str(fastest), f"{speedup:.2f}x", target, loss, memory, verdict]
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,8 @@
 """How bonsai's fit grows with the data, and how it takes to other shapes and kinds of columns.
 
 Each fit has its own process, and grows 30 depthwise trees of depth 8. Times are the least of the
-repeats, and ratios are to the first row of the table.
+repeats, and ratios are to the first row of the table. The last rows are frames with four category
+columns, whose levels grow tenfold.
 
     python -m benchmarks.scaling
     python -m benchmarks.scaling --threads 1 2 4 8 16 --rows 1048576 --columns 128
@@ -17,6 +18,7 @@ import numpy as np
 
 from benchmarks import jobs, machine, markdown, report
 from benchmarks.arguments import positive
+from benchmarks.frames import Mixed
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library, Settings
 from benchmarks.synthetic import Synthetic
@@ -36,15 +38,16 @@ KINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class Case(NamedTuple):
-    data: Synthetic
-    kind: str
+    data: Synthetic | Mixed
+    kind: str  # a key of KINDS, or else only a description
     n_threads: int
 
 
 def measure(library: Library, case: Case, repeats: int) -> jobs.Cost:
     """Return the least time, and the memory of the first fit, which reuses none."""
     split = case.data()
-    split = split._replace(X_train=KINDS[case.kind](split.X_train))
+    if case.kind in KINDS:
+        split = split._replace(X_train=KINDS[case.kind](split.X_train))
     settings = replace(SETTINGS, n_jobs=case.n_threads)
     costs = [jobs.fit(library, settings, split)[1] for _ in range(repeats)]
     return jobs.Cost(min(cost.seconds for cost in costs), costs[0].memory)
@@ -63,6 +66,9 @@ def main() -> int:
         )
         cases = [Case(each, "uniform", SETTINGS.n_jobs) for each in (data, *larger)]
         cases += [Case(data, kind, SETTINGS.n_jobs) for kind in list(KINDS)[1:]]
+        for n_levels in (10, 100, 1_000, 10_000):
+            frame = Mixed(options.rows, max(options.columns - 4, 15), (n_levels,) * 4)
+            cases.append(Case(frame, f"4 of {n_levels:,} levels", SETTINGS.n_jobs))
 
     rows, costs = [], []
     for case in cases:

@@ -5,6 +5,9 @@ one repeat to the next. Tables go to standard output and progress to standard er
 through the temporary folder (TMPDIR), 11 GB of them for the GPU workloads. The exit status is 1
 if bonsai itself failed to run; a missed target is only reported.
 
+In a workload named default-*, bonsai fits at its defaults. It is judged against peers that are
+given the rounds, rate and leaves that it chose, and the peers' own defaults are listed beside them.
+
     python -m benchmarks.speed
     python -m benchmarks.speed small predict --libraries bonsai xgboost --scale 0.1
     python -m benchmarks.speed tall --threads 16 --scale 2.097152    # 1,048,576 rows
@@ -62,6 +65,11 @@ def main() -> int:
             if workload.data not in saved:
                 saved[workload.data] = _save(workload.data(options.scale), Path(scratch, name))
             folder, shape = saved[workload.data]
+            if "default" in workload.growers:
+                chosen = run_isolated(OURS, jobs.settings_like_default, workload.settings, folder)
+                if isinstance(chosen, Failure):
+                    sys.exit(f"{name}: {OURS} {chosen.reason}")
+                workload = replace(workload, settings=chosen)
             print(f"\n## {name}: {_describe_workload(workload, shape)}\n", flush=True)
             run = partial(_measure, workload, folder, options.bonsai_gbt)
             results = interleave(workload.entrants(options.libraries), options.repeats, run)

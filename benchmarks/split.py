@@ -1,5 +1,6 @@
 """Training and test rows, and the loss that scores a model on them."""
 
+import pickle
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 class Split(NamedTuple):
     """A supervised problem: a float target is regressed, an integer one holds classes from 0."""
 
-    X_train: Any  # an array; a frame where nothing is saved
+    X_train: Any  # an array, a frame or a sparse matrix
     X_test: Any
     y_train: np.ndarray
     y_test: np.ndarray
@@ -29,12 +30,16 @@ class Split(NamedTuple):
         return float(-np.mean(np.log(np.maximum(of_truth, 1e-15))))
 
     def save(self, folder: Path) -> None:
-        """Write one ``.npy`` file for each array into a new folder."""
+        """Write one file for each part into a new folder."""
         folder.mkdir()
-        for name, array in self._asdict().items():
-            np.save(folder / f"{name}.npy", array)
+        for name, part in self._asdict().items():
+            if isinstance(part, np.ndarray):
+                np.save(folder / f"{name}.npy", part)
+            else:
+                (folder / f"{name}.pickle").write_bytes(pickle.dumps(part))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Read saved arrays whole, so that no page of them is fetched under the clock."""
-        return cls(*(np.load(folder / f"{name}.npy") for name in cls._fields))
+        """Read saved parts whole, so that no page of them is fetched under the clock."""
+        paths = (next(folder.glob(f"{name}.*")) for name in cls._fields)
+        return cls(*(np.load(path, allow_pickle=True) for path in paths))

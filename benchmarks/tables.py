@@ -31,6 +31,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from sklearn.model_selection import train_test_split
 
+from benchmarks.frames import as_codes
 from benchmarks.split import Split
 
 if TYPE_CHECKING:
@@ -150,11 +151,6 @@ def coded_split(features: pd.DataFrame, y: np.ndarray, seed: int = 0) -> Split:
     categories = features.select_dtypes("category")
     codes = {name: as_codes(column) for name, column in categories.items()}
     return hold_out(np.ascontiguousarray(features.assign(**codes), dtype=np.float32), y, seed)
-
-
-def as_codes(column: pd.Series) -> pd.Series:
-    """Return each category's position in sorted order, and NaN for a missing value."""
-    return column.cat.codes.where(column.notna())
 
 
 def _read(source: str, target: str) -> pd.DataFrame:

@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import (
     accuracy,
     awkward,
+    frames,
     jobs,
     kinds,
     losses,
@@ -103,9 +105,9 @@ def test_figures_are_medians():
 @pytest.mark.parametrize(
     ("ours", "speedup", "excess", "verdict"),
     [
-        (Measurement(2.0, 100, 2.008), "2.00x", "+0.40%", "met"),
+        (Measurement(1.25, 100, 2.008), "3.20x", "+0.40%", "met"),
         (Measurement(2.5, 100, 1.98), "1.60x", "-1.00%", "misses speed"),
-        (Measurement(2.0, 201, 2.012), "2.00x", "+0.60%", "misses loss, memory"),
+        (Measurement(1.25, 201, 2.012), "3.20x", "+0.60%", "misses loss, memory"),
     ],
 )
 def test_speed_is_judged_by_the_fastest_peer_and_loss_by_a_like_one(ours, speedup, excess, verdict):
@@ -117,7 +119,7 @@ def test_speed_is_judged_by_the_fastest_peer_and_loss_by_a_like_one(ours, speedu
     results[Entrant("bonsai-gbt", "oblivious")] = [Measurement(0.1, 1, 0.1)]
     results[Entrant("lightgbm", "leafwise")] = Failure("not installed")
     cells = report.standing(tall, "depthwise", results)
-    assert cells[:4] == ["catboost oblivious", speedup, "1.8x", f"{excess} (xgboost)"]
+    assert cells[:4] == ["catboost oblivious", speedup, "3x", f"{excess} (xgboost)"]
     assert cells[-1] == f"{verdict} (without lightgbm)"
 
 
@@ -262,6 +264,55 @@ def test_speed_command_measures_bonsai_and_names_a_missing_peer(tmp_path):
     assert ours["loss"] == pytest.approx(peer["loss"], rel=0.05)
     assert f"{peer['seconds'] / ours['seconds']:.2f}x" in done.stdout.partition("## Summary")[2]
     assert missing["reason"] == "not installed"
+
+
+def test_a_generated_frame_has_its_levels_and_they_tell_the_classes_apart():
+    recipe = frames.Mixed(4_000, levels=(5, 40), has_date=True)
+    X, _, y, _ = recipe()
+    assert X.shape == (4_000, recipe.n_columns) == (4_000, 19)
+    assert [X[name].nunique() for name in frames.category_columns(X)] == [5, 40]
+    assert np.ptp(pd.Series(y).groupby(X["c1"], observed=True).mean()) > 0.3
+    given = LIBRARIES["bonsai-gbt"].adapt(X)
+    assert {dtype.kind for dtype in given.dtypes} == {"f", "i"}
+    assert given["date"][0] == X["date"][0].timestamp()
+
+
+def test_frames_and_sparse_matrices_are_saved_as_they_are(tmp_path):
+    frame, _, y, _ = frames.Mixed(1_000)()
+    matrix = scipy.sparse.csr_matrix(np.eye(3))
+    Split(frame, matrix, y, y).save(tmp_path / "data")
+    loaded = Split.load(tmp_path / "data")
+    pd.testing.assert_frame_equal(loaded.X_train, frame)
+    assert (loaded.X_test.format, (loaded.X_test != matrix).nnz) == ("csr", 0)
+
+
+def test_a_default_fit_is_judged_against_peers_with_as_many_trees_and_leaves(tmp_path):
+    split, ours = frames.Mixed(1_000)(), LIBRARIES["bonsai"]
+    split.save(tmp_path / "data")
+    chosen = jobs.settings_like_default(ours, Settings(n_jobs=1), tmp_path / "data")
+    model, _ = jobs.fit(ours, replace(chosen, grower="default"), split)
+    assert model.get_params() == type(model)(n_jobs=1).get_params()
+    assert chosen.n_estimators == model.n_iter_
+    assert chosen.leaves == max(tree.n_leaves for tree in model.model_.trees)
+
+    workload = replace(WORKLOADS["cpu"]["default-categories"], settings=chosen)
+    entrants = workload.entrants(["bonsai", "lightgbm"])
+    assert list(map(str, entrants)) == ["bonsai default", "lightgbm leafwise", "lightgbm default"]
+    times = zip(entrants, [1.0, 4.0, 0.5], strict=True)
+    results = {entrant: [Measurement(seconds, 0, 1)] for entrant, seconds in times}
+    assert report.standing(workload, "default", results)[:2] == ["lightgbm leafwise", "4.00x"]
+
+
+def test_a_one_row_frame_must_also_be_quick_in_itself():
+    workload = WORKLOADS["cpu"]["predict-frame-row"]
+    ours, peer = workload.entrants(["bonsai", "lightgbm"])
+    results = {ours: [Measurement(40e-6, 0, 1)], peer: [Measurement(1e-3, 0, 1)]}
+    assert report.standing(workload, "depthwise", results)[-1].startswith("misses latency")
+
+
+def test_a_library_with_too_few_bins_is_left_out():
+    entrants = WORKLOADS["cpu"]["many-bins"].entrants(["lightgbm", "scikit-learn"])
+    assert [entrant.library for entrant in entrants] == ["lightgbm"]
 
 
 def test_draws_differ_and_their_excess_is_a_geometric_mean():
