@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "arithmetic.h" nogil:
     int64_t bits_of(double x)
+    double from_bits(int64_t bits)
     double to_double(int64_t x)
     int biased_exponent(double x)
     double power_of_two(int64_t k)

@@ -92,6 +92,13 @@ class Categories:
                     codes[index] = self._spellings.code(value, parses=parses)
         return codes
 
+    def code_of(self, value: Category | None, kind: Kind) -> int | None:
+        """Do the same for one value, which is of the kind that the column held in training."""
+        code = self.codes.get(value)  # type: ignore[arg-type]
+        if code is None and kind is not Kind.TEXT and value is not None:
+            return self._spellings.code(value, parses=True)
+        return code
+
     def encode(self, column: Coded, kind: Kind) -> Column:
         codes = self.find_codes(column, kind)
         return column.reading_as([math.nan if c is None else c for c in codes], is_category=True)

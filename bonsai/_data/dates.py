@@ -101,7 +101,9 @@ def from_text(column: AnyColumn) -> AnyColumn:
     """Return a column with dates in place of any text. Empty text is missing."""
     if not isinstance(column, Coded) or Kind.TEXT not in column.kinds:
         return column
-    values = [_seconds(value) if isinstance(value, str) else value for value in column.values]
+    values = [
+        seconds_of_text(value) if isinstance(value, str) else value for value in column.values
+    ]
     return Coded(column.codes, values, False, column.kinds - {Kind.TEXT} | {Kind.DATETIME})
 
 
@@ -112,7 +114,7 @@ def spells_dates(column: Coded) -> bool | None:
         return None
     try:
         return not column.is_declared and all(
-            isinstance(text, str) and _seconds(text) is not None
+            isinstance(text, str) and seconds_of_text(text) is not None
             for some in ([first], written)
             for text in some
         )
@@ -120,7 +122,7 @@ def spells_dates(column: Coded) -> bool | None:
         return False
 
 
-def _seconds(text: str) -> Category | None:
+def seconds_of_text(text: str) -> Category | None:
     if not text:
         return None
     text = text.strip()

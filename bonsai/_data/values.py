@@ -79,7 +79,7 @@ def as_category(value: Any) -> Category | None:
             ends = f"{as_category(value.left)}, {as_category(value.right)}"
             return "(["[value.closed_left] + ends + ")]"[value.closed_right]
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return _seconds(_as_duration(value) // datetime.timedelta(microseconds=1), "us")
+        return seconds_of_ticks(_as_duration(value) // datetime.timedelta(microseconds=1), "us")
     raise UnusableError(f"holds a value of type {type(value).__name__}")
 
 
@@ -116,10 +116,10 @@ def _numpy_seconds(value: Any) -> Category | None:
     if unit not in TICKS or step != 1:
         unit = "ns" if unit in ("ms", "us", "ns", "ps", "fs", "as") else "s"
         value = value.astype(f"{value.dtype.kind}8[{unit}]")
-    return _seconds(int(value.astype(np.int64)), unit)
+    return seconds_of_ticks(int(value.astype(np.int64)), unit)
 
 
-def _seconds(ticks: int, unit: str) -> Category | None:
+def seconds_of_ticks(ticks: int, unit: str) -> Category | None:
     """Round as a `Table` does when it reads a column of times."""
     seconds, per = TICKS[unit]
     whole, rest = divmod(abs(ticks), per)

@@ -122,7 +122,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
 
     def _labels(self, scores: Floats) -> NDArray[Any]:
         if len(self.classes_) == 2:
-            return self.classes_[(scores[:, 0] > 0).astype(np.intp)]
+            return self.classes_[(scores.ravel() > 0.0).astype(np.intp)]
         return self.classes_[scores.argmax(axis=1)]
 
     def _objective(self) -> LogLoss:

@@ -124,7 +124,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
     def _predictions(self, scores: Floats) -> Floats:
         if regression_class(self.params_["objective"]).link is IDENTITY:  # spares microseconds
-            return scores if scores.shape[1] > 1 else scores[:, 0]
+            return scores.ravel() if scores.size == len(scores) else scores
         objective = self._objective()
         predictions = objective.link.inverse(scores)
         return predictions if scores.shape[1] > 1 or objective.lists_outputs else predictions[:, 0]

@@ -12,6 +12,7 @@ from bonsai._core.predict import Predictor
 from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
 from bonsai._data.dataset import Dataset, Features, read_features
+from bonsai._data.row_reader import RowReader
 from bonsai._data.sources import Placement, Source
 from bonsai._model import on_device
 from bonsai._model.ensemble import Ensemble
@@ -48,6 +49,10 @@ class Inference:
         )
 
     @functools.cached_property
+    def row_reader(self) -> RowReader | None:
+        return None if self._ensemble.has_offsets else RowReader.of(self._ensemble.schema)
+
+    @functools.cached_property
     def byte_predictor(self) -> Any:
         """None if the forest does not fit in bytes."""
         return best_build("byte_predict").lay_out(self.predictor, self._ensemble.forest)
@@ -78,10 +83,16 @@ class Inference:
             self._given = None
 
     def ready_scores(self, X: Any, offset: Any) -> Floats | None:
-        """Return X's scores if they need no `read`: they are given, or it is a few plain rows."""
+        """Return X's scores if they need no `read`: they are given, or it is a few usual rows."""
         if self._given is not None:
             return np.array(self._given[1], order="C") if X is self._given[0] else None
-        return self.row_scorer.score_array(X) if offset is None else None
+        if offset is not None:
+            return None
+        if (scores := self.row_scorer.score_array(X)) is not None:
+            return scores
+        if (reader := self.row_reader) is None or (rows := reader.features(X)) is None:
+            return None
+        return self.row_scorer.score_lists(rows, reader.is_raw)
 
     def scores(
         self,
