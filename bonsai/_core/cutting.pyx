@@ -47,7 +47,7 @@ cdef bint sort_keys(
     numpy's sort takes five times as long on Zen 4, and a second sort to order the weights.
     """
     cdef int32_t[1 << DIGIT_BITS] places
-    cdef int bits = DIGIT_BITS if n > 4 << DIGIT_BITS else 8, digit, shift
+    cdef int bits = DIGIT_BITS if n > 1 << DIGIT_BITS else 8, digit, shift
     cdef int n_digits = (8 * sizeof(Key) + bits - 1) // bits
     cdef int32_t i, place, total, mask = (1 << bits) - 1
     cdef Key key, differing = 0

@@ -25,17 +25,18 @@ def derivatives(kind, X, rng):
     return gradients, hessians
 
 
-@pytest.mark.parametrize("n_jobs", [1, 3])
+@pytest.mark.parametrize(("n_jobs", "max_bin"), [(1, 255), (3, 255), (2, 1000)])
 @pytest.mark.parametrize(
     "kind", ["even", "one sign", "heavy stretch", "heavy node", "large rows", "huge rows"]
 )
-def test_compact_cells_never_overflow(grower, kind, n_jobs):
+def test_compact_cells_never_overflow(grower, kind, n_jobs, max_bin):
     rng = np.random.default_rng(0)
     X = rng.random((N_ROWS, 11))
     # Nearly all rows of these columns share a bin, whose cell thus fills fastest.
     X[:, 1::2] *= rng.random((N_ROWS, 5)) < 0.02
     gradients, hessians = derivatives(kind, X, rng)
     params = {"grower": grower, "max_depth": 4, "max_leaves": 12, "n_jobs": n_jobs}
+    params["max_bin"] = max_bin
     expected = grow(X, gradients, hessians, paths={"wide_sums": True}, **params)
     assert len(expected.value) > 8
     assert_same_forest(grow(X, gradients, hessians, **params), expected)

@@ -13,6 +13,7 @@ from tests.support.harness import (
     assert_same_forest,
     columns,
     fit_gradients,
+    grow,
     plain,
     rngs,
     settings_for,
@@ -45,6 +46,21 @@ def test_each_round_draws_its_rows_by_seed_round_and_position(grower, device, se
         np.testing.assert_array_equal(tree.cover, np.bincount(leaves, selected, len(tree.cover)))
         on_host = sampling.bernoulli_flags(settings_for(6, **params), index, 700)
         np.testing.assert_array_equal(on_host, selected)
+
+
+@pytest.mark.parametrize("subsample", [0.5, 0.9])
+@pytest.mark.parametrize(("n_jobs", "n_values"), [(1, 20), (3, 20), (2, 300)])
+def test_rows_left_out_add_nothing_to_a_tree(grower, device, subsample, n_jobs, n_values):
+    rng = np.random.default_rng(0)
+    X = rng.integers(n_values, size=(20_001, 5)).astype(float)
+    g = X[:, 0] // 4 % 3 - X[:, 1] // 8 % 2 + rng.integers(-2, 3, len(X))  # exact at any scale
+    h = rng.integers(1, 5, len(X)) / 4
+    rows = oracles.uniform(oracles.random_hash(0, 0, 0), len(X)) < subsample
+    params = {"grower": grower, "max_bin": 400, "n_jobs": n_jobs, "device": device}
+    expected = grow(X[rows], g[rows], h[rows], **params)
+    found = grow(X, g, h, subsample=subsample, **params)
+    for name in ("feature", "threshold", "cover", "value"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
 
 
 @pytest.mark.parametrize("params", [{"subsample": 0.5}, {"sampler": "goss"}])

@@ -17,6 +17,14 @@ typedef enum { CONSECUTIVE, GATHERED, ADJACENT } Spacing;
 typedef void (*Adder)(int64_t *tables, const uint8_t **columns, const int64_t *cells, int64_t n,
                       const char **lines, int64_t pace);
 
+FORMULA const char **request_lines(const char **lines, int64_t pace) {
+#pragma GCC unroll 4
+    for (int j = 0; j < ROWS_PER_REQUEST; j++) {
+        if (j < pace) __builtin_prefetch(lines[j], 0, 2);
+    }
+    return lines + pace;
+}
+
 /* Add two one-word cells at the two bins that start at `bins`. The loop is bound by its accesses to
  * memory, so both bins come in one load. */
 FORMULA void add_two(int64_t *first_table, int64_t first, int64_t *second_table, int64_t second,
@@ -62,11 +70,7 @@ FORMULA void add_rows(int64_t *tables, const uint8_t **sources, const int64_t *c
         }
     }
     for (; spacing != CONSECUTIVE && i + ROWS_PER_REQUEST <= n; i += ROWS_PER_REQUEST) {
-#pragma GCC unroll 4
-        for (int j = 0; j < ROWS_PER_REQUEST; j++) {
-            if (j < pace) __builtin_prefetch(lines[j], 0, 2);
-        }
-        lines += pace;
+        lines = request_lines(lines, pace);
 #pragma GCC unroll 4
         for (int j = 0; j < ROWS_PER_REQUEST; j++) {
             add_row(tables, columns, cells, i + j, width, spacing, words);
@@ -100,6 +104,50 @@ FORMULA int adder_width(int width, int words) {
 FORMULA Adder adder_for(int width, Spacing spacing, int words) {
     static const Adder ADDERS[STRIP + 1][3][5] = {EACH_ADDER(LIST_ADDER)};
     return ADDERS[width][spacing][words];
+}
+
+/* Two-byte columns have larger tables, so one or two are added at once. A column's bins are `step`
+ * bytes apart, and its table is `stride` cells after the last. */
+FORMULA void add_wide_row(int64_t **tables, const uint8_t **columns, int64_t step,
+                          const int64_t *cells, int64_t i, int width, int words) {
+    int64_t cell[4];
+    copy_cell(cell, cells + i * words, words);
+    for (int k = 0; k < width; k++) {
+        uint16_t bin;
+        memcpy(&bin, columns[k] + i * step, sizeof bin);
+        add_cell(tables[k] + (int64_t)bin * words, cell, words);
+    }
+}
+
+FORMULA void add_wide_rows(int64_t *first_table, int64_t stride, const uint8_t **sources,
+                           int64_t step, const int64_t *cells, int64_t n, const char **lines,
+                           int64_t pace, int width, int words) {
+    const uint8_t *columns[2] = {sources[0], sources[width - 1]};
+    int64_t *tables[2] = {first_table, first_table + (width - 1) * stride * words}, i = 0;
+    for (; i + ROWS_PER_REQUEST <= n; i += ROWS_PER_REQUEST) {
+        lines = request_lines(lines, pace);
+#pragma GCC unroll 4
+        for (int j = 0; j < ROWS_PER_REQUEST; j++) {
+            add_wide_row(tables, columns, step, cells, i + j, width, words);
+        }
+    }
+    for (; i < n; i++) add_wide_row(tables, columns, step, cells, i, width, words);
+}
+
+FORMULA int wide_adder_width(int width, int words) { return width >= 2 && words < 4 ? 2 : 1; }
+
+static __attribute__((noinline)) void add_wide(int64_t *tables, int64_t stride,
+                                               const uint8_t **columns, int is_gathered,
+                                               const int64_t *cells, int64_t n, const char **lines,
+                                               int64_t pace, int width, int words) {
+#define ADD_WIDE(step, own_width, own_words)                                          \
+    if (width == own_width && words == own_words && is_gathered == (step == STRIP)) { \
+        add_wide_rows(tables, stride, columns, step, cells, n, lines, pace, own_width, own_words); \
+    }
+#define EACH_STEP(width, words) ADD_WIDE(2, width, words) ADD_WIDE(STRIP, width, words)
+    EACH_STEP(1, 1) EACH_STEP(2, 1) EACH_STEP(1, 2) EACH_STEP(2, 2) EACH_STEP(1, 4)
+#undef EACH_STEP
+#undef ADD_WIDE
 }
 
 #endif

@@ -36,4 +36,4 @@ cdef struct Builder:
     const uint8_t* in_tree  # a flag a feature
     const int64_t* first_cell  # see `Engine`
     Py_ssize_t part_stride  # words from one job's partial tables to the next
-    bint all_rows  # node 0 holds every row
+    bint root_in_order  # node 0 is summed over all rows, of which those left out have zero cells

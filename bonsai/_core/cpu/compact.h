@@ -13,9 +13,15 @@
 
 #include "cells.h"
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #define COUNT_BITS 11
 #define VALUE_BITS 26 /* of a hessian, and of a gradient's magnitude */
 #define GRADIENT_SHIFT (COUNT_BITS + VALUE_BITS)
+
+#define LOW_FIELDS ((INT64_C(1) << GRADIENT_SHIFT) - 1)
 
 #define STRETCH_ROWS (7 << (COUNT_BITS - 3))
 #define STRETCH_SUM (INT64_C(7) << (VALUE_BITS - 3))
@@ -26,7 +32,9 @@ FORMULA int64_t compact_row(int64_t g, int64_t h) {
 }
 
 /* Whether every row's compact cell is exact, given the `row_size` of all of them or-ed together. */
-FORMULA uint64_t row_size(int64_t g, int64_t h) { return (uint64_t)((g ^ -(g < 0)) | h); }
+FORMULA uint64_t row_size(int64_t g, int64_t h) {
+    return (uint64_t)(g + (1 << VALUE_BITS)) >> 1 | (uint64_t)h;
+}
 FORMULA int fits_compact(uint64_t sizes) { return sizes >> VALUE_BITS == 0; }
 
 FORMULA Sums unpack_compact(int64_t cell) {
@@ -46,6 +54,30 @@ FORMULA void widen(const int64_t *restrict compact, int64_t n, int count_bits,
     }
 }
 
+/* Bound the larger of two sums over a few rows: of their hessians, and of the magnitudes of their
+ * gradients. Parts of a cell are summed as they stand, which takes few operations. */
+FORMULA int64_t largest_sum(const int64_t *compact, int64_t n) {
+    uint64_t high = 0, low = 0;
+    int64_t i = 0;
+#ifdef __AVX2__
+    FourWords highs = {0}, lows = {0};
+    for (; i + 4 <= n; i += 4) {
+        __m256i cells = _mm256_loadu_si256((const __m256i *)(compact + i));
+        highs += (FourWords)_mm256_srli_epi64(_mm256_abs_epi32(cells), 32);
+        lows += (FourWords)cells & LOW_FIELDS;
+    }
+    for (int k = 0; k < 4; k++) high += highs[k], low += lows[k];
+#endif
+    for (; i < n; i++) {
+        int64_t half = compact[i] >> 32;
+        high += half < 0 ? -half : half, low += compact[i] & LOW_FIELDS;
+    }
+    /* A hessian's top bits take less than 1 from the magnitude of a negative gradient. */
+    int64_t g_sum = (int64_t)(high >> (GRADIENT_SHIFT - 32)) + n;
+    int64_t h_sum = (int64_t)(low >> COUNT_BITS);
+    return g_sum > h_sum ? g_sum : h_sum;
+}
+
 /* Write where each stretch of at most STRETCH_ROWS rows ends. Return the number of stretches, or 0
  * if the rows are so large that it would take more than MOST_STRETCHES. */
 static int cut_stretches(const int64_t *compact, int64_t n, int32_t *ends) {
@@ -53,13 +85,8 @@ static int cut_stretches(const int64_t *compact, int64_t n, int32_t *ends) {
     int64_t spent = 0;
     int last = 0;
     for (int64_t start = 0; start < n; start += step) {
-        int64_t end = start + step < n ? start + step : n, g_sum = 0, h_sum = 0;
-        for (int64_t i = start; i < end; i++) {
-            Sums row = unpack_compact(compact[i]);
-            g_sum += row.g < 0 ? -row.g : row.g;
-            h_sum += row.h;
-        }
-        int64_t sum = g_sum > h_sum ? g_sum : h_sum;
+        int64_t end = start + step < n ? start + step : n;
+        int64_t sum = largest_sum(compact + start, end - start);
         if (sum > STRETCH_SUM) return 0;
         if (spent + sum > STRETCH_SUM) last++, spent = 0;
         spent += sum;

@@ -45,16 +45,43 @@ FORMULA void store_flagged(uint32_t *to, __m256i numbers, unsigned flags) {
 }
 #endif
 
+#ifdef __AVX2__
+/* Append eight numbers, which come after `done` others, to the side that each is flagged for. */
+FORMULA void deal_eight(__m256i numbers, unsigned flags, uint32_t *left, uint32_t *right,
+                        int64_t done, int64_t *n_left) {
+    store_flagged(left + *n_left, numbers, flags);
+    store_flagged(right + done - *n_left, numbers, flags ^ 255);
+    *n_left += __builtin_popcount(flags);
+}
+#endif
+
+/* List the n rows from `first` on: those with a flag of 1 in `left`, and the others in `right`.
+ * Return how many are flagged. */
+static int64_t list_flagged(const uint8_t *flags, int64_t first, int64_t n, uint32_t *left,
+                            uint32_t *right) {
+    int64_t i = 0, n_left = 0;
+#ifdef __AVX2__
+    for (; i + 8 <= n; i += 8) {
+        __m128i eight = _mm_slli_epi16(_mm_loadl_epi64((const __m128i *)(flags + first + i)), 7);
+        __m256i numbers = _mm256_add_epi32(_mm256_set1_epi32((int32_t)(first + i)),
+                                           _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        deal_eight(numbers, (unsigned)_mm_movemask_epi8(eight), left, right, i, &n_left);
+    }
+#endif
+    for (; i < n; i++) {
+        left[n_left] = right[i - n_left] = (uint32_t)(first + i);
+        n_left += flags[first + i];
+    }
+    return n_left;
+}
+
 FORMULA int64_t divide_as(uint32_t *rows, int64_t n, const uint8_t *column,
                           const uint8_t *goes_left, uint32_t *right, int bin_bytes) {
     int64_t i = 0, n_left = 0;
 #ifdef __AVX2__
     for (; i + 8 <= n; i += 8) {
         unsigned flags = flags_of(rows + i, column, goes_left, bin_bytes);
-        __m256i numbers = _mm256_loadu_si256((const __m256i *)(rows + i));
-        store_flagged(rows + n_left, numbers, flags);
-        store_flagged(right + i - n_left, numbers, flags ^ 255);
-        n_left += __builtin_popcount(flags);
+        deal_eight(_mm256_loadu_si256((const __m256i *)(rows + i)), flags, rows, right, i, &n_left);
     }
 #else
     for (; i + 8 <= n; i += 8) {

@@ -9,11 +9,12 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
+from posix.stdlib cimport posix_memalign
 
 from bonsai._core.arguments cimport checked_address, expect
 from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport *
-from bonsai._core.memory cimport Buffer, address_of, reserve
+from bonsai._core.memory cimport Buffer, address_of, raise_memory_error, reserve
 
 import numpy as np
 
@@ -32,6 +33,7 @@ include "scores.pxi"
 
 cdef int64_t HISTOGRAM_BYTES = 512 << 20
 cdef int64_t MIN_THREAD_WORK = 4096  # row updates that are worth waking a thread for
+cdef double LEAST_SHARE_IN_ORDER = 0.7  # of selected rows, for which reading all beats gathering
 
 
 cdef class CpuEngine(CpuScores):
@@ -43,6 +45,7 @@ cdef class CpuEngine(CpuScores):
     cdef int64_t* partial  # tables for the jobs that hold part of a node's rows
     cdef const int64_t* integer_weights
     cdef Buffer* slots
+    cdef int64_t[::1] first_in_slot  # like `first_bin`, with long histograms on whole cache lines
     cdef int n_allocated_slots, cell_words
     cdef object cells
     cdef bint exhaustive
@@ -70,7 +73,8 @@ cdef class CpuEngine(CpuScores):
 
         cdef Bins* bins = &self.builder.bins
         cdef Py_ssize_t feature
-        bins.count, bins.first = &self.n_bins[0], &self.first_bin[0]
+        self.first_in_slot = aligned_starts(matrix.mapper.n_bins)
+        bins.count, bins.first = &self.n_bins[0], &self.first_in_slot[0]
         lay_out_bins(bins, matrix, self.memory, self.n_threads)
         self.ranks = np.zeros(self.first_category[self.n_features] + 1, np.uint16)
         for feature in np.flatnonzero(matrix.mapper.categorical):
@@ -203,7 +207,7 @@ cdef class CpuEngine(CpuScores):
         self.choose_output(output)
         self.list_features(features)
         self.builder.scanner.packing = self.packing
-        self.builder.all_rows = self.selected == NULL
+        self.builder.scanner.screen = screen_for(self.packing, g.bound, h.bound)
         self.builder.part_stride = most_panel_cells(&self.builder.bins) * self.packing.words
         self.n_known_nodes, self.has_located_selected = 0, False
         self.make_runs(1)
@@ -212,6 +216,7 @@ cdef class CpuEngine(CpuScores):
         )
         if not (may_compact and self.round_all(g, h, 1, total)):
             self.round_all(g, h, self.packing.words, total)
+        self.builder.root_in_order = total.n >= LEAST_SHARE_IN_ORDER * self.n_own
         return 0
 
     cdef int order_categories(self, const uint16_t* ranks) except -1 nogil:
@@ -229,12 +234,12 @@ cdef class CpuEngine(CpuScores):
 
     cdef int prepare_scan(self, const Siblings* pairs, int n, const Rules* rules) except -1 nogil:
         cdef int i
-        cdef Py_ssize_t size = self.first_bin[self.n_features] * self.packing.words
+        cdef Py_ssize_t size = self.first_in_slot[self.n_features] * self.packing.words
         self.builder.scanner.rules = rules[0]
         self.builder.scanner.exhaustive = self.exhaustive or rules.bounded
         for i in range(n):
             if pairs[i].built.keep:
-                reserve(&self.slots[pairs[i].built.slot], size * sizeof(int64_t))
+                reserve_aligned(&self.slots[pairs[i].built.slot], size * sizeof(int64_t))
         return 0
 
     cdef int build_histograms(self, Siblings* pairs, int n, int64_t* flat) except -1 nogil:
@@ -277,7 +282,7 @@ cdef class CpuEngine(CpuScores):
 
     cdef const int64_t* histogram(self, int slot, int feature) noexcept nogil:
         cdef int words = self.packing.words
-        return <const int64_t*>self.slots[slot].data + self.first_bin[feature] * words
+        return <const int64_t*>self.slots[slot].data + self.first_in_slot[feature] * words
 
     cdef int score_level(
         self, const Search* nodes, int n, const Rules* rules, bint first

@@ -27,8 +27,9 @@ FORMULA void gather_cell(Gather gather, const uint32_t *rows, int64_t i, int wor
     copy_cell(gather.gathered_cells + i * words, gather.cells + (int64_t)rows[i] * words, words);
 }
 
-FORMULA void gather_as(Gather gather, const uint32_t *rows, int64_t n, int words) {
+FORMULA void gather_as(Gather gather, const uint32_t *rows, int64_t n, int width, int words) {
     int64_t i = 0;
+    gather.width = width;
 #ifdef __AVX2__
     /* Two strips of four rows are transposed at once. */
     for (; gather.width > 1 && i + 4 <= n; i += 4) {
@@ -37,7 +38,8 @@ FORMULA void gather_as(Gather gather, const uint32_t *rows, int64_t n, int words
             from[j] = gather.panel + rows[i + j] * gather.width;
             gather_cell(gather, rows, i + j, words);
         }
-        for (int64_t strip = gather.first & ~1; strip <= gather.last; strip += 2) {
+        for (int64_t strip = 0; strip < gather.width; strip += 2) {
+            if (gather.width > 4 && (strip + 1 < gather.first || strip > gather.last)) continue;
             __m256i halves[2];
             for (int j = 0; j < 2; j++) {
                 __m128i low = _mm_loadu_si128((const __m128i *)(from[j] + strip));
@@ -55,18 +57,25 @@ FORMULA void gather_as(Gather gather, const uint32_t *rows, int64_t n, int words
         const uint64_t *from = gather.panel + rows[i] * gather.width;
         gather_cell(gather, rows, i, words);
 #pragma GCC unroll 8
-        for (int64_t strip = 0; strip < 8; strip++) {
-            if (strip < gather.first || strip > gather.last) continue;
+        for (int64_t strip = 0; strip < gather.width; strip++) {
+            if (gather.width > 4 && (strip < gather.first || strip > gather.last)) continue;
             gather.strips[strip * gather.stride + i] = from[strip];
         }
     }
 }
 
+FORMULA void gather_by_width(Gather gather, const uint32_t *rows, int64_t n, int words) {
+    if (gather.width == 1) gather_as(gather, rows, n, 1, words);
+    if (gather.width == 2) gather_as(gather, rows, n, 2, words);
+    if (gather.width == 4) gather_as(gather, rows, n, 4, words);
+    if (gather.width == 8) gather_as(gather, rows, n, 8, words);
+}
+
 static __attribute__((noinline)) void gather_rows(Gather gather, const uint32_t *rows, int64_t n,
                                                   int words) {
-    if (words == 1) gather_as(gather, rows, n, 1);
-    if (words == 2) gather_as(gather, rows, n, 2);
-    if (words == 4) gather_as(gather, rows, n, 4);
+    if (words == 1) gather_by_width(gather, rows, n, 1);
+    if (words == 2) gather_by_width(gather, rows, n, 2);
+    if (words == 4) gather_by_width(gather, rows, n, 4);
 }
 
 #endif

@@ -1,11 +1,13 @@
 # The passes over all rows that precede a tree: derivatives, their exponents and their rounding.
 
 cdef enum:
-    EXPONENT_LANES = 4  # neighbouring rows share an exponent; separate counters keep them apart
-    SOFTMAX_BLOCK = 256
+    FOLDED_AT_ONCE = 64  # counters; it divides those of a histogram
 
 
 cdef extern from "derive.h" nogil:
+    enum:
+        EXP_BLOCK, EXPONENT_LANES
+
     void derive(
         Loss loss,
         double parameter,
@@ -13,9 +15,10 @@ cdef extern from "derive.h" nogil:
         const double* scores,
         double* g,
         double* h,
-        uint16_t* exponents,
         int64_t n,
     )
+    void count_values(const double* values, int64_t n, int64_t* lanes)
+    void exp_in_place(double* values, int64_t n)
 
 
 cdef void derive_softmax(
@@ -27,13 +30,12 @@ cdef void derive_softmax(
     int n_classes,
     Py_ssize_t stride,
 ) noexcept nogil:
-    cdef double[SOFTMAX_BLOCK] largest, total
+    cdef double[EXP_BLOCK] largest, total
     cdef Py_ssize_t start, size, i, at
     cdef int k
-    cdef double share
     cdef Derivatives d
-    for start from 0 <= start < n by SOFTMAX_BLOCK:
-        size = min(<Py_ssize_t>SOFTMAX_BLOCK, n - start)
+    for start from 0 <= start < n by EXP_BLOCK:
+        size = min(<Py_ssize_t>EXP_BLOCK, n - start)
         for i in range(size):
             largest[i], total[i] = scores[start + i], 0
         for k in range(1, n_classes):
@@ -43,9 +45,10 @@ cdef void derive_softmax(
         for k in range(n_classes):
             at = k * stride + start
             for i in range(size):
-                share = portable_exp(scores[at + i] - largest[i])
-                g[at + i] = share
-                total[i] += share
+                g[at + i] = scores[at + i] - largest[i]
+            exp_in_place(g + at, size)
+            for i in range(size):
+                total[i] += g[at + i]
         for k in range(n_classes):
             at = k * stride + start
             for i in range(size):
@@ -71,41 +74,32 @@ cdef inline double weighted(
 cdef void count_block(
     const double* values, const RowGradients* source, Py_ssize_t start, Py_ssize_t n, int64_t* lanes
 ) noexcept nogil:
-    cdef Py_ssize_t row, lane, done = start
+    cdef Py_ssize_t row, lane
     cdef const double* factors = source.factors
     cdef const int64_t* copies = source.copies
     if factors == NULL and copies == NULL:
         if values == NULL:
             lanes[biased_exponent(1.0) * EXPONENT_LANES] += n
-            return
-        done = start + n - n % EXPONENT_LANES
-        for row from start <= row < done by EXPONENT_LANES:
-            for lane in range(EXPONENT_LANES):
-                lanes[biased_exponent(values[row + lane]) * EXPONENT_LANES + lane] += 1
-    for row in range(done, start + n):
+        else:
+            count_values(values + start, n, lanes)
+        return
+    for row in range(start, start + n):
         lane = biased_exponent(weighted(values, factors, row)) * EXPONENT_LANES
         lanes[lane + row % EXPONENT_LANES] += 1 if copies == NULL else copies[row]
 
 
-cdef void count_listed(const uint16_t* exponents, Py_ssize_t n, int64_t* lanes) noexcept nogil:
-    cdef Py_ssize_t i, lane, done = n - n % EXPONENT_LANES
-    for i from 0 <= i < done by EXPONENT_LANES:
-        for lane in range(EXPONENT_LANES):
-            lanes[exponents[i + lane] * EXPONENT_LANES + lane] += 1
-    for i in range(done, n):
-        lanes[exponents[i] * EXPONENT_LANES] += 1
-
-
 cdef void fold_lanes(int64_t* lanes, int64_t* exponents, Py_ssize_t n) noexcept nogil:
-    """Sum the lanes into an exponent histogram and clear them."""
-    cdef Py_ssize_t bucket, lane
-    cdef int64_t total
-    for bucket in range(n):
-        total = 0
-        for lane in range(EXPONENT_LANES):
-            total += lanes[bucket * EXPONENT_LANES + lane]
-        exponents[bucket] = total
-    memset(lanes, 0, n * EXPONENT_LANES * sizeof(int64_t))
+    """Sum the lanes into an exponent histogram and clear them. Most of them are zero already."""
+    cdef Py_ssize_t first, i
+    cdef int64_t seen
+    memset(exponents, 0, n * sizeof(int64_t))
+    for first from 0 <= first < n * EXPONENT_LANES by FOLDED_AT_ONCE:
+        seen = 0
+        for i in range(FOLDED_AT_ONCE):
+            seen |= lanes[first + i]
+        for i in range(first, first + FOLDED_AT_ONCE if seen else first):
+            exponents[i // EXPONENT_LANES] += lanes[i]
+            lanes[i] = 0
 
 
 cdef struct Rounding:
@@ -133,13 +127,14 @@ cdef inline void round_as(
         h = round_hessian(weighted(rounding.rows.h, rounding.rows.factors, row), rounding.h_unit)
         if rounding.rows.copies != NULL:
             g, h = g * rounding.rows.copies[row], h * rounding.rows.copies[row]
+        mask = -1 if rounding.selected == NULL else -<int64_t>rounding.selected[row]
+        g, h = g & mask, h & mask
         if is_compact:
-            cells[row] = compact_row(g, h)
+            cells[row] = compact_row(g, h) & mask
             sizes |= row_size(g, h)
         else:
-            pack_cell(cells + row * words, Sums(g, h, 1), rounding.packing.count_bits, words)
-        mask = -1 if rounding.selected == NULL else -<int64_t>rounding.selected[row]
-        g_sum, h_sum, count = g_sum + (g & mask), h_sum + (h & mask), count - mask
+            pack_cell(cells + row * words, Sums(g, h, -mask), rounding.packing.count_bits, words)
+        g_sum, h_sum, count = g_sum + g, h_sum + h, count - mask
     result.total = add_sums(result.total, Sums(g_sum, h_sum, count))
     result.sizes |= sizes
 
@@ -157,7 +152,7 @@ cdef inline void round_by_selection(
 cdef void round_rows(
     Rounding rounding, Py_ssize_t start, Py_ssize_t n, Rounded* result
 ) noexcept nogil:
-    """Write the cells of a block of rows, and add them to `result`.
+    """Write the cells of a block of rows, and add them to `result`. A row left out gets zeros.
 
     Each branch has a loop of its own, without the tests that would keep it from being vectorised.
     """

@@ -2,7 +2,7 @@
 #
 # A block of a node's rows is gathered into strips of 8 columns, and each strip is added to 8
 # tables that stay in the first-level cache. Gathering waits on memory and adding does not, so the
-# next block's rows are requested while this one is added. Two-byte columns are read where they lie.
+# next block's rows are requested while this one is added. A strip of two-byte columns has 4.
 
 ctypedef void (*Adder)(
     int64_t* tables,
@@ -22,6 +22,19 @@ cdef extern from "adders.h" nogil:
 
     int adder_width(int width, int words)
     Adder adder_for(int width, Spacing spacing, int words)
+    int wide_adder_width(int width, int words)
+    void add_wide(
+        int64_t* tables,
+        int64_t stride,
+        const uint8_t** columns,
+        bint is_gathered,
+        const int64_t* cells,
+        int64_t n,
+        const char** lines,
+        int64_t pace,
+        int width,
+        int words,
+    )
     int fetch_add "__sync_fetch_and_add"(int* counter, int amount)
 
 
@@ -46,14 +59,15 @@ cdef enum:
     MOST_LINES = 3 * BLOCK_ROWS  # an adder may read past the last
     CACHED_BYTES = 1 << 20  # bins this small stay in the second-level cache anyway
     LEAST_COMPACT_ROWS = 512  # to repay spilling the compact tables
+    MOST_COMPACT_CELLS = 2048 + 8  # in a table; a larger one takes too long to check
 
 
 cdef struct Block:
     # Up to BLOCK_ROWS rows of a job. Those that are not gathered are consecutive.
     Job* job
     const uint32_t* rows
-    Py_ssize_t n
-    bint is_gathered, is_first, is_last
+    Py_ssize_t first_row, n
+    bint is_gathered, is_wide, is_first, is_last
     int shard  # where the job goes on
     Py_ssize_t position
 
@@ -71,23 +85,29 @@ cdef inline void add_strip(
     const int64_t* cells,
     Py_ssize_t n,
     int width,
-    bint is_gathered,
+    const Block* block,
+    Py_ssize_t stride,
     Ahead* ahead,
     int words,
 ) noexcept nogil:
-    """Add n rows of up to STRIP columns."""
+    """Add n rows of up to STRIP columns, to tables that are `stride` cells apart."""
     cdef int done
     cdef Spacing spacing
     cdef Py_ssize_t pace
     while width:
-        done = adder_width(width, words)
-        spacing = CONSECUTIVE
-        if is_gathered:
-            spacing = ADJACENT if columns[done - 1] - columns[0] == done - 1 else GATHERED
         pace = ahead.pace if ahead.lines < ahead.end else 0
-        adder_for(done, spacing, words)(tables, columns, cells, n, ahead.lines, pace)
+        if block.is_wide:
+            done = wide_adder_width(width, words)
+            add_wide(
+                tables, stride, columns, block.is_gathered, cells, n, ahead.lines, pace, done, words
+            )
+        else:
+            done, spacing = adder_width(width, words), CONSECUTIVE
+            if block.is_gathered:
+                spacing = ADJACENT if columns[done - 1] - columns[0] == done - 1 else GATHERED
+            adder_for(done, spacing, words)(tables, columns, cells, n, ahead.lines, pace)
         ahead.lines += n // ROWS_PER_REQUEST * pace
-        tables += done * TABLE_STRIDE * words
+        tables += done * stride * words
         columns += done
         width -= done
 
@@ -96,13 +116,13 @@ cdef inline void gather(
     const Builder* builder, const Block* block, Scratch* scratch
 ) noexcept nogil:
     cdef const Job* job = block.job
-    cdef Py_ssize_t panel = job.bundles[0] // PANEL
+    cdef const Bundle* first = &builder.bins.bundles[job.bundles[0]]
     gather_rows(
         Gather(
-            <const uint64_t*>(builder.bins.panels + panel * PANEL * builder.bins.n_rows),
-            panel_width(&builder.bins, panel) // STRIP,
-            job.bundles[0] % PANEL // STRIP,
-            job.bundles[job.n_bundles - 1] % PANEL // STRIP,
+            <const uint64_t*>first.panel,
+            first.panel_width // STRIP,
+            first.offset // STRIP,
+            builder.bins.bundles[job.bundles[job.n_bundles - 1]].offset // STRIP,
             scratch.strips,
             STRIP_STRIDE,
             builder.cells.data,
@@ -124,13 +144,20 @@ cdef void spill_tables(
 ) noexcept nogil:
     """Move the sums of n compact tables to the full-width ones: all, or those that need it."""
     cdef Packing packing = builder.scanner.packing
+    cdef Py_ssize_t stride = table_stride(&builder.bins, bundles[0])
     cdef int k, size
     for k in range(n):
         size = builder.bins.bundles[bundles[k]].size
         if all or needs_spill(compact, size):
             spill(compact, size, packing, tables)
-        compact += TABLE_STRIDE
-        tables += TABLE_STRIDE * packing.words
+        compact += stride
+        tables += stride * packing.words
+
+
+cdef inline bint repays_compact(const Block* block, Py_ssize_t stride) noexcept nogil:
+    if block.is_wide:
+        return stride <= MOST_COMPACT_CELLS and not block.is_last
+    return block.n >= LEAST_COMPACT_ROWS
 
 
 cdef void add_block(
@@ -143,18 +170,21 @@ cdef void add_block(
     cdef Job* job = block.job
     cdef const uint8_t* columns[STRIP]
     cdef int32_t[MOST_STRETCHES + 1] bounds
-    cdef int first, width, k, bundle, stretch, n_stretches = 0
-    cdef int words = builder.scanner.packing.words, n, step = STRIP if block.is_gathered else 1
+    cdef int first, width, k, stretch, n_stretches = 0, bin_bytes = 1 + block.is_wide
+    cdef const Bundle* bundle
+    cdef Py_ssize_t stride = table_stride(&builder.bins, job.bundles[0])
+    cdef int words = builder.scanner.packing.words, n
+    cdef int step = STRIP if block.is_gathered else bin_bytes
     cdef bint finishes = block.is_last and job.partial == NULL
     cdef const int64_t* cells = scratch.gathered_cells
     cdef int64_t* compact = scratch.compact_tables
     if block.is_gathered:
         gather(builder, block, scratch)
     elif block.n:
-        cells = builder.cells.data + <Py_ssize_t>block.rows[0] * builder.cells.words
+        cells = builder.cells.data + block.first_row * builder.cells.words
     if builder.cells.words < words:
         bounds[0] = 0
-        if block.n >= LEAST_COMPACT_ROWS or scratch.has_compact_sums:
+        if scratch.has_compact_sums or repays_compact(block, stride):
             n_stretches = cut_stretches(cells, block.n, &bounds[1]) if block.n else 0
         if n_stretches:
             scratch.has_compact_sums = True
@@ -165,19 +195,17 @@ cdef void add_block(
     for first from 0 <= first < job.n_bundles by STRIP:
         width = min(<int>STRIP, job.n_bundles - first)
         for k in range(width if block.n else 0):
-            bundle = job.bundles[first + k]
+            bundle = &builder.bins.bundles[job.bundles[first + k]]
             if block.is_gathered:
-                columns[k] = <uint8_t*>(scratch.strips + bundle % PANEL // STRIP * STRIP_STRIDE)
-                columns[k] += bundle % STRIP
+                columns[k] = <uint8_t*>(scratch.strips + bundle.offset // STRIP * STRIP_STRIDE)
+                columns[k] += bundle.offset % STRIP
             else:
-                columns[k] = builder.bins.bundles[bundle].column + block.rows[0]
+                columns[k] = bundle.column + block.first_row * bin_bytes
         if block.n and not n_stretches:
-            add_strip(tables, columns, cells, block.n, width, block.is_gathered, ahead, words)
+            add_strip(tables, columns, cells, block.n, width, block, stride, ahead, words)
         for stretch in range(n_stretches):
             n = bounds[stretch + 1] - bounds[stretch]
-            add_strip(
-                compact, columns, cells + bounds[stretch], n, width, block.is_gathered, ahead, 1
-            )
+            add_strip(compact, columns, cells + bounds[stretch], n, width, block, stride, ahead, 1)
             for k in range(width):
                 columns[k] += n * step
             if not block.is_last or stretch + 1 < n_stretches:
@@ -187,53 +215,16 @@ cdef void add_block(
         if finishes:
             finish_tables(builder, job, first, width, tables, scratch)
         if not (finishes and block.is_first):
-            tables += STRIP * TABLE_STRIDE * words
+            tables += width * stride * words
         if not (block.is_last and block.is_first):
-            compact += STRIP * TABLE_STRIDE
+            compact += width * stride
     scratch.has_compact_sums &= not block.is_last
 
 
-cdef inline void add_wide_column(
-    const uint16_t* column, const Block* block, const int64_t* cells, int64_t* table, int words
-) noexcept nogil:
-    cdef const uint32_t* rows = block.rows
-    cdef Py_ssize_t i, n = block.n
-    for i in range(n):
-        add_cell(table + column[rows[i]] * words, cells + i * words, words)
-
-
-cdef void add_wide_block(
-    const Builder* builder, const Block* block, int64_t* tables, Scratch* scratch
-) noexcept nogil:
-    """Add a block to the tables of two-byte columns, and finish each that this completes."""
-    cdef Job* job = block.job
-    cdef int k, words = builder.scanner.packing.words
-    cdef Py_ssize_t i, row, row_words = builder.cells.words
-    cdef int64_t* cells = scratch.gathered_cells
-    cdef const uint16_t* column
-    for i in range(block.n):
-        row = block.rows[i]
-        copy_cell(cells + i * row_words, builder.cells.data + row * row_words, row_words)
-    if row_words < words:
-        widen_cells(cells, block.n, builder.scanner.packing, scratch.widened_cells)
-        cells = scratch.widened_cells
-    for k in range(job.n_bundles):
-        column = <const uint16_t*>builder.bins.bundles[job.bundles[k]].column
-        if words == 1:
-            add_wide_column(column, block, cells, tables, 1)
-        elif words == 2:
-            add_wide_column(column, block, cells, tables, 2)
-        else:
-            add_wide_column(column, block, cells, tables, 4)
-        if block.is_last and job.partial == NULL:
-            finish_tables(builder, job, k, 1, tables, scratch)
-        if not (block.is_first and block.is_last and job.partial == NULL):
-            tables += builder.bins.wide_stride * words
-
-
 cdef Block first_block(const Builder* builder, Job* job, uint32_t* buffer) noexcept nogil:
-    cdef bint is_gathered = job.pair.built.node != 0 or not builder.all_rows
-    cdef Block block = Block(job, NULL, 0, is_gathered, True, False, job.first_shard, 0)
+    cdef bint is_gathered = job.pair.built.node != 0 or not builder.root_in_order
+    cdef bint is_wide = job.bundles[0] >= builder.bins.n_narrow
+    cdef Block block = Block(job, NULL, 0, 0, is_gathered, is_wide, True, False, job.first_shard, 0)
     list_rows(&builder.shards, &block, buffer)
     return block
 
@@ -241,13 +232,13 @@ cdef Block first_block(const Builder* builder, Job* job, uint32_t* buffer) noexc
 cdef void list_rows(const Shards* shards, Block* block, uint32_t* buffer) noexcept nogil:
     """Give a block the next rows of its job. Only a job without rows has an empty block."""
     cdef const Run* run
-    cdef const uint32_t* rows
-    cdef Py_ssize_t n
+    cdef Py_ssize_t n, within
     block.rows = buffer
     block.n = 0
     while block.shard < block.job.end_shard:
         run = run_of(shards, block.job.pair.built.node, block.shard, False)
-        rows, n = shards.rows + run.begin + block.position, run.end - run.begin - block.position
+        n = run.end if block.is_gathered else run_of(shards, 0, block.shard, True).end
+        n -= run.begin + block.position
         if n == 0:
             block.shard, block.position = block.shard + 1, 0
             continue
@@ -255,10 +246,12 @@ cdef void list_rows(const Shards* shards, Block* block, uint32_t* buffer) noexce
             return
         if block.is_gathered:
             n = min(n, BLOCK_ROWS - block.n)
-            memcpy(buffer + block.n, rows, n * sizeof(uint32_t))
+            memcpy(buffer + block.n, shards.rows + run.begin + block.position, n * sizeof(uint32_t))
         else:
-            n = min(n, shards.block - block.position % shards.block, <Py_ssize_t>BLOCK_ROWS)
-            block.rows = rows
+            within = block.position % shards.block
+            n = min(n, shards.block - within, <Py_ssize_t>BLOCK_ROWS)
+            block.first_row = (block.position - within) * shards.count + within
+            block.first_row += block.shard * shards.block
         block.n, block.position = block.n + n, block.position + n
     block.is_last = True
 
@@ -268,19 +261,23 @@ cdef Ahead look_ahead(
 ) noexcept nogil:
     """List where a block's bins and cells are, to be requested while `current` is added."""
     cdef const Bins* bins = &builder.bins
-    if block.job == NULL or not block.is_gathered or block.job.bundles[0] >= bins.n_narrow:
+    if block.job == NULL or not block.is_gathered:
         return Ahead(lines, lines, 0)
-    if bins.n_rows * bins.n_narrow <= CACHED_BYTES:
+    if bins.n_rows * (2 * bins.n_bundles - bins.n_narrow) <= CACHED_BYTES:
         return Ahead(lines, lines, 0)
-    cdef Py_ssize_t i, n = block.n, panel = block.job.bundles[0] // PANEL
-    cdef uint32_t width = panel_width(bins, panel), size = 8 * builder.cells.words
-    cdef const char* source = <const char*>bins.panels + panel * PANEL * bins.n_rows
+    cdef Py_ssize_t i, n = block.n
+    cdef const Bundle* bundle = &bins.bundles[block.job.bundles[0]]
+    cdef size_t row_bits = bit_length(bundle.panel_width - 1)
+    cdef size_t cell_bits = bit_length(8 * builder.cells.words - 1)
+    cdef const char* source = <const char*>bundle.panel
     cdef const char* cells = <const char*>builder.cells.data
     cdef const uint32_t* rows = block.rows
     for i in range(n):
-        lines[2 * i] = source + <size_t>rows[i] * width
-        lines[2 * i + 1] = cells + <size_t>rows[i] * size
+        lines[2 * i] = source + (<size_t>rows[i] << row_bits)
+        lines[2 * i + 1] = cells + (<size_t>rows[i] << cell_bits)
     cdef Py_ssize_t per_adder = adder_width(STRIP, builder.cells.words)
+    if current.is_wide:
+        per_adder = wide_adder_width(STRIP, builder.cells.words)
     cdef Py_ssize_t n_requests = (current.job.n_bundles + per_adder - 1) // per_adder
     n_requests *= current.n // ROWS_PER_REQUEST
     return Ahead(lines, lines + 2 * n, min(2 * n // (n_requests + 1) + 1, <int>ROWS_PER_REQUEST))
@@ -307,8 +304,5 @@ cdef void run_jobs(
                 following = first_block(builder, &jobs[ticket], scratch.rows + side * BLOCK_ROWS)
 
         tables = scratch.tables if job.partial == NULL else job.partial
-        if job.bundles[0] >= builder.bins.n_narrow:
-            add_wide_block(builder, &block, tables, scratch)
-        else:
-            ahead = look_ahead(builder, &block, &following, scratch.lines)
-            add_block(builder, &block, &ahead, tables, scratch)
+        ahead = look_ahead(builder, &block, &following, scratch.lines)
+        add_block(builder, &block, &ahead, tables, scratch)

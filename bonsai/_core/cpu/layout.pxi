@@ -1,8 +1,8 @@
 # How the CPU engine lays out bins and rows.
 #
 # The bins are read as the binned matrix holds them, a column after another, and are never written.
-# One-byte columns are also copied row by row into panels, so that one cache line holds all that a
-# scattered row adds to 64 histograms. Two-byte columns have no such copy.
+# They are also copied row by row into panels, so that one cache line holds all that a scattered row
+# adds to 64 histograms, or to 32 of two-byte columns.
 
 cdef extern from "adders.h":
     enum:
@@ -10,7 +10,8 @@ cdef extern from "adders.h":
 
 
 cdef enum:
-    PANEL = 64  # columns of the row-major copy that share a cache line
+    PANEL = 64  # bytes of the row-major copy that share a cache line
+    LINE_WORDS = 8
     SHARD_BLOCK = 3584  # the most consecutive rows of one shard
 
 
@@ -20,6 +21,8 @@ cdef struct Bundle:
     const int32_t* features
     int n_features
     int size  # of its table
+    uint8_t* panel
+    int panel_width, offset  # the bytes of a row there, and those before this bundle's
 
 
 cdef struct Bins:
@@ -27,12 +30,11 @@ cdef struct Bins:
     const uint8_t* bin_bytes  # of each feature: 1 or 2
     const uint16_t** ranks  # of each categorical feature's codes in this tree; else NULL
     const Bundle* bundles  # the narrow ones, of one byte, and then the wide ones
-    const uint8_t* panels  # the narrow bundles again, row by row, PANEL of them at a time
     const int32_t* radix  # see `Bundles`
     Py_ssize_t n_rows
     int n_features, n_bundles, n_narrow
     Py_ssize_t wide_stride  # cells from one wide bundle's table to the next
-    int wide_panel  # how many wide bundles are summed together
+    int wide_panel  # how many wide bundles are summed together: a power of two, within a panel
     const int32_t* count  # bins of each feature, the missing one included
     const int64_t* first  # where each feature starts in a histogram
 
@@ -65,10 +67,10 @@ cdef inline Py_ssize_t block_size(
     return min(shards.block, n_rows - start)
 
 
-cdef inline int panel_width(const Bins* bins, int panel) noexcept nogil:
+cdef inline int panel_width(Py_ssize_t n_bytes) noexcept nogil:
     """Return the bytes of a row in a panel: a power of two, so that no row straddles a line."""
     cdef int width = 8
-    while width < min(<int>PANEL, bins.n_narrow - panel * PANEL):
+    while width < min(<Py_ssize_t>PANEL, n_bytes):
         width *= 2
     return width
 
@@ -93,25 +95,49 @@ cdef inline Py_ssize_t most_panel_cells(const Bins* bins) noexcept nogil:
 
 
 cdef void copy_to_panels(
-    const Bins* bins, uint8_t* panels, Py_ssize_t start, Py_ssize_t n
+    const Bundle* bundles, int n_bundles, int bin_bytes, Py_ssize_t start, Py_ssize_t n
 ) noexcept nogil:
-    cdef int bundle, width
-    cdef Py_ssize_t i, panel
+    cdef Py_ssize_t i, bundle, width
     cdef uint8_t* target
     cdef const uint8_t* source
-    for bundle in range(bins.n_narrow):
-        panel = bundle // PANEL
-        width = panel_width(bins, panel)
-        source = bins.bundles[bundle].column + start
-        target = panels + panel * PANEL * bins.n_rows + start * width + bundle % PANEL
-        for i in range(n):
-            target[i * width] = source[i]
+    for bundle in range(n_bundles):
+        width = bundles[bundle].panel_width
+        source = bundles[bundle].column + start * bin_bytes
+        target = bundles[bundle].panel + start * width + bundles[bundle].offset
+        if bin_bytes == 1:
+            for i in range(n):
+                target[i * width] = source[i]
+        else:
+            for i in range(n):
+                memcpy(target + i * width, source + 2 * i, 2)
 
 
 cdef object aligned_zeros(Py_ssize_t size):
     """Return bytes that start on a cache line."""
     raw = np.zeros(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64:]
+
+
+cdef object aligned_starts(n_bins):
+    """Return where each feature starts in a histogram, and last the size of one."""
+    is_long = n_bins >= 8 * LINE_WORDS
+    order = np.argsort(~is_long, kind="stable")
+    sizes = np.where(is_long, n_bins + -n_bins % LINE_WORDS, n_bins)[order]
+    starts = np.full(len(n_bins) + 1, sizes.sum(), np.int64)
+    starts[order] = np.cumsum(sizes, dtype=np.int64) - sizes
+    return starts
+
+
+cdef int reserve_aligned(Buffer* buffer, size_t size) except -1 nogil:
+    """Make room that starts on a cache line. A buffer that has to grow loses its contents."""
+    if size > buffer.size:
+        free(buffer.data)
+        buffer.data, buffer.size = NULL, 0
+        if posix_memalign(&buffer.data, 64, size):
+            buffer.data = NULL
+            raise_memory_error(size)
+        buffer.size = size
+    return 0
 
 
 cdef class Memory:
@@ -141,11 +167,16 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     for feature in range(n_features):
         bins.columns[feature] = <const uint8_t*>memory.keep(columns[feature])
     bins.wide_stride = max(matrix.mapper.n_bins.max() + 8, TABLE_STRIDE)
-    bins.wide_panel = max(1, PANEL * TABLE_STRIDE // bins.wide_stride)
+    bins.wide_panel = PANEL // 2
+    while bins.wide_panel > 1 and bins.wide_panel * bins.wide_stride > PANEL * TABLE_STRIDE:
+        bins.wide_panel //= 2
     lay_out_bundles(bins, columns, matrix.mapper.n_bins, memory)
     bins.n_narrow = bins.n_bundles - np.count_nonzero(bin_bytes == 2)
-    if bins.n_narrow:
-        lay_out_panels(bins, memory, n_threads)
+    cdef Bundle* bundles = <Bundle*>bins.bundles
+    lay_out_panels(bundles, bins.n_narrow, 1, bins.n_rows, memory, n_threads)
+    lay_out_panels(
+        bundles + bins.n_narrow, bins.n_bundles - bins.n_narrow, 2, bins.n_rows, memory, n_threads
+    )
     return 0
 
 
@@ -156,7 +187,7 @@ cdef int lay_out_bundles(Bins* bins, list columns, n_bins, Memory memory) except
     cdef int32_t* features = <int32_t*>memory.allocate(len(radix) * sizeof(int32_t))
     cdef Py_ssize_t i, k
     for i, own in enumerate(members):
-        bundles[i] = Bundle(bins.columns[own[0]], features, len(own), 1)
+        bundles[i] = Bundle(bins.columns[own[0]], features, len(own), 1, NULL, 0, 0)
         for k in range(len(own)):
             features[k] = own[k]
             bundles[i].size *= bins.radix[features[k]]
@@ -167,10 +198,19 @@ cdef int lay_out_bundles(Bins* bins, list columns, n_bins, Memory memory) except
     return 0
 
 
-cdef int lay_out_panels(Bins* bins, Memory memory, int n_threads) except -1:
-    cdef Py_ssize_t start, n = bins.n_rows, last = (bins.n_narrow - 1) // PANEL
-    cdef uint8_t* panels = <uint8_t*>memory.allocate(n * (last * PANEL + panel_width(bins, last)))
+cdef int lay_out_panels(
+    Bundle* bundles, int n_bundles, int bin_bytes, Py_ssize_t n, Memory memory, int n_threads
+) except -1:
+    """Copy the n rows of some bundles, which have bins of one size."""
+    if n_bundles == 0:
+        return 0
+    cdef Py_ssize_t i, start, before, size = n_bundles * <Py_ssize_t>bin_bytes
+    before = (size - 1) // PANEL * PANEL
+    cdef uint8_t* panels = <uint8_t*>memory.allocate(n * (before + panel_width(size - before)))
+    for i in range(n_bundles):
+        bundles[i].offset = i * bin_bytes % PANEL
+        before = i * bin_bytes - bundles[i].offset
+        bundles[i].panel, bundles[i].panel_width = panels + before * n, panel_width(size - before)
     for start in prange(0, n, 256, nogil=True, num_threads=n_threads):
-        copy_to_panels(bins, panels, start, min(256, n - start))
-    bins.panels = panels
+        copy_to_panels(bundles, n_bundles, bin_bytes, start, min(256, n - start))
     return 0

@@ -15,6 +15,9 @@ cdef extern from "divide.h" nogil:
         const uint8_t* goes_left,
         uint32_t* spare,
     )
+    int64_t list_flagged(
+        const uint8_t* flags, int64_t first, int64_t n, uint32_t* left, uint32_t* right
+    )
 
 
 cdef enum:
@@ -31,20 +34,18 @@ cdef void list_root_rows(
     """Give node 0 its two runs in a shard whose row numbers are stored from `begin`."""
     cdef uint32_t* rows = shards.rows + begin
     cdef uint32_t* others = shards.spare + begin
-    cdef Py_ssize_t start = shard * shards.block, size, i, n = 0, n_others = 0
-    cdef int flag
+    cdef Py_ssize_t start = shard * shards.block, size, i, n_flagged, n = 0, n_others = 0
+    cdef uint32_t row
     while start < n_rows:
         size = block_size(shards, start, n_rows)
         if selected == NULL:
-            for i in range(size):
-                rows[n + i] = <uint32_t>(start + i)
+            row = start
+            for i in range(n, n + size):
+                rows[i], row = row, row + 1
             n += size
         else:
-            for i in range(start, start + size):
-                flag = selected[i]
-                rows[n] = others[n_others] = <uint32_t>i
-                n += flag
-                n_others += 1 - flag
+            n_flagged = list_flagged(selected, start, size, rows + n, others + n_others)
+            n, n_others = n + n_flagged, n_others + size - n_flagged
         start += shards.count * shards.block
     memcpy(rows + n, others, n_others * sizeof(uint32_t))
     run_of(shards, 0, shard, False)[0] = Run(begin, begin + n, True, 0)

@@ -3,6 +3,27 @@
 # Histograms are cumulative: cell b sums bins 0 to b. The last cell is thus the node's total, and
 # the missing values are the difference of the last two. Candidate b sends bins 0 to b left.
 
+cdef extern from "screen.h" nogil:
+    ctypedef struct Screen:
+        pass
+
+    ctypedef enum Verdict:
+        UNSCREENED, FALLS_SHORT, MAY_REACH
+
+    Screen screen_for(Packing packing, int64_t g_bound, int64_t h_bound)
+    Verdict screen_cells(
+        const int64_t* cells,
+        int n,
+        Sums extra,
+        Sums total,
+        double score,
+        const Rules* rules,
+        const Screen* screen,
+        int count_bits,
+        int words,
+    )
+
+
 cdef enum:
     SCAN_BLOCK = 256
 
@@ -10,6 +31,7 @@ cdef enum:
 cdef struct Scanner:
     Rules rules
     Packing packing
+    Screen screen
     const int8_t* monotone
     bint exhaustive  # score every candidate with the plain formula
 
@@ -93,6 +115,32 @@ cdef inline bint may_reach(
     return all_short >= 0
 
 
+cdef inline bint screen_side(
+    Side* side, int n_bins, double score, const Scanner* scanner, int words
+) noexcept nogil:
+    """Return whether a candidate may reach a score. If so, set the side's range."""
+    cdef const Rules* rules = &scanner.rules
+    cdef Verdict verdict = screen_cells(
+        side.cells,
+        n_bins - 1,
+        side.extra,
+        side.total,
+        score,
+        rules,
+        &scanner.screen,
+        scanner.packing.count_bits,
+        words,
+    )
+    if verdict == FALLS_SHORT:
+        return False
+    side[0] = make_side(side.cells, n_bins, side.extra, side.total, scanner, words)
+    if verdict == MAY_REACH:
+        return True
+    if rules.l1 == 0:
+        return may_reach(side[0], score, scanner.packing, 0, rules.l2, words)
+    return may_reach(side[0], score, scanner.packing, rules.l1, rules.l2, words)
+
+
 cdef inline int first_largest(const double* values, int n) noexcept nogil:
     """Return where the largest positive value first stands, or -1. Positives order as integers."""
     cdef int i
@@ -121,11 +169,6 @@ cdef inline void scan_side(
     cdef Packing packing = scanner.packing
     cdef Py_ssize_t start, n, i
     cdef Ratio ratio
-    if l1 == 0:
-        if not may_reach(side, best.score, packing, 0, l2, words):
-            return
-    elif not may_reach(side, best.score, packing, l1, l2, words):
-        return
     for start from side.begin <= start < side.end by SCAN_BLOCK:
         n = min(<Py_ssize_t>SCAN_BLOCK, side.end - start)
         for i in range(n):
@@ -178,8 +221,9 @@ cdef inline void scan_feature(
                 )
                 offer(best, score, feature, b, not missing_right)
         else:
-            side = make_side(cells, n_bins, extra, node.total, scanner, words)
-            scan_side(side, feature, not missing_right, scanner, best, words)
+            side.cells, side.extra, side.total = cells, extra, node.total
+            if screen_side(&side, n_bins, best.score, scanner, words):
+                scan_side(side, feature, not missing_right, scanner, best, words)
     if best.feature == feature:
         measure(cells, n_bins, scanner.packing, best, words)
 

@@ -95,7 +95,7 @@ cdef class CpuScores(Engine):
         cdef int shard
         expect(self.parameters.shape[0] > 0, "a loss to be set")
         self.unit_hessians = has_unit_hessian(self.loss)
-        self.has_counted_first = self.loss != SOFTMAX and not self.weighted
+        self.has_counted_first = not self.weighted
         for shard in prange(
             self.n_threads, nogil=True, num_threads=self.n_threads, schedule="static"
         ):
@@ -106,7 +106,6 @@ cdef class CpuScores(Engine):
         cdef const Shards* shards = &self.builder.shards
         cdef int64_t* lanes = &self.exponent_lanes[shard, 0]
         cdef int64_t* h_lanes = lanes + N_EXPONENTS * EXPONENT_LANES
-        cdef uint16_t[2 * SHARD_BLOCK] exponents
         cdef Py_ssize_t start = shard * shards.block, n
         cdef int k
         while start < self.n_own:
@@ -121,7 +120,7 @@ cdef class CpuScores(Engine):
                     self.n_outputs,
                     self.n_own,
                 )
-            for k in range(self.n_outputs - 1 if self.loss != SOFTMAX else -1, -1, -1):
+            for k in range(0 if self.loss == SOFTMAX else self.n_outputs):
                 derive(
                     self.loss,
                     self.parameters[k],
@@ -129,15 +128,14 @@ cdef class CpuScores(Engine):
                     &self.score_view[k, start],
                     &self.gradients[k, start],
                     &self.hessians[k, start],
-                    exponents,
                     n,
                 )
             if self.has_counted_first:
-                count_listed(exponents, n, lanes)
+                count_values(&self.gradients[0, start], n, lanes)
                 if self.unit_hessians:
                     h_lanes[biased_exponent(1.0) * EXPONENT_LANES] += n
                 else:
-                    count_listed(exponents + n, n, h_lanes)
+                    count_values(&self.hessians[0, start], n, h_lanes)
             start += shards.count * shards.block
         if self.has_counted_first:
             fold_lanes(lanes, &self.shard_exponents[shard, 0], 2 * N_EXPONENTS)

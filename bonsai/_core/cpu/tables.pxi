@@ -4,6 +4,12 @@
 # by feature. A feature's cells are put in the order of their ranks if it is categorical, and then
 # accumulated, subtracted from the parent's and scanned, all while they are still in the cache.
 
+cdef extern from "accumulate.h" nogil:
+    void accumulate(
+        const int64_t* table, int64_t n, int64_t* sums, const int64_t* parent, int words
+    )
+
+
 cdef inline void scan_pair(
     const Builder* builder, Job* job, int feature, const int64_t* own, Scratch* scratch, int words
 ) noexcept nogil:
@@ -11,7 +17,7 @@ cdef inline void scan_pair(
     cdef const Search* subtracted = &job.pair.subtracted
     cdef int n_bins = builder.bins.count[feature]
     cdef Py_ssize_t b
-    cdef int64_t* sibling = scratch.histograms + n_bins * words
+    cdef int64_t* sibling = scratch.histograms + (n_bins * words + LINE_WORDS - 1 & -LINE_WORDS)
     scan_feature(own, n_bins, feature, &job.pair.built, &builder.scanner, &job.best[0], words)
     if subtracted.node < 0:
         return
@@ -45,9 +51,7 @@ cdef inline void scan_table(
     cdef const Search* built = &job.pair.built
     cdef const Search* subtracted = &job.pair.subtracted
     cdef int n_bins = builder.bins.count[feature]
-    cdef Py_ssize_t b, i, at = builder.bins.first[feature] * words
-    cdef Py_ssize_t size = n_bins * words, lined = size - size % 8
-    cdef int64_t[4] running = [0, 0, 0, 0]
+    cdef Py_ssize_t at = builder.bins.first[feature] * words
     cdef int64_t* own = scratch.histograms
     if built.keep:
         own = <int64_t*>builder.slots[built.slot].data + at
@@ -56,15 +60,7 @@ cdef inline void scan_table(
         parent = <int64_t*>builder.slots[subtracted.slot].data + at
     if builder.bins.ranks[feature] != NULL:
         table = rank_cells(table, builder.bins.ranks[feature], n_bins, scratch.ranked_table, words)
-    for b from 0 <= b < lined by 8:
-        prefetch(own + size + b)  # for the next feature, whose cells follow
-        prefetch(parent + size + b)
-        for i in range(8 // words):
-            add_cell(running, table + b + i * words, words)
-            copy_cell(own + b + i * words, running, words)
-    for b in range(lined // words, n_bins):
-        add_cell(running, table + b * words, words)
-        copy_cell(own + b * words, running, words)
+    accumulate(table, n_bins, own, parent, words)
     scan_pair(builder, job, feature, own, scratch, words)
 
 

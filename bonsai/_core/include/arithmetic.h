@@ -53,17 +53,28 @@ FORMULA int bit_length(int64_t x) {
     return bits;
 }
 
-/* Within 2 ulp. The argument is clamped to +-708, so the result is never 0 or infinite. */
-FORMULA double portable_exp(double x) {
-    x = clamp(x, -708.0, 708.0);
+#define EXP_LIMIT 708.0
+
+/* Write exp(x) as exp(r) * *power, and return r. |x| is at most EXP_LIMIT. */
+FORMULA double split_for_exp(double x, double *power) {
     int64_t k = to_integer(x * 0x1.71547652b82fep0);
-    double r = (x - to_double(k) * LN2_HIGH) - to_double(k) * LN2_LOW;
+    *power = power_of_two(k);
+    return (x - to_double(k) * LN2_HIGH) - to_double(k) * LN2_LOW;
+}
+
+FORMULA double exp_of_parts(double power, double r) {
     double r2 = r * r, r4 = r2 * r2;
     double low = (1.0 / 2 + r * (1.0 / 6)) + r2 * (1.0 / 24 + r * (1.0 / 120));
     double middle = (1.0 / 720 + r * (1.0 / 5040)) + r2 * (1.0 / 40320 + r * (1.0 / 362880));
     double high = (1.0 / 3628800 + r * (1.0 / 39916800)) +
                   r2 * (1.0 / 479001600 + r * (1.0 / 6227020800));
-    return (1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))) * power_of_two(k);
+    return (1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))) * power;
+}
+
+/* Within 2 ulp. The argument is clamped to +-708, so the result is never 0 or infinite. */
+FORMULA double portable_exp(double x) {
+    double power, r = split_for_exp(clamp(x, -EXP_LIMIT, EXP_LIMIT), &power);
+    return exp_of_parts(power, r);
 }
 
 /* log((1 + s) / (1 - s)) for |s| <= 0.172. */

@@ -36,6 +36,14 @@ FORMULA double sigmoid(double score) {
     return (score >= 0.0 ? 1.0 : e) / (1.0 + e);
 }
 
+/* `e` is exp(-|score|). It works from the likelier class's side, so that neither tail cancels. */
+FORMULA Derivatives logistic_derivatives(double y, double score, double e) {
+    double likely = 1.0 / (1.0 + e), unlikely = e * likely, h = likely * unlikely;
+    double size = (score >= 0.0) == (y > 0.5) ? unlikely : likely;
+    Derivatives d = {y > 0.5 ? -size : size, h > 1e-16 ? h : 1e-16};
+    return d;
+}
+
 /* For every loss but SOFTMAX, which couples a row's scores. */
 FORMULA Derivatives row_derivatives(Loss loss, double parameter, double y, double score) {
     Derivatives d = {score - y, 1.0};
@@ -44,11 +52,7 @@ FORMULA Derivatives row_derivatives(Loss loss, double parameter, double y, doubl
     } else if (loss == HUBER) {
         d.g = clamp(d.g, -parameter, parameter);
     } else if (loss == LOGISTIC) {
-        /* From the likelier class's side, so that neither tail cancels. */
-        double e = portable_exp(-fabs(score)), likely = 1.0 / (1.0 + e), unlikely = e * likely;
-        double p = score >= 0.0 ? likely : unlikely, q = score >= 0.0 ? unlikely : likely;
-        d.g = y > 0.5 ? -q : p;
-        d.h = p * q > 1e-16 ? p * q : 1e-16;
+        d = logistic_derivatives(y, score, portable_exp(-fabs(score)));
     } else if (loss == TWEEDIE) {
         /* The second derivative gives b the share power - 1. Keeping that share away from 0 and 1
          * keeps a leaf's step within 4, where Newton's has no bound. */
