@@ -24,6 +24,7 @@ MOST_ROWS = FEW
 
 cdef enum:
     FEW = 16  # rows
+    LEAST_RELEASING = 256  # walks of a tree, to be worth letting other threads run
     LANES = 8
     SURE_LEVELS = 6  # are walked before asking whether every lane is at a leaf
     WORD_BITS = 32
@@ -275,9 +276,8 @@ cdef class RowScorer:
         return self.score(&table.matrix)
 
     cdef object score(self, const Matrix* matrix):
-        cdef Py_ssize_t i, column, n_columns = self.predictor.features.shape[0]
+        cdef Py_ssize_t n_columns = self.predictor.features.shape[0]
         cdef Py_buffer view
-        cdef double value
         if matrix.n_rows > FEW or (self.layout.nodes == NULL and not self.lay_out()):
             return None
         self.predictor.check_job(matrix, 0, self.predictor.n_trees, 1)
@@ -289,14 +289,22 @@ cdef class RowScorer:
         if keys == NULL:
             raise MemoryError
         keys[0] = 0
-        with nogil:
-            for i in range(matrix.n_rows):
-                for column in range(n_columns):
-                    read_column(matrix, self.predictor.features[column], i, 1, &value)
-                    write_keys(value, keys + 1 + KEYS_PER_COLUMN * column)
-                self.score_row(keys, sums + i * self.predictor.n_outputs)
+        if matrix.n_rows * self.predictor.n_trees < LEAST_RELEASING:
+            self.score_rows(matrix, keys, sums)
+        else:
+            with nogil:
+                self.score_rows(matrix, keys, sums)
         free(keys)
         return scores
+
+    cdef void score_rows(self, const Matrix* matrix, uint64_t* keys, double* sums) noexcept nogil:
+        cdef Py_ssize_t i, column
+        cdef double value
+        for i in range(matrix.n_rows):
+            for column in range(self.predictor.features.shape[0]):
+                read_column(matrix, self.predictor.features[column], i, 1, &value)
+                write_keys(value, keys + 1 + KEYS_PER_COLUMN * column)
+            self.score_row(keys, sums + i * self.predictor.n_outputs)
 
     cdef void score_row(self, const uint64_t* keys, double* scores) noexcept nogil:
         cdef Layout layout = self.layout

@@ -10,10 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from bonsai._core.few_rows import FewRows, Instant
 from bonsai._data import dates
-from bonsai._data.encoding import MISSING, UNSEEN
+from bonsai._data.categories import Categories
+from bonsai._data.encoding import MISSING, UNSEEN, Encoding
 from bonsai._data.schema import Schema
-from bonsai._data.sources.few_rows import FewRows, Instant, Lists
 from bonsai._data.values import (
     Category,
     Kind,
@@ -30,6 +31,35 @@ class _UnusualError(Exception):
     """A value needs the checks of a whole column."""
 
 
+class _Codes(dict[Category | None, int | None]):
+    """Each value's code. Only categories are remembered, so unseen values cannot fill it."""
+
+    def __init__(self, categories: Categories, kind: Kind) -> None:
+        self._categories, self._kind = categories, kind
+
+    def __missing__(self, value: Category | None) -> int | None:
+        code = self._categories.code_of(value, self._kind)
+        if value in self._categories.codes:
+            self[value] = code
+        return code
+
+
+class _Parts(dict[Category | None, list[float]]):
+    """Likewise, the features that an encoding gives each value."""
+
+    def __init__(self, encoding: Encoding, kind: Kind, absent: set[float | None]) -> None:
+        self._encoding, self._kind, self._absent = encoding, kind, absent
+
+    def __missing__(self, value: Category | None) -> list[float]:
+        categories = self._encoding.categories
+        if (entry := categories.code_of(value, self._kind)) is None:
+            entry = MISSING if value in self._absent else UNSEEN
+        parts: list[float] = self._encoding.values[:, entry].tolist()
+        if value in categories.codes:
+            self[value] = parts
+        return parts
+
+
 class RowReader:
     """Reads a few rows for one schema.
 
@@ -42,11 +72,12 @@ class RowReader:
     def __init__(self, schema: Schema) -> None:
         self._schema, self._tables = schema, FewRows(schema.names, schema.n_columns)
         self._absent = {None, *missing_numbers(schema.missing)}
-        self._categorical = [
-            (c, own, schema.kind(c), schema.kind(c) is Kind.TEXT)
-            for c, own in schema.categories.items()
+        self._codes = [(c, _Codes(own, schema.kind(c))) for c, own in schema.categories.items()]
+        self._categorical = [(c, schema.kind(c) is Kind.TEXT) for c in schema.categories]
+        self._parts = [
+            (own.column, _Parts(own, schema.kind(own.column), self._absent))
+            for own in schema.encodings
         ]
-        self._encodings = [(own, schema.kind(own.column)) for own in schema.encodings]
         self._dates = [column for column, kind in schema.kinds.items() if kind is Kind.DATETIME]
         self.is_raw = (np.arange(schema.n_features) < schema.n_columns).astype(np.uint8)
         self.is_raw[list(schema.categories)] = False
@@ -62,7 +93,7 @@ class RowReader:
         )
         return cls(schema) if is_usual and schema.offset_column is None else None
 
-    def features(self, X: Any) -> Lists | None:
+    def features(self, X: Any) -> list[list[Any]] | None:
         """Return each row's features, with None if missing. Plain columns are not checked."""
         rows = self._tables.rows(X)
         if rows is not None and (self._categorical or self._dates):
@@ -82,17 +113,13 @@ class RowReader:
                 row += [None] * len(names)
             else:
                 row += map(dates.calendar_parts(row[column], math.floor).__getitem__, names)
-        given = {}
-        for column, categories, kind, is_text in self._categorical:
-            value = row[column]
-            if not (is_text and type(value) is str):
-                value = _as_category(value, is_text)
-            given[column], row[column] = value, categories.code_of(value, kind)
-        for encoding, kind in self._encodings:
-            value = given[encoding.column]
-            if (entry := encoding.categories.code_of(value, kind)) is None:
-                entry = MISSING if value in self._absent else UNSEEN
-            row += encoding.values[:, entry].tolist()
+        for column, is_text in self._categorical:
+            if type(row[column]) is not (str if is_text else int):
+                row[column] = _as_category(row[column], is_text)
+        for column, parts in self._parts:
+            row += parts[row[column]]
+        for column, codes in self._codes:
+            row[column] = codes[row[column]]
 
 
 def _as_category(value: Any, is_text: bool) -> Category | None:
@@ -100,14 +127,14 @@ def _as_category(value: Any, is_text: bool) -> Category | None:
     own = type(value)
     if value is None or (own is float and value != value):
         return None
-    if not is_text and (own is int or own is bool or (own is float and abs(value) < _EXACT)):
+    if not is_text and (own is bool or (own is float and abs(value) < _EXACT)):
         return as_category(value)
     raise _UnusualError
 
 
 def _as_seconds(value: Any) -> float | None:
     if type(value) is Instant:
-        seconds = seconds_of_ticks(*value)
+        seconds = seconds_of_ticks(value.ticks, value.unit)
     elif type(value) is str:
         seconds = dates.seconds_of_text(value)
     elif value is None or type(value) in (datetime.datetime, datetime.date):

@@ -122,6 +122,8 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
 
     def _labels(self, scores: Floats) -> NDArray[Any]:
         if len(self.classes_) == 2:
+            if len(scores) == 1:  # spares microseconds
+                return self.classes_[1:].copy() if scores.item() > 0 else self.classes_[:1].copy()
             return self.classes_[(scores.ravel() > 0.0).astype(np.intp)]
         return self.classes_[scores.argmax(axis=1)]
 

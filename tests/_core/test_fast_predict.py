@@ -98,7 +98,7 @@ def test_forests_too_large_for_bytes_are_walked():
 
 @given(rng=rngs)
 def test_a_few_rows_score_as_the_walk_does(rng):
-    model, X = random_model(rng, 4), random_rows(rng, pick(rng, 1, 2, 8), 4)
+    model, X = random_model(rng, 4), random_rows(rng, pick(rng, 1, 2, 16), 4)
     assert_identical(model._inference.row_scorer.score_array(X), walked(model, X))
 
 
@@ -110,6 +110,16 @@ def test_one_row_predicts_as_it_does_among_many(grower, dtype):
     model = plain(grower=grower, n_estimators=20, learning_rate=0.3, missing=-999).fit(X, y)
     one_by_one = [model.predict(np.asfortranarray(X)[i : i + 1]) for i in range(30)]
     assert_identical(np.concatenate(one_by_one), model.predict(X)[:30])
+
+
+def test_one_row_reaches_the_leaves_of_deep_and_uneven_trees():
+    X, y = make_table(3000, missing=0.1)
+    X[:, 0] = np.floor(70 * X[:, 0])
+    shape = {"grower": "leafwise", "max_depth": None, "max_leaves": 200, "n_estimators": 11}
+    model = plain(**shape, learning_rate=0.3, categorical_features=[0]).fit(X, y)
+    assert min(tree.depth for tree in model.model_.trees) > 8
+    one_by_one = [model.predict(X[i : i + 1]) for i in range(200)]
+    assert_identical(np.concatenate(one_by_one), model.predict(X)[:200])
 
 
 def test_one_row_keeps_its_checks():

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from bonsai import BonsaiRegressor
-from bonsai._data.sources.few_rows import FewRows
+from bonsai._core.few_rows import FewRows
 from tests.support import assert_identical
 from tests.support.shops import make_sales, with_strangers
 
@@ -114,4 +114,5 @@ def test_a_row_without_its_offset_is_refused():
 
 def test_dates_beyond_pythons_range_are_read():
     far = pl.DataFrame({"when": pl.Series([2 * 10**9]).cast(pl.Date)})
-    assert FewRows(("when",), 1).rows(far) == [[(2 * 10**9, "D")]]
+    [[instant]] = FewRows(("when",), 1).rows(far)
+    assert (instant.ticks, instant.unit) == (2 * 10**9, "D")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bonsai._core.arrow import chunks_of
 from bonsai._core.binning import read_columns
+from bonsai._core.coding import code_bits
 from bonsai._core.matrix import Table
 from bonsai._data.values import TICKS, Category, Kind, UnusableError, as_category, kind_of
 from bonsai._runtime.aliases import Floats, Indices
@@ -175,11 +176,11 @@ def as_coded(column: AnyColumn) -> Coded:
             values = np.concatenate([chunk.values for chunk in column.chunks])
     else:
         values = column
-    distinct = np.unique(values if absent is None else values[~absent])
-    codes = np.searchsorted(distinct, values).astype(code_type(len(distinct)))
-    if absent is not None:
-        codes[absent] = -1
-    listed = list(map(as_category, distinct.tolist()))
+    bits = values.view(f"u{values.itemsize}")
+    found, distinct = code_bits(bits if absent is None else bits[~absent])
+    codes = np.full(len(values), -1, code_type(len(distinct)))
+    codes[slice(None) if absent is None else ~absent] = found
+    listed = list(map(as_category, distinct.astype(bits.dtype).view(values.dtype).tolist()))
     is_empty = all(value is None for value in listed)
     return Coded(codes, listed, False, frozenset() if is_empty else kinds_of(column))
 
