@@ -289,6 +289,7 @@ class Library:
     declare : callable
         From the names of X's category columns to the constructor arguments that they need.
     most_bins : int
+    takes_sparse : bool
     """
 
     module: str
@@ -303,6 +304,7 @@ class Library:
     adapt: Callable[[Any], Any] = frames.for_peer
     declare: Callable[[list[str]], Parameters] = lambda columns: {}
     most_bins: int = 65_535
+    takes_sparse: bool = True
 
     @property
     def package(self) -> str:
@@ -348,6 +350,7 @@ LIBRARIES = {
         shap=_bonsai_gbt_shap,
         to_gpu=_bonsai_gbt_to_gpu,
         watches_auc=False,
+        takes_sparse=False,
         adapt=partial(frames.for_peer, adapt=frames.as_codes),
     ),
     "xgboost": Library(
@@ -382,5 +385,6 @@ LIBRARIES = {
         "leafwise",
         adapt=partial(frames.for_peer, adapt=frames.many_levels_as_codes),
         most_bins=255,
+        takes_sparse=False,
     ),
 }

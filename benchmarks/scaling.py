@@ -1,8 +1,8 @@
 """How bonsai's fit grows with the data, and how it takes to other shapes and kinds of columns.
 
 Each fit has its own process, and grows 30 depthwise trees of depth 8. Times are the least of the
-repeats, and ratios are to the first row of the table. The last rows are frames with four category
-columns, whose levels grow tenfold.
+repeats, and ratios are to the first row of the table. After the arrays come frames with four
+category columns, whose levels grow tenfold, and sparse counts of words.
 
     python -m benchmarks.scaling
     python -m benchmarks.scaling --threads 1 2 4 8 16 --rows 1048576 --columns 128
@@ -21,6 +21,7 @@ from benchmarks.arguments import positive
 from benchmarks.frames import Mixed
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library, Settings
+from benchmarks.sparse import Words
 from benchmarks.synthetic import Synthetic
 
 SETTINGS = Settings(max_depth=8, n_estimators=30)
@@ -38,7 +39,7 @@ KINDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class Case(NamedTuple):
-    data: Synthetic | Mixed
+    data: Synthetic | Mixed | Words
     kind: str  # a key of KINDS, or else only a description
     n_threads: int
 
@@ -69,6 +70,14 @@ def main() -> int:
         for n_levels in (10, 100, 1_000, 10_000):
             frame = Mixed(options.rows, max(options.columns - 4, 15), (n_levels,) * 4)
             cases.append(Case(frame, f"4 of {n_levels:,} levels", SETTINGS.n_jobs))
+        words = Words(options.rows // 2, 400 * options.columns, 20)
+        for each in (
+            words,
+            replace(words, n_rows=10 * words.n_rows),
+            replace(words, n_columns=10 * words.n_columns),
+            replace(words, length=10 * words.length),
+        ):
+            cases.append(Case(each, f"sparse, {each.length} words a row", SETTINGS.n_jobs))
 
     rows, costs = [], []
     for case in cases:

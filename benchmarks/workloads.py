@@ -1,13 +1,14 @@
 """What is timed on each device. A new workload is a row here, and a function in `jobs` if new."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 from benchmarks import jobs, tables
 from benchmarks.frames import Mixed
 from benchmarks.libraries import LIBRARIES, Grower, Settings
+from benchmarks.sparse import OneHot, Words, tweets
 from benchmarks.split import Split
 from benchmarks.synthetic import MIN_ROWS, Synthetic
 
@@ -48,6 +49,8 @@ class Workload:
         Also aim to add no more memory than any peer.
     most_seconds : float or None
         Also aim to take no longer than this.
+    is_sparse : bool
+        Leave out peers that take no sparse matrix.
     """
 
     data: Callable[[float], Split]
@@ -58,22 +61,26 @@ class Workload:
     same_tree_only: bool = False
     lean: bool = False
     most_seconds: float | None = None
+    is_sparse: bool = False
 
     def field_for(self, grower: Grower, libraries: Iterable[str]) -> list[Entrant]:
         """Return the entrants that are compared with one of bonsai's growers."""
         entrants = [
             Entrant(name, LIBRARIES[name].grower_against(grower, self.settings))
-            for name in libraries
+            for name in self._taking_data(libraries)
             if jobs.offers(LIBRARIES[name], self.job)
             and self.settings.max_bin <= LIBRARIES[name].most_bins
         ]
         return [each for each in entrants if each.same_tree(grower) or not self.same_tree_only]
 
+    def _taking_data(self, libraries: Iterable[str]) -> list[str]:
+        return [name for name in libraries if LIBRARIES[name].takes_sparse or not self.is_sparse]
+
     def entrants(self, libraries: list[str]) -> list[Entrant]:
         """Return everything to run, once each, however many growers it is compared with."""
         fields = [self.field_for(grower, libraries) for grower in self.growers]
         if "default" in self.growers:
-            fields.append([Entrant(name, "default") for name in libraries])
+            fields.append([Entrant(name, "default") for name in self._taking_data(libraries)])
         return list(dict.fromkeys(entrant for each in fields for entrant in each))
 
 
@@ -99,6 +106,7 @@ _WATCHED = Synthetic(160_000, 26, n_classes=2)
 _FRAME, _IDS = Mixed(200_000), Mixed(200_000, levels=(5, 40, 200, 4_000))
 _SERVED_FLOATS = Mixed(20_000, 19, ())
 _SERVED_MIXED = Mixed(20_000, levels=(5, 40, 200, 4_000), has_date=True)
+_WORDS = Words(40_000, 25_000, 54)
 _REAL = {
     name: partial(_real_frame, name)
     for name in ("flights", "diamonds", "lecture_ratings", "lending_club", "ames")
@@ -109,6 +117,7 @@ _GPU_SERVED = Synthetic(1_048_576, 128)
 _EVERY: tuple[Grower, ...] = ("depthwise", "leafwise", "oblivious")
 _LEAVES_31 = Settings(max_depth=None, max_leaves=31)
 _leafwise = partial(Workload, settings=_LEAVES_31, growers=("leafwise",))
+_sparse = partial(_leafwise, target=1.5, is_sparse=True)
 _default = partial(Workload, growers=("default",))
 _frame_row = partial(
     Workload,
@@ -152,6 +161,17 @@ WORKLOADS = {
         "categories": _leafwise(_FRAME, 3.0),
         "ids": _leafwise(_IDS, 2.0),
         **{f"frame-{name}": _leafwise(data, 1.5) for name, data in _REAL.items()},
+        "words": _sparse(_WORDS, lean=True),
+        "tf-idf": _sparse(Words(15_570, 20_000, 120, is_weighted=True)),
+        "one-hot": _sparse(OneHot(40_000, (10, 40, 200, 1_000, 2_750, 5_000)), lean=True),
+        "dummies": _leafwise(OneHot(50_000, (10, 40, 200, 750), n_numbers=10), 1.5),
+        "tweets": _sparse(tweets),
+        "million-words": _sparse(
+            Words(1_000_000, 1_000_000, 30), settings=replace(_LEAVES_31, n_estimators=10)
+        ),
+        "predict-words": _sparse(_WORDS, job=jobs.predict),
+        "default-words": _default(_WORDS, 1.5, is_sparse=True),
+        "default-tweets": _default(tweets, 1.5, is_sparse=True),
         "default-floats": _default(_WATCHED, 2.2),
         "default-categories": _default(_FRAME, 3.0),
         "default-ids": _default(_IDS, 2.0),

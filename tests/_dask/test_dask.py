@@ -299,7 +299,7 @@ def test_very_wide_sparse_partitions_give_sparse_shap_values(client):
     assert file_bytes(model) == file_bytes(local)
     values = model.predict_contributions(rows).compute()
     assert (values != local.predict_contributions(matrix)).nnz == 0
-    model.fit(matrix, np.column_stack([Y, -Y]))
+    model.fit(rows, da.from_array(np.column_stack([Y, -Y]), chunks=500))
     with pytest.raises(ValueError, match="sparse SHAP values of several outputs"):
         model.predict_contributions(rows)
 
