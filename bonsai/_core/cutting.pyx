@@ -33,6 +33,7 @@ cdef enum:
     TILE_ROWS = 128
     FEATURES_AT_ONCE = 8
     DIGIT_BITS = 11
+    SORTED_BITS = 32  # the highest that differ; few keys tie in those, and are sorted afterwards
     FEW_KEYS = 64
 
 
@@ -74,7 +75,7 @@ cdef bint sort_keys(
     """
     cdef int32_t[1 << DIGIT_BITS] places
     cdef int bits = DIGIT_BITS if n > 1 << DIGIT_BITS else 8, digit, shift
-    cdef int n_digits = (8 * sizeof(Key) + bits - 1) // bits
+    cdef int lowest = 0  # of the bits that the passes sort by
     cdef int32_t i, place, total, mask = (1 << bits) - 1
     cdef Key key, differing = 0
     cdef bint swapped = False
@@ -83,8 +84,10 @@ cdef bint sort_keys(
         return False
     for i in range(n):
         differing |= keys[i] ^ keys[0]
-    for digit in range(n_digits):
-        shift = digit * bits
+    while differing >> lowest >> (SORTED_BITS - 1) > 1:
+        lowest += 1
+    for digit in range((SORTED_BITS + bits - 1) // bits):
+        shift = lowest + digit * bits
         if not (differing >> shift) & mask:
             continue
         memset(places, 0, sizeof(int32_t) << bits)
@@ -103,7 +106,26 @@ cdef bint sort_keys(
         keys, spare, swapped = spare, keys, not swapped
         if weights != NULL:
             weights, spare_weights = spare_weights, weights
+    if differing & ((<Key>1 << lowest) - 1):
+        sort_ties(keys, spare, weights, spare_weights, n, lowest)
     return swapped
+
+
+cdef void sort_ties(
+    Key* keys, Key* spare, int64_t* weights, int64_t* spare_weights, int32_t n, int lowest
+) noexcept nogil:
+    """Sort each run of keys that agree from some bit up."""
+    cdef int32_t start, end = 0
+    cdef int64_t* own
+    while end < n:
+        start, end = end, end + 1
+        while end < n and (keys[end] ^ keys[start]) >> lowest == 0:
+            end += 1
+        own = NULL if weights == NULL else weights + start
+        if end - start > 1 and sort_keys(keys + start, spare, own, spare_weights, end - start):
+            memcpy(keys + start, spare, (end - start) * sizeof(Key))
+            if own != NULL:
+                memcpy(own, spare_weights, (end - start) * sizeof(int64_t))
 
 
 cdef int64_t cut_keys(

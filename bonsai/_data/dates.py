@@ -18,7 +18,10 @@ from bonsai._runtime.communicator import Communicator
 
 _DAY = 86_400.0
 # Each part, and the days after which it comes round again.
-PERIODS = {"year": 0, "month": 366, "day of year": 366, "day": 31, "weekday": 7, "hour": 1}
+_OF_DAYS = {"year": 0, "month": 366, "day of year": 366, "day": 31, "weekday": 7}
+_OF_DAYS["weekday of month"] = 366  # for holidays such as a month's first Monday
+_OF_TIMES = {"hour": 1, "hour of week": 7}
+PERIODS = _OF_DAYS | _OF_TIMES
 
 _MONTH = re.compile(r"(?:1[89]|2[01])\d\d-\d\d", re.ASCII)
 _INSTANT = re.compile(
@@ -29,7 +32,17 @@ _INSTANT = re.compile(
 def calendar_parts(seconds: Any, floor: Callable[[Any], Any]) -> dict[str, Any]:
     """Return every part, by arithmetic alone, so that an exported graph can take the same steps."""
     days = floor(seconds / _DAY)
-    return _parts_of_days(days, floor) | {"hour": _quarters(seconds, days, floor) / 4}
+    return _parts_of_days(days, floor) | _parts_of_times(seconds, days, floor)
+
+
+def _parts_of_times(seconds: Any, days: Any, floor: Callable[[Any], Any]) -> dict[str, Any]:
+    """The hour of the week runs on through midnight, so one split can part the date's wide bins."""
+    hours = _quarters(seconds, days, floor) / 4
+    return {"hour": hours, "hour of week": (_weekdays(days, floor) - 1) * 24 + floor(hours)}
+
+
+def _weekdays(days: Any, floor: Callable[[Any], Any]) -> Any:
+    return days + 4 - floor((days + 3) / 7) * 7  # Monday is 1
 
 
 def _quarters(seconds: Any, days: Any, floor: Callable[[Any], Any]) -> Any:
@@ -47,12 +60,14 @@ def _parts_of_days(days: Any, floor: Callable[[Any], Any]) -> dict[str, Any]:
     in_year = in_cycle - years * 365 - floor(years / 4) + floor(years / 100)
     months = floor((in_year * 5 + 2) / 153)
     is_next_year = floor(months / 10)
+    day, weekday = in_year + 1 - floor((months * 153 + 2) / 5), _weekdays(days, floor)
     return {
         "year": cycles * 400 + years + is_next_year,
         "month": months + 3 - is_next_year * 12,
         "day of year": in_year + 61 - is_next_year * 366,  # as in a leap year: a date keeps its own
-        "day": in_year + 1 - floor((months * 153 + 2) / 5),
-        "weekday": days + 4 - floor((days + 3) / 7) * 7,  # Monday is 1
+        "day": day,
+        "weekday": weekday,
+        "weekday of month": floor((day - 1) / 7) * 7 + weekday,
     }
 
 
@@ -71,9 +86,10 @@ def as_parts(seconds: Floats, names: Sequence[str]) -> list[Column]:
         _parts_of_days(np.append(listed, math.nan), np.floor),
         [Chunk(index)],
     )
+    by_row = _parts_of_times(seconds, days, np.floor) if _OF_TIMES.keys() & names else {}
     return [
-        Column([Chunk((_quarters(seconds, days, np.floor) / 4).astype("f4"))], is_category=True)
-        if name == "hour"
+        Column([Chunk(by_row[name].astype("f4"))], is_category=True)
+        if name in by_row
         else Column(chunks, lookup=by_day[name], is_category=True)
         for name in names
     ]
@@ -82,15 +98,14 @@ def as_parts(seconds: Floats, names: Sequence[str]) -> list[Column]:
 def choose_parts(seconds: Floats, communicator: Communicator) -> tuple[str, ...]:
     """Return the parts that vary and that come round. Until then, one only repeats the date."""
     days = np.floor(seconds / _DAY)
-    parts = _parts_of_days(np.unique(days), np.floor) | {"hour": _quarters(seconds, days, np.floor)}
+    parts = _parts_of_days(np.unique(days), np.floor) | _parts_of_times(seconds, days, np.floor)
     ranges = np.array([_range(own) for own in (seconds / _DAY, *map(parts.__getitem__, PERIODS))])
     ends = communicator.reduce(ranges * [1, -1], np.minimum)
     span, *spreads = (-ends.sum(axis=1)).tolist()
-    return tuple(
-        name
-        for (name, period), spread in zip(PERIODS.items(), spreads, strict=True)
-        if spread > 0 and span >= period
-    )
+    varies = {name: spread > 0 for name, spread in zip(PERIODS, spreads, strict=True)}
+    varies["weekday of month"] = varies["day"] and varies["weekday"]
+    varies["hour of week"] = varies["hour"] and varies["weekday"]
+    return tuple(name for name, period in PERIODS.items() if varies[name] and span >= period)
 
 
 def _range(values: Floats) -> tuple[float, float]:

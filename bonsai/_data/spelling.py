@@ -7,6 +7,8 @@ numbers. A value that training did not see as it is may thus be another spelling
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -40,13 +42,15 @@ class Spellings:
         self._codes = codes
         self._sources: dict[Category, list[Category]] = {}
         for category in codes:
+            if type(category) is int:  # which has no other form
+                continue
             own = parsed(category) if isinstance(category, str) else category
             for form in () if own is None else dict.fromkeys([own, _rounded(own)]):
                 self._sources.setdefault(form, []).append(category)
 
-    @property
+    @cached_property
     def has_numbers(self) -> bool:
-        return not all(isinstance(form, str) for form in self._sources)
+        return not all(isinstance(form, str) for form in chain(self._sources, self._codes))
 
     def code(self, value: Category, *, parses: bool) -> int | None:
         """Return the code of a value that is no category as it stands.

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 _PARAMETERS = """\
 n_estimators : int or "auto", default="auto"
-    Boosting rounds. "auto" is 500 or 1,000; what suits a given rate; or 2,000 with early stopping.
+    Boosting rounds. "auto" is 250 to 1,000; what suits a given rate; or 2,000 with early stopping.
 learning_rate : float or "auto", default="auto"
     What every leaf is multiplied by. "auto" suits the rounds, and the data's size and noise.
 grower : {"depthwise", "leafwise", "oblivious"} or "auto", default="auto"

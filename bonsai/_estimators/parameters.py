@@ -242,18 +242,19 @@ def make_settings(
     schema: Schema,
     n_threads: int,
     overrides: Overrides,
-    encoded: Sequence[int] = (),
+    encoded: Mapping[int, float] | None = None,
 ) -> Settings:
     """Until they are chosen, the unsettled parameters have the pilot's values.
 
-    `encoded` are the features of the encodings that this fit has learnt.
+    `encoded` are the features of the encodings that this fit has learnt, with their lifetimes.
     """
     monotone = _monotone(params["monotone_constraints"], schema)
     params = params | {name: (IMPLIED | PILOT | PENALTIES).get(name) for name in unsettled(params)}
     shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
     return Settings(
         **{name: params[name] for name in shared},
-        usable=_usable(schema, monotone, encoded),
+        usable=_usable(schema, monotone, list(encoded or ())),
+        lifetimes=encoded or {},
         monotone=monotone,
         interaction_groups=_groups(params["interaction_constraints"], schema),
         n_threads=n_threads,

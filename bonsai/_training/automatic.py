@@ -38,7 +38,7 @@ PILOT: dict[str, Any] = {
     "feature_fraction_bynode": 1.0,
 }
 PENALTIES = {"lambda_l2": 1.0, "min_child_hess": 1e-3}  # at a unit hessian
-ROUNDS, LONG_ROUNDS, STOPPING_ROUNDS = 500, 1000, 2000
+SHORT_ROUNDS, ROUNDS, LONG_ROUNDS, STOPPING_ROUNDS = 250, 500, 1000, 2000
 DEPTH = 6  # of the growers that work by levels
 _NODE_FRACTION = 0.4
 _SAMPLING = {"subsample": 0.9, "feature_fraction": 0.8, "feature_fraction_bynode": _NODE_FRACTION}
@@ -49,10 +49,13 @@ _RARE_BINS = 16
 _LOW_SUBSAMPLE, _LEAST_CALENDAR_SHARE = 0.6, 0.25
 _TINY_ROWS, _LEAST_SAMPLED_COLUMNS, _LEAST_SAMPLED_ROUNDS = 40, 10, 30
 _LEAST_PROBED_ROUNDS, _PROBED_ROWS_A_ROUND = 50, 100
-_LONG_SHRINKAGE, _MOST_LONG_CELLS = 20, 100_000  # a small table can afford a lower rate
+_SHORT_SHRINKAGE = 7.5
+_LONG_CELLS = {20: 100_000, 40: 400_000}  # past a shrinkage, a table this small gets a lower rate
 _FLOOR, _PROBED_FLOOR = 20, 4  # of the rows in a leaf
 _LOWEST_RATE, _LOWEST_STOPPING_RATE, _HIGHEST_RATE = 0.0002, 0.03, 0.3
 _MOST_SHRINKAGE, _OBLIVIOUS_SHRINKAGE = 60, 1.5
+_ALLOWANCE = 0.2  # of oblivious trees for many classes
+_CLASSES_A_TREE = 8  # that share one at the cost of a separate tree
 _UNKNOWN_SHARE = 0.5
 
 
@@ -79,8 +82,8 @@ def choose(names: Collection[str], training: Training) -> tuple[dict[str, Any], 
         if verdict := _checked(names, ruled, total, rounds):
             chosen, total = chosen | dict(verdict.changes), verdict.shrinkage
             shift = verdict.shift if verdict.shift.any() and not stops else None
-            if sets_rate and "n_estimators" in names and not stops and _is_long(training, total):
-                rounds = LONG_ROUNDS
+            if sets_rate and "n_estimators" in names and not stops:
+                rounds = _rounds_for(total, training)
     if sets_rounds:
         worths = _worths(STOPPING_ROUNDS, settings.dart_drop_rate)
         rounds = max(10, 1 + int(np.abs(worths - min(total / rate, worths[-1])).argmin()))
@@ -145,9 +148,14 @@ def _checked(
     return verdict
 
 
-def _is_long(training: Training, total: float) -> bool:
+def _rounds_for(total: float, training: Training) -> int:
+    """Under a rate of about 0.03, a lower one gains nothing."""
+    if total <= _SHORT_SHRINKAGE and not training.settings.dart_drop_rate:
+        return SHORT_ROUNDS
     n_cells = _n_rows(training) * training.matrix.shape[1] * training.objective.n_outputs
-    return total > _LONG_SHRINKAGE and n_cells <= _MOST_LONG_CELLS
+    n_cells //= _CLASSES_A_TREE if strategy.has_many_classes(training) else 1
+    is_long = any(total > least and n_cells <= most for least, most in _LONG_CELLS.items())
+    return LONG_ROUNDS if is_long else ROUNDS
 
 
 def _total_shrinkage(training: Training, share: float) -> float:
@@ -165,15 +173,14 @@ def _candidates(names: Collection[str], training: Training, total: float) -> lis
     """
     settings = training.settings
     columns = {name: value for name, value in _ALL_COLUMNS.items() if name in names}
-    found = [Candidate({}, total)]
+    found, has_many_classes = [Candidate({}, total)], strategy.has_many_classes(training)
     if "grower" in names and not _has_rare_features(training):  # of which a level fits too few
         levels = {"grower": "oblivious", "max_depth": DEPTH}
-        found.append(
-            Candidate(columns | levels, min(_OBLIVIOUS_SHRINKAGE * total, _MOST_SHRINKAGE))
-        )
+        own_total = min(_OBLIVIOUS_SHRINKAGE * total, _MOST_SHRINKAGE)
+        found.append(Candidate(columns | levels, own_total, _ALLOWANCE * has_many_classes))
     elif columns:
         found.append(Candidate(columns, total))
-    if "max_leaves" in names and settings.grower == "leafwise":
+    if "max_leaves" in names and settings.grower == "leafwise" and not has_many_classes:
         assert settings.max_leaves is not None
         few = {"max_leaves": max(settings.max_leaves // 3, 3)}
         found.append(Candidate(columns | few, min(2 * total, _MOST_SHRINKAGE)))

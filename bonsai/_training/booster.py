@@ -19,6 +19,7 @@ from bonsai._runtime.aliases import Floats, Mask
 from bonsai._runtime.vector_code import best_build
 from bonsai._training import monotone, sampling
 from bonsai._training.engines import make_engine, make_grower, make_host_scores
+from bonsai._training.fading import Fading
 from bonsai._training.settings import Purpose, Settings
 from bonsai._training.tracking import add_trees, scores_of
 from bonsai._training.vector_leaves import VectorLeaves
@@ -57,6 +58,7 @@ class Booster:
         self._scores: Floats | None = None
         categories = start.schema.feature_categories
         self._forgotten = {f: own.forgotten for f, own in categories.items() if own.forgotten}
+        self._fading = Fading(start.forest, start.n_rounds, settings)
         self._is_monotone = bool(settings.monotone.any())
         n_outputs, weights = objective.n_outputs, rows.weights
         self._shares_tree = settings.shares_tree(n_outputs)
@@ -144,8 +146,11 @@ class Booster:
     def _grow_round(self, factor: float) -> list[Forest]:
         selected = self._prepare_rows()
         if self._shares_tree:
-            return [self._add_shared_tree(selected, factor)]
-        return [self._add_tree(k, selected, factor) for k in range(self._objective.n_outputs)]
+            trees = [self._add_shared_tree(selected, factor)]
+        else:
+            trees = [self._add_tree(k, selected, factor) for k in range(self._objective.n_outputs)]
+        self._fading.record(trees, factor)
+        return trees
 
     def _prepare_rows(self) -> NDArray[np.uint8] | None:
         """Set this round's derivatives and rows. Return the rows if the host fills the leaves."""
@@ -195,6 +200,12 @@ class Booster:
         vectors = VectorLeaves(*self._outputs.derivatives(), self.rows.weights, self._settings)
         self._engine.set_gradients(*vectors.sketch(self.n_rounds, self._last_round))
         tree, leaves = self._grow_tree(0), self._engine.leaves()
+        is_sampled = self._settings.sampler != "goss" and self._settings.subsample < 1
+        if is_sampled and self._objective.couples_outputs:
+            # A leaf has few rows of each class, and can spare none.
+            weights, selected = self.rows.weights, self._shown
+            if selected is None:
+                tree = replace(tree, cover=weights.by_class(leaves, len(tree.value)) * weights.unit)
         values, gains = vectors.fill(tree, leaves, selected)
         if self._objective.refits_leaves:
             for output in range(len(values)):
@@ -225,10 +236,10 @@ class Booster:
 
     def _grow_tree(self, output: int) -> Forest:
         """Return the grower's tree for one of the engine's outputs, with thresholds for bins."""
-        settings = self._settings
-        features = np.zeros(len(settings.usable), np.uint8)
-        features[settings.usable] = draws.random_subset(
-            int(np.count_nonzero(settings.usable)),
+        settings, offered = self._settings, self._fading.offered(self.n_rounds)
+        features = np.zeros(len(offered), np.uint8)
+        features[offered] = draws.random_subset(
+            int(np.count_nonzero(offered)),
             settings.feature_fraction,
             settings.key(Purpose.TREE_FEATURES, self.n_rounds, output),
         )

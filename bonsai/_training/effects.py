@@ -22,6 +22,7 @@ _LEAST_SHRINKAGE = 0.1  # in rows
 class Effects(NamedTuple):
     by_category: Floats
     by_row: Floats  # from the other folds
+    share: float = 0.0  # of the gradients' variance that lies between categories
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,14 @@ class Grouping:
 
     def effects(self, gradients: Floats, hessians: Floats) -> Effects | None:
         """Take weighted derivatives. Return None if chance explains how the categories differ."""
-        (g, g_exponent), (h, h_exponent) = self._normalised(-gradients), self._normalised(hessians)
-        cell_h = self._sums(h, self.cells, N_FOLDS)
+        (g, g_exponent), (h, h_exponent) = self.normalised(-gradients), self.normalised(hessians)
+        cell_h = self.sums(h, self.cells, N_FOLDS)
         if not (total_h := math.fsum(sum_h := _by_category(cell_h))) > 0:
             return None
-        g = g - h * (self._sums(g, np.zeros_like(self.cells), 0)[0] / total_h)
-        cell_g = self._sums(g, self.cells, N_FOLDS)
+        g = g - h * (self.sums(g, np.zeros_like(self.cells), 0)[0] / total_h)
+        cell_g = self.sums(g, self.cells, N_FOLDS)
         sum_g, seen = _by_category(cell_g), sum_h > 0
-        squares_g, squares_h = (self._sums(own * own, self.categories, 1) for own in (g, h))
+        squares_g, squares_h = (self.sums(own * own, self.categories, 1) for own in (g, h))
 
         # Products of two rows of one category: without effects, their mean is zero.
         weight, counts = sum_h[seen], self.counts[seen]
@@ -66,17 +67,18 @@ class Grouping:
         others_g = sum_g[self.categories] - cell_g[self.cells]
         others_h = sum_h[self.categories] - cell_h[self.cells]
         steps = sum_g / (sum_h + shrinkage), others_g / (others_h + shrinkage)
-        return Effects(*(np.ldexp(own, g_exponent - h_exponent) + 0.0 for own in steps))
+        by_category, by_row = (np.ldexp(own, g_exponent - h_exponent) + 0.0 for own in steps)
+        return Effects(by_category, by_row, between * math.fsum(squares_h) / math.fsum(squares_g))
 
-    def _normalised(self, values: Floats) -> tuple[Floats, int]:
+    def normalised(self, values: Floats) -> tuple[Floats, int]:
         """Divide by the power of two that brings the largest of all members' just under 1."""
         largest = np.array([np.abs(values).max(initial=0)])
         exponent = math.frexp(self.communicator.reduce(largest, np.maximum)[0])[1]
         return np.ldexp(values, -exponent), exponent
 
-    def _sums(self, values: Floats, segments: Indices, per_category: int) -> Floats:
+    def sums(self, values: Floats, segments: Indices, per_category: int) -> Floats:
         """Round first, so that the sums are exact in any order."""
-        values, exponent = self._normalised(values)
+        values, exponent = self.normalised(values)
         bits = 52 - int(self.counts.sum()).bit_length()
         size = max(per_category * len(self.counts), 1)
         sums = np.bincount(segments, np.rint(np.ldexp(values, bits)), size).astype(np.int64)

@@ -6,7 +6,8 @@ An ordered column offers each category's rank. A large one offers:
 - its count of training rows;
 - its effect on the target, for each output;
 - its adjusted effect: that on what a short fit of the other columns leaves. It shows a small effect
-  that those columns would drown.
+  that those columns would drown;
+- up to three slopes: how it changes the effects of other columns.
 """
 
 import itertools
@@ -25,6 +26,7 @@ from bonsai._data.binning import learn_cuts
 from bonsai._data.categories import Categories
 from bonsai._data.encoding import RANK, Encoding, entries
 from bonsai._data.rows import Rows
+from bonsai._data.sources import Placement
 from bonsai._data.sources.columns import Chunk, Coded, Column
 from bonsai._data.sources.host import HostSource
 from bonsai._data.values import Category, missing_numbers
@@ -36,9 +38,12 @@ from bonsai._training.booster import Booster
 from bonsai._training.effects import Grouping
 from bonsai._training.loop import Training
 from bonsai._training.settings import Purpose, Settings
+from bonsai._training.slopes import Contrast, slopes
 
 _MOST_EFFECTS = 16  # of a column; more outputs are mixed into so many, with random signs
-_PILOT_ROUNDS = 24
+_PILOT_ROUNDS, _ADJUSTED = 24, "adjusted effect"
+_MOST_CONTRASTS, _MOST_LEVELS = 12, 4  # that slopes are tried on, in all and of one column
+_LIFETIME = 4.0  # of a weak column's statistics, as a shrinkage for each output
 _CLIPPED_BEYOND = 4  # median errors, under a loss that resists outliers
 
 Derivatives = tuple[Floats, Floats]
@@ -49,9 +54,10 @@ class _Learnt(NamedTuple):
 
     encoding: Encoding
     features: list[Column]
+    lifetime: float
 
 
-def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, list[int]]:
+def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, dict[int, float]]:
     """Add encodings to a fit whose matrix has none. `coded` has the training rows' categories.
 
     A warm start keeps its earlier encodings for its earlier trees. It reuses one only if these rows
@@ -60,12 +66,12 @@ def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, li
     Returns
     -------
     training : Training
-    features : list
-        Those of the encodings that new trees may split on.
+    features : dict
+        Those of the encodings that new trees may split on, with their `Settings.lifetimes`.
     """
     start, rows, settings = training.start, training.rows, training.settings
     schema, columns = start.schema, start.schema.encoded_features(coded)
-    fresh: list[int] = []
+    fresh: dict[int, float] = {}
     n_plain, pilot = training.matrix.shape[1], _Pilot(training)
     for column in schema.encoded:
         if (learnt := _learn(column, coded[column], training, pilot)) is None:
@@ -78,7 +84,8 @@ def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, li
         else:
             start = start.with_encoding_at(first, learnt.encoding)
         columns[first - n_plain : first - n_plain + len(cuts)] = _compact(source, cuts, training)
-        fresh += range(first, first + len(cuts))
+        for feature, part in enumerate(learnt.encoding.parts, first):
+            fresh[feature] = math.inf if part == RANK else learnt.lifetime
     if not columns:
         return training, fresh
     matrix = bin_source(widened(training.matrix, columns), start.mapper, settings.placement)
@@ -116,7 +123,7 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
     present = list(itertools.compress(coded.values, np.bincount(coded.codes[coded.codes >= 0])))
     categories = Categories.of(set(order).union(*communicator.gather(present)) - absent)
     of_rows = entries(categories, coded, schema.kind(column), schema.missing)[coded.codes]
-    n_entries, parts = len(categories.kept) + 2, {}
+    n_entries, parts, share = len(categories.kept) + 2, {}, 0.0
     if order:
         ranks = np.full(n_entries, math.nan)
         for rank, category in enumerate(order):
@@ -132,12 +139,17 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
             parts["count"] = counts, counts[of_rows] - 1  # a new row is not among them either
         for name, derivatives in pilot.derivatives():
             if effects := grouping.effects(*derivatives):
-                parts[name] = effects
+                parts[name], share = effects[:2], max(share, effects.share)
+            if name == _ADJUSTED:
+                key = settings.key(Purpose.SLOPE_ROWS)
+                found = slopes(grouping, derivatives, pilot.contrasts, key)
+                parts |= {slope: own[:2] for slope, own in found}
     if not parts:
         return None
     values = np.array([table for table, _ in parts.values()])
     features = [Column([Chunk(by_row)], is_category=True) for _, by_row in parts.values()]
-    return _Learnt(Encoding(column, categories, tuple(parts), values), features)
+    lifetime = _LIFETIME * training.objective.n_outputs / (1 - share) if share < 1 else math.inf
+    return _Learnt(Encoding(column, categories, tuple(parts), values), features, lifetime)
 
 
 def _agreed_order(coded: Coded, training: Training) -> list[Category]:
@@ -148,11 +160,18 @@ def _agreed_order(coded: Coded, training: Training) -> list[Category]:
 
 
 class _Pilot:
-    """The derivatives that effects are made of: at the start, and after a short fit."""
+    """The derivatives that effects are made of: at the start, and after a short fit.
+
+    Attributes
+    ----------
+    contrasts : list
+        Those of the features that gained most in that fit, once it has run.
+    """
 
     def __init__(self, training: Training) -> None:
         self._training = training
         self._found: dict[str, Derivatives] = {}
+        self.contrasts: list[Contrast] = []
 
     def derivatives(self) -> Iterator[tuple[str, Derivatives]]:
         """Yield each effect's name with its rows' weighted gradients and hessians."""
@@ -191,8 +210,30 @@ class _Pilot:
             for _ in range(_PILOT_ROUNDS):
                 booster.add_round()
             gradients, hessians = _derivatives(booster, objective)
-            found["adjusted effect"] = gradients[0], hessians[0]
+            found[_ADJUSTED], forest = (gradients[0], hessians[0]), booster.forest()
+            gains = np.bincount(forest.feature, forest.gain, len(settings.usable))
+            ranked = [f for f in np.argsort(-gains, kind="stable").tolist() if settings.usable[f]]
+            self.contrasts = list(itertools.islice(_contrasts(training, ranked), _MOST_CONTRASTS))
         return found
+
+
+def _contrasts(training: Training, features: list[int]) -> Iterator[Contrast]:
+    """Yield a number's rank, or else a flag for each of a column's commonest categories."""
+    matrix, schema = training.matrix, training.start.schema
+    bins = bin_source(matrix, matrix.mapper, Placement(None, training.settings.n_threads)).bins
+    titles = schema.feature_titles()
+    for feature in features:
+        own, n_bins = bins[feature], int(matrix.mapper.n_bins[feature])  # the last is for missing
+        if (categories := schema.feature_categories.get(feature)) is None:
+            ranks = (2 * np.arange(n_bins - 1) - (n_bins - 2)) / n_bins
+            yield Contrast(titles[feature], own, np.append(ranks, 0.0))
+            continue
+        counts = np.bincount(own, minlength=n_bins).astype(np.int64)
+        counts = training.rows.communicator.reduce(counts)[: len(categories.kept)]
+        codes = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else _MOST_LEVELS]
+        for code in codes.tolist():
+            flags = (np.arange(n_bins) == code).astype(np.float64)
+            yield Contrast(titles[feature], own, flags)
 
 
 def _pilot_settings(training: Training) -> Settings:
@@ -216,6 +257,7 @@ def _pilot_settings(training: Training) -> Settings:
         subsample=1.0,
         dart_drop_rate=0.0,
         usable=usable,
+        lifetimes={},
         monotone=np.zeros(n_features, np.int8),
         interaction_groups=np.zeros((0, n_features), np.uint8),
     )

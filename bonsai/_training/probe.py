@@ -31,10 +31,15 @@ _LOSS = attrgetter("loss")
 
 
 class Candidate(NamedTuple):
-    """Some changes to a fit's settings, and the total shrinkage that the rules give it."""
+    """Some changes to a fit's settings, and the total shrinkage that the rules give it.
+
+    Some trees suffer more than the first candidate's from a trial's high rate. If the first is
+    cut short on all rows, they win unless their loss is higher by a share of `allowance`.
+    """
 
     changes: Mapping[str, Any]
     shrinkage: float
+    allowance: float = 0.0
 
 
 class Verdict(NamedTuple):
@@ -59,11 +64,14 @@ def probe(
 
     first, *others = (_Trial(folds, candidate, unit, most_shrinkage) for candidate in candidates)
     first.run()
-    winner = first
+    winner, changes = first, first.candidate.changes
     for trial in others:
-        trial.run(first)
+        allowed = 1 + trial.candidate.allowance * (first.is_cut_short and growth == 1)
+        trial.run(first, allowed)
         if trial.beats(first, growth) and trial.chosen.loss < winner.chosen.loss:
-            winner = trial
+            winner, changes = trial, trial.candidate.changes
+        elif allowed > 1 and trial.chosen.loss < allowed * winner.chosen.loss:
+            changes = trial.candidate.changes
 
     point, total = winner.chosen, winner.candidate.shrinkage
     if winner.is_cut_short:
@@ -73,7 +81,7 @@ def probe(
         total = point.shrinkage * unit + (growth - 1) / 2
     total = min(total, most_shrinkage)
     shift = winner.nearest(total / min(unit, _SHIFT_GAIN * growth)).shift / growth
-    return Verdict(winner.candidate.changes, total, shift)
+    return Verdict(changes, total, shift)
 
 
 def _sampled(training: Training, most_rows: int) -> Training:
@@ -102,8 +110,8 @@ class _Trial:
         self.points: list[Point] = []
         self.n_rounds = 0
 
-    def run(self, rival: "_Trial | None" = None) -> None:
-        """Boost until the best shrinkage is passed, or the trial is behind a rival."""
+    def run(self, rival: "_Trial | None" = None, allowed: float = 1.0) -> None:
+        """Boost until the best shrinkage is passed, or the loss is `allowed` times a rival's."""
         training, shrinkage = self._folds.training, 0.0
         settings = replace(
             training.settings,
@@ -116,7 +124,7 @@ class _Trial:
         boosters = [Booster(*parts, hidden) for hidden in self._folds.hidden]
         while True:
             self.points.append(self._folds.measure([own.scores() for own in boosters], shrinkage))
-            if self._is_over() or (rival and self._is_behind(rival)):
+            if self._is_over() or (rival and self._is_behind(rival, allowed)):
                 return
             for _ in range(4 if self.n_rounds >= 8 else 2):
                 rate = self._rate_after(shrinkage)
@@ -136,8 +144,8 @@ class _Trial:
             return False
         return last.shrinkage >= self._expected or best.gain_over(last, 2) > 0
 
-    def _is_behind(self, rival: "_Trial") -> bool:
-        theirs = min(map(_LOSS, rival.points[: len(self.points)]))
+    def _is_behind(self, rival: "_Trial", allowed: float) -> bool:
+        theirs = allowed * min(map(_LOSS, rival.points[: len(self.points)]))
         return self.n_rounds >= _RACE_ROUNDS and bool(min(map(_LOSS, self.points)) >= theirs)
 
     def nearest(self, shrinkage: float) -> Point:

@@ -1,5 +1,6 @@
 """What the boosting loop is told."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -30,6 +31,7 @@ class Purpose(IntEnum):
     EFFECT_SIGNS = 10
     PROBE_ROWS = 11
     PROBE_FOLDS = 12
+    SLOPE_ROWS = 13
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Settings:
     random_state: int
 
     usable: NDArray[np.bool_]  # the features that new trees may split on
+    lifetimes: Mapping[int, float]  # the shrinkage after which some of them fade; see `Fading`
     monotone: NDArray[np.int8]
     interaction_groups: NDArray[np.uint8]  # (n_groups, n_features); no groups is no constraint
     n_threads: int

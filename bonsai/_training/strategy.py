@@ -87,11 +87,17 @@ def widened(leaves: int, training: Training) -> int:
 
 def narrowed(fraction: float, training: Training) -> float:
     """Return the share of the features that a node draws. Among many classes, most tell of some."""
-    objective = training.objective
-    if not (objective.couples_outputs and training.settings.shares_tree(objective.n_outputs)):
+    if not has_many_classes(training):
         return fraction
     fewer = round(1.2 / math.sqrt(np.count_nonzero(training.settings.usable)), 2)
-    return min(max(fewer, 0.1), fraction) if objective.n_outputs >= _MANY_CLASSES else fraction
+    return min(max(fewer, 0.1), fraction)
+
+
+def has_many_classes(training: Training) -> bool:
+    """Return whether many classes share each tree."""
+    objective = training.objective
+    is_shared = objective.couples_outputs and training.settings.shares_tree(objective.n_outputs)
+    return is_shared and objective.n_outputs >= _MANY_CLASSES
 
 
 def _within_three(factor: float) -> float:

@@ -134,6 +134,17 @@ def test_up_to_256_bins_take_one_byte_and_more_take_two(max_bin, dtype):
     np.testing.assert_array_equal(np.unique(bins), np.arange(max_bin))
 
 
+@pytest.mark.parametrize("n_rows", [500, 9000])
+@pytest.mark.parametrize("n_clusters", [2, 300])
+def test_values_that_differ_only_in_their_last_bits_are_cut_as_their_ranks(n_rows, n_clusters):
+    rng = np.random.default_rng(0)
+    centres = rng.choice(rng.normal(size=n_clusters), n_rows)
+    values = centres * (1 + rng.integers(2**20, size=n_rows) * 2.0**-52)
+    ranks = np.unique(values, return_inverse=True)[1]
+    for weights in (None, rng.integers(1, 50, n_rows)):
+        assert_identical(bin_weights(values, 255, weights), bin_weights(ranks, 255, weights))
+
+
 def test_the_sign_of_zero_does_not_reach_the_cuts():
     plus, minus = (cuts_of(columns([-1, zero, 5e-324])) for zero in (0.0, -0.0))
     assert_identical(minus.edges, plus.edges)

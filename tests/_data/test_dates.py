@@ -34,7 +34,9 @@ def test_parts_are_those_of_the_calendar(n_rows, span):
         "day of year": known.day_of_year + ((known.month > 2) & ~known.is_leap_year),
         "day": known.day,
         "weekday": known.day_of_week + 1,
+        "weekday of month": (known.day - 1) // 7 * 7 + known.day_of_week + 1,
         "hour": known.hour + known.minute // 15 / 4,
+        "hour of week": 24 * known.day_of_week + known.hour,
     }
     found = as_values(HostSource.of_columns(dates.as_parts(seconds, list(expected))))
     np.testing.assert_array_equal(found, pd.DataFrame(expected))
@@ -56,7 +58,9 @@ def test_weekdays_hours_and_months_carry_into_the_future():
     [
         ("min", 600, None),
         ("h", 100, ("hour",)),
+        ("h", 200, ("weekday", "hour", "hour of week")),
         ("D", 200, ("day", "weekday")),
+        ("D", 400, ("year", "month", "day of year", "day", "weekday", "weekday of month")),
         ("7D", 200, ("year", "month", "day of year", "day")),
     ],
 )

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, BonsaiRegressorCV
+from bonsai._data.dates import PERIODS
 from bonsai.export import to_lightgbm
 from tests._interop.readers import SMALL, assert_lightgbm_agrees, assert_onnx_agrees
 from tests.support import as_classes
@@ -44,7 +45,7 @@ def test_onnx_knows_every_calendar_part(tmp_path):
         known.year % 2 + known.month % 2 + known.day % 2 + known.day_of_week % 2 + known.hour % 2
     )
     fitted = BonsaiRegressor(**PARAMS | {"n_estimators": 60}).fit(frame, target)
-    for part in ("year", "month", "day of year", "day", "weekday", "hour"):
+    for part in PERIODS:
         assert f"({part})" in fitted.model_.dump()
     assert_onnx_agrees(fitted, tmp_path / "model", frame, seconds(when)[:, None])
 

@@ -6,6 +6,7 @@ import pytest
 import bonsai
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._training import automatic
+from bonsai._training.probe import Verdict
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, through
 
 X, y = make_table(1000)
@@ -20,7 +21,7 @@ def test_params_shows_numbers_that_give_the_same_model(kind, grower):
     target = y if kind is BonsaiRegressor else as_classes(y, 3)
     model = kind(grower=grower).fit(X, target)
     assert model.n_estimators == "auto"
-    assert model.n_iter_ == model.params_["n_estimators"] in (500, 1000)
+    assert model.n_iter_ == model.params_["n_estimators"] in (250, 500, 1000)
     names = [*automatic.PILOT, *automatic.PENALTIES, "multi_strategy"]
     explicit = kind(**chosen(model, names)).fit(X, target)
     assert_identical(explicit.model_.predict_raw(X), model.model_.predict_raw(X))
@@ -68,6 +69,17 @@ def test_the_oblivious_pilot_ignores_the_row_floor_too():
         BonsaiRegressor(grower="oblivious", min_data_in_leaf=n, n_estimators=60) for n in (1, 400)
     ]
     assert chosen(fits[0].fit(X, y)) | {"min_data_in_leaf": 400} == chosen(fits[1].fit(X, y))
+
+
+@pytest.mark.parametrize(
+    ("total", "n_columns", "rounds"),
+    [(7, 3, 250), (9, 3, 500), (25, 3, 1000), (25, 150, 500), (50, 150, 1000), (50, 450, 500)],
+)
+def test_the_rounds_follow_the_shrinkage_and_the_size(monkeypatch, total, n_columns, rounds):
+    monkeypatch.setattr(automatic, "probe", lambda *_: Verdict({}, total, np.zeros(1)))
+    stopped = BonsaiRegressor().fit(np.resize(y, (1000, n_columns)), y, callbacks=[lambda _: True])
+    assert stopped.params_["n_estimators"] == rounds
+    assert stopped.params_["learning_rate"] == pytest.approx(total / rounds)
 
 
 def test_noise_is_boosted_less_than_signal():

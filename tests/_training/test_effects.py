@@ -44,5 +44,6 @@ def test_chance_seldom_passes_for_an_effect():
 def test_effects_follow_a_power_of_two_exactly(exponent):
     y = TRUE[CATEGORIES] + NOISE
     plain, scaled = (GROUPING.effects(own, ONES) for own in (y, np.ldexp(y, exponent)))
-    for own, other in zip(plain, scaled, strict=True):
-        assert_identical(np.ldexp(own, exponent), other)
+    assert_identical(np.ldexp(plain.by_category, exponent), scaled.by_category)
+    assert_identical(np.ldexp(plain.by_row, exponent), scaled.by_row)
+    assert plain.share == scaled.share == pytest.approx(0.5, abs=0.02)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn import metrics
+from sklearn import datasets, metrics
 
 from benchmarks import awkward
 from benchmarks.awkward_tables import CASES
 from benchmarks.libraries import LIBRARIES, OURS
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
-from bonsai._training import probe
+from bonsai._training import automatic, probe
 from tests.support import assert_identical, file_bytes, make_table, through
 
 X, y = make_table(600)
@@ -122,6 +122,19 @@ def test_whatever_shapes_the_trees_keeps_them_leafwise(given):
     params = model.set_params(**given).fit(split.X_train, split.y_train).params_
     assert params | given | {"grower": "leafwise"} == params
     assert model.score(split.X_test, split.y_test) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("allowance", "is_noise", "grower"),
+    [(0.0, False, "leafwise"), (9.0, False, "oblivious"), (9.0, True, "leafwise")],
+)
+def test_many_clean_classes_lean_to_oblivious_trees(monkeypatch, allowance, is_noise, grower):
+    monkeypatch.setattr(automatic, "_ALLOWANCE", allowance)
+    digits, labels = datasets.load_digits(return_X_y=True)
+    labels = np.random.default_rng(0).permutation(labels) if is_noise else labels
+    params = BonsaiClassifier().fit(digits, labels, callbacks=[lambda _: True]).params_
+    assert params["grower"] == grower
+    assert params["n_estimators"] == (250 if is_noise else 1000)
 
 
 def test_a_warm_start_keeps_the_grower_that_was_chosen():

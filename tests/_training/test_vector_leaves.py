@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss, mean_pinball_loss, r2_score
 
 from bonsai import BonsaiClassifier, BonsaiClassifierCV, BonsaiRegressor
 from bonsai._core.machine import instruction_sets
+from bonsai._training.vector_leaves import VectorLeaves
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, through
 from tests.support.harness import weights_of
 
@@ -34,10 +35,12 @@ def shares_splits(model, first_round=0):
 
 @pytest.mark.parametrize("weight_kind", [None, "whole", "spread"])
 @pytest.mark.parametrize(("l1", "l2"), [(0, 5), (0.5, 0.25)])
-def test_each_output_takes_its_own_newton_step(grower, device, weight_kind, l1, l2):
+@pytest.mark.parametrize("subsample", [1.0, 0.3])
+def test_each_output_takes_its_own_newton_step(grower, device, weight_kind, l1, l2, subsample):
+    """Classes take it over all rows, whichever were sampled for the splits."""
     weights = weights_of(weight_kind, np.random.default_rng(0), len(X))
     model = classifier(grower=grower, device=device, lambda_l1=l1, lambda_l2=l2)
-    model.set_params(categorical_features=[5]).fit(X, LABELS, weights)
+    model.set_params(categorical_features=[5], subsample=subsample).fit(X, LABELS, weights)
     assert shares_splits(model)
     weights = np.ones(len(X)) if weights is None else weights
     raw, leaves = np.tile(model.model_.base_scores, (len(X), 1)), model.apply(X)
@@ -51,8 +54,23 @@ def test_each_output_takes_its_own_newton_step(grower, device, weight_kind, l1, 
         h = np.bincount(leaf, weights * own * (1 - own), tree.n_leaves)
         expected = np.clip(-0.1 * (g - np.clip(g, -l1, l1)) / (h + l2), -2, 2)
         np.testing.assert_allclose(tree.leaf_values, expected, rtol=1e-7, atol=1e-9)
+        cover = model.model_._ensemble.forest[index : index + 1].cover
+        np.testing.assert_allclose(cover, np.bincount(leaf, weights, tree.n_leaves), atol=1e-6)
         raw[:, tree.output] += tree.leaf_values[leaf]
     np.testing.assert_allclose(model.decision_function(X), raw)
+
+
+def test_no_leaf_of_classes_learns_from_a_hidden_row(monkeypatch):
+    seen, fill = [], VectorLeaves.fill
+
+    def watched(self, tree, leaves, selected):
+        seen.append(1.0 if selected is None else selected.mean())
+        return fill(self, tree, leaves, selected)
+
+    monkeypatch.setattr(VectorLeaves, "fill", watched)
+    BonsaiClassifier(n_estimators=200).fit(X, LABELS)
+    assert seen[-200:] == [1.0] * 200
+    assert 0.8 in seen
 
 
 def test_the_gains_of_a_tree_are_the_fall_in_its_own_targets_loss(grower):

@@ -65,6 +65,8 @@ def _read_pandas(array: Any) -> AnyColumn:
 
 def _read_pandas_codes(codes: Any, dictionary: Any) -> Coded:
     def take(chosen: Any) -> list[Any]:
+        if len(chosen) >= len(dictionary):
+            return list(map(dictionary.tolist().__getitem__, chosen.tolist()))
         if len(chosen) <= 16:  # indexing by an array has the overhead of as many single lookups
             return [dictionary[code] for code in chosen.tolist()]
         return dictionary[chosen].tolist()
