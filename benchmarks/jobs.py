@@ -54,7 +54,9 @@ def measure(library: Library, job: Job, settings: Settings, folder: Path) -> Mea
         )
         _warm_up(library, settings, split)
         model, cost = job(library, settings, split)
-        return Measurement(cost.seconds, cost.memory, split.loss(model))
+        return Measurement(
+            cost.seconds, cost.memory, getattr(job, "loss", Split.loss)(split, model)
+        )
 
 
 def settings_like_default(library: Library, settings: Settings, folder: Path) -> Settings:
@@ -146,6 +148,8 @@ def _fit_and_upload(library: Library, settings: Settings, split: Split) -> tuple
 
 def offers(library: Library, job: Job) -> bool:
     """Return whether a library has what a job times."""
+    if hasattr(job, "offered_by"):
+        return bool(job.offered_by(library))
     if job in (predict_on_gpu, shap_on_gpu):
         return library.to_gpu is not None
     if job is watch_auc:

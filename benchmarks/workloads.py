@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import jobs, tables
+from benchmarks import everyday, jobs, tables
 from benchmarks.frames import Mixed
 from benchmarks.libraries import LIBRARIES, Grower, Settings
 from benchmarks.sparse import OneHot, Words, tweets
@@ -127,6 +127,7 @@ _frame_row = partial(
     most_seconds=30e-6,
 )
 _on_gpu = partial(Settings, device="cuda", n_jobs=16)
+_everyday = partial(Workload, data=Synthetic(4_000_000, 40, 2), target=3.0, settings=_on_gpu())
 _served_on_gpu = partial(
     Workload,
     _GPU_SERVED,
@@ -196,12 +197,26 @@ WORKLOADS = {
     },
     "cuda": {
         "tall": Workload(_GPU_TALL, 2.3, _on_gpu(max_depth=8), _EVERY),
-        "narrow": Workload(_NARROW, 1.5, _on_gpu(), _EVERY),
+        "narrow": Workload(_NARROW, 3.0, _on_gpu(), _EVERY),
         "wide": Workload(Synthetic(131_072, 4_096), 1.3, _on_gpu(max_depth=8), _EVERY),
         "classes": Workload(Synthetic(1_000_000, 28, n_classes=7), 1.5, _on_gpu(), _EVERY),
         "leafwise-255": Workload(
             _GPU_TALL, 1.5, _on_gpu(max_depth=None, max_leaves=255), ("leafwise",)
         ),
+        "plain": _everyday(),
+        "plain-a10": _everyday(job=everyday.Capped(card="a10")),
+        "plain-t4": _everyday(job=everyday.Capped(card="t4")),
+        "categories": _everyday(data=Mixed(4_000_000, 37)),
+        "weights": _everyday(job=everyday.weighted),
+        "stop-auc": _everyday(data=Synthetic(4_200_000, 40, 2), job=everyday.stopped_on_auc),
+        "quantile": _everyday(data=Synthetic(4_000_000, 40), job=everyday.quantile),
+        "goss": _everyday(job=everyday.goss),
+        "dart": _everyday(job=everyday.dart),
+        "many-classes": _everyday(
+            data=Synthetic(500_000, 40, 30), settings=_on_gpu(multi_strategy="auto")
+        ),
+        "words": _sparse(_WORDS, settings=_on_gpu(max_depth=None, max_leaves=31)),
+        "default-flights": _default(_REAL["flights"], 3.0, _on_gpu()),
         "shap": _served_on_gpu(3.0, job=jobs.shap_on_gpu),
         "predict": _served_on_gpu(1.0, job=jobs.predict_on_gpu),
     },

@@ -160,7 +160,7 @@ def fit_summary(estimator: Estimator, rows: Examples, path: str) -> str:
 def capabilities() -> str:
     """Return lines that continue those of `show_versions`."""
     facts = {
-        "devices": ", ".join(["cpu", *(f"cuda:{index}" for index in range(cuda_status()[0]))]),
+        "devices": ", ".join(["cpu", *(f"cuda:{index}" for index in cuda_status()[0])]),
         "growers": config.allowed("grower", REGRESSION),
         "samplers": config.allowed("sampler", REGRESSION),
         **{task: config.allowed("objective", task) for task in config.ESTIMATORS},

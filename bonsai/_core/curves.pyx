@@ -1,7 +1,7 @@
 """The areas under the ROC curve and the precision-recall curve.
 
-Rows are sorted by score, and each run of equal scores is one threshold. Weights are integers, and
-thresholds are met in one order, so neither area depends on the order of the rows.
+Rows are sorted by score, and each run of equal scores is one threshold. Both areas are sums of
+integers, so neither depends on the order of the rows, and a GPU finds the same.
 """
 
 from libc.math cimport NAN
@@ -17,6 +17,12 @@ import numpy as np
 cdef extern from * nogil:
     ctypedef long long Wide "__int128"
     int leading_zeros "__builtin_clzll"(uint64_t x)
+
+
+cdef extern from "statistics.h" nogil:
+    int64_t rounded_precision(int64_t positive, int64_t negative)
+    double roc_area(Wide twice_area, int64_t positive, int64_t negative)
+    double mean_precision(Wide precisions, int64_t positive)
 
 
 cdef enum:
@@ -85,8 +91,7 @@ def areas(const double[::1] scores not None, const int64_t[::1] weights not None
     cdef uint64_t[:, ::1] memory = np.empty((2, 2 * n), np.uint64)
     cdef Entry* entries = <Entry*>&memory[0, 0]
     cdef int64_t bits, positive = 0, negative = 0, positive_before = 0, negative_before = 0
-    cdef Wide twice_area = 0
-    cdef double precisions = 0
+    cdef Wide twice_area = 0, precisions = 0
     cdef bint has_nan = False
     with nogil:
         for i in range(n):
@@ -100,11 +105,8 @@ def areas(const double[::1] scores not None, const int64_t[::1] weights not None
             if i + 1 < n and entries[i + 1].key == entries[i].key:
                 continue
             twice_area += <Wide>(negative - negative_before) * (positive + positive_before)
-            precisions += (positive - positive_before) * (
-                <double>positive / max(positive + negative, 1)
-            )
+            precisions += <Wide>(positive - positive_before) * rounded_precision(positive, negative)
             positive_before, negative_before = positive, negative
     if has_nan:
         return NAN, NAN
-    cdef double pairs = <double>(2 * <Wide>positive * negative)
-    return <double>twice_area / pairs if pairs else NAN, precisions / positive if positive else 0.0
+    return roc_area(twice_area, positive, negative), mean_precision(precisions, positive)

@@ -143,6 +143,11 @@ cdef class DepthwiseGrower(Grower):
         return (is_split, *self.export_arrays(splits, n_splits, order, n))
 
 
+cdef enum:
+    SPARE_CELLS = 1 << 24  # rows times features, which take a GPU a fraction of a round trip
+    SCAN_ROWS = 2048  # that cost as much to sum as a node does to scan
+
+
 cdef struct Heap:
     Buffer buffer
     int size
@@ -225,14 +230,20 @@ cdef class LeafwiseGrower(DepthwiseGrower):
         return 0
 
     cdef int expand_ahead(self, int node, int splits_left) except -1 nogil:
-        """Expand a node along with the likeliest others."""
-        cdef int limit = min(self.engine.batch, (splits_left + 1) // 2)
+        """Expand a node along with the likeliest others, and with less likely ones while cheap."""
+        cdef int limit = min(self.engine.batch, splits_left)
+        cdef Py_ssize_t spare_rows = SPARE_CELLS // self.engine.n_features
         cdef int32_t* batch = <int32_t*>reserve(&self.batch_buffer, limit * sizeof(int32_t))
         cdef int n = 1, first_new = self.n_nodes, other
         batch[0] = node
         while n < limit and self.unexpanded.size:
             other = pop(&self.unexpanded, self.nodes)
             if other != node and self.nodes[other].left < 0:
+                if 2 * n >= splits_left:
+                    spare_rows -= self.nodes[other].total.n + SCAN_ROWS
+                    if spare_rows < 0:
+                        push(&self.unexpanded, self.nodes, other)
+                        break
                 batch[n] = other
                 n += 1
         self.expand(batch, n)

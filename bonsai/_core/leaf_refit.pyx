@@ -5,13 +5,18 @@ from libc.math cimport INFINITY, fabs, isfinite, ldexp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from bonsai._core.arguments cimport are_indices, expect
-from bonsai._core.formulas cimport biased_exponent, clamp, random_hash
+from bonsai._core.formulas cimport random_hash
 
 import numpy as np
 
 
 cdef extern from *:
     ctypedef long long int128 "__int128"
+
+
+cdef extern from "statistics.h" nogil:
+    int deviation_shift(double largest)
+    int64_t clipped_deviation(double value, double centre, double delta, double unit)
 
 
 cdef struct Item:
@@ -86,11 +91,11 @@ cdef Deviations sum_deviations(
 ) noexcept nogil:
     """Sum the deviations from `centre`, each clipped to `delta`, in units that suit the largest."""
     cdef Py_ssize_t i
-    cdef Deviations sums = Deviations(0, 0, min(60 + 1023 - biased_exponent(largest), 1000))
+    cdef Deviations sums = Deviations(0, 0, deviation_shift(largest))
     cdef double unit = ldexp(1, sums.shift)
     for i in range(n):
-        sums.total += items[i].weight * <int128><int64_t>(
-            clamp(items[i].value - centre, -delta, delta) * unit
+        sums.total += items[i].weight * <int128>clipped_deviation(
+            items[i].value, centre, delta, unit
         )
         sums.weight += items[i].weight
     return sums

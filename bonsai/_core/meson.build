@@ -27,6 +27,7 @@ core_modules = [
   'categories',
   'cluster_engine',
   'coding',
+  'counting',
   'curves',
   'cutting',
   'dense_grower',

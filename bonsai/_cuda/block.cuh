@@ -24,6 +24,31 @@ __device__ inline void add_atomically(int64_t *sum, int64_t value) {
     atomicAdd((unsigned long long *)sum, (unsigned long long)value);
 }
 
+/* Shared memory has only 32-bit atomic adds. The sum is whole once all of them are done. */
+__device__ inline void add_in_shared(int64_t *sum, int64_t value) {
+    uint32_t *halves = (uint32_t *)sum, low = value, before = atomicAdd(&halves[0], low);
+    if (uint32_t high = uint32_t(value >> 32) + (before + low < before)) atomicAdd(&halves[1], high);
+}
+
+/* Return the sum of the earlier threads' values, and write that of all. */
+__device__ inline int64_t sum_before(int64_t value, int64_t *total) {
+    __shared__ int64_t by_warp[WARPS];
+    int64_t running = value;
+    for (int step = 1; step < 32; step *= 2) {
+        int64_t earlier = __shfl_up_sync(ALL_LANES, running, step);
+        if (lane_index() >= step) running += earlier;
+    }
+    __syncthreads();
+    if (lane_index() == 31) by_warp[warp_index()] = running;
+    __syncthreads();
+    *total = 0;
+    for (int warp = 0; warp < WARPS; warp++) {
+        if (warp == warp_index()) running += *total;
+        *total += by_warp[warp];
+    }
+    return running - value;
+}
+
 /* Advance a cursor by every warp's `count`, and return where this warp's share starts. */
 __device__ inline uint64_t claim(uint64_t *cursor, uint64_t count) {
     __shared__ uint64_t starts[WARPS];

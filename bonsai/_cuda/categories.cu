@@ -43,14 +43,15 @@ void sum_categories(Fit *fit, Sums *sums) {
     std::vector<int> features;
     for (int feature = 0; feature < fit->bins.n_features; feature++) {
         bool is_categorical = fit->first_category[feature] < fit->first_category[feature + 1];
-        if (is_categorical && fit->features[feature]) features.push_back(feature);
+        bool is_ranked = fit->features[feature] || fit->bins.is_sparse(); /* even if it is unusable */
+        if (is_categorical && is_ranked) features.push_back(feature);
     }
     if (features.empty()) return;
     int64_t n_categories = fit->first_category.back();
     int64_t *on_device = fit->queue.zeros<int64_t>(2 * n_categories);
     fit->queue.launch(sum_by_category, divide_up(fit->bins.n_rows, SUMMED_ROWS) * features.size(),
                       THREADS, 0, fit->bins, fit->queue.send(features), (int)features.size(),
-                      fit->row_gradients, fit->selects ? fit->selection : nullptr, on_device);
+                      fit->row_gradients, fit->selected(), on_device);
     const int64_t *found = fit->queue.fetch(on_device, 2 * n_categories);
     for (int64_t i = 0; i < n_categories; i++) sums[i] = {found[2 * i], found[2 * i + 1], 0};
 }

@@ -3,7 +3,7 @@
 The included files bind the rest of that header. They are one module, to share one CUDA runtime.
 """
 
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libcpp.string cimport string
 
 from bonsai._core.arguments cimport checked_address, expect
@@ -30,6 +30,7 @@ import numpy as np
 from bonsai._core.exact import as_fraction
 
 include "arrays.pxi"
+include "kernels.pxi"
 include "forest.pxi"
 
 
@@ -37,8 +38,16 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     cdef cppclass Fit:
         pass
 
+    cdef struct SparseRows:
+        const int64_t* starts
+        const int32_t* features
+        const uint16_t* changes
+        const uint16_t* usual
+
     cdef struct Problem:
         View columns
+        SparseRows sparse
+        const uint8_t* usable
         int n_outputs
         const int32_t* n_bins
         const int64_t* first_category
@@ -47,22 +56,34 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         const int64_t* copies
         const int64_t* integers
         int wanted_slots
-        bint shares_rows, wide_sums, one_table
-        int64_t memory_limit
+        bint shares_rows, shares_tree, wide_sums
+        int64_t memory_limit, shared_limit, processor_limit
 
     cdef enum Plane:
-        SCORES, GRADIENTS, HESSIANS, SELECTION
+        SCORES, GRADIENTS, HESSIANS, SELECTION, SHOWN, FACTORS, INTEGERS
+
+    cdef struct Goss:
+        int64_t n_top
+        uint64_t tie_key, row_key
+        double other_rate, other_factor
 
     int count_gpus "bonsai::count_devices"(string* reason) except +
+    int compute_capability(int device) except +
+    int least_capability()
     Fit* open_fit(const Problem& problem) except +
     void close_fit(Fit* fit)
     int slot_count(const Fit* fit)
+    Queue* queue_of(Fit* fit)
+    char* address_of_plane(Fit* fit, Plane plane)
     void upload(Fit* fit, Plane plane, const void* host) except +
     void download(Fit* fit, Plane plane, void* host) except +
     void set_targets(Fit* fit, const double* on_device, int n_targets)
     void fill_scores(Fit* fit, const double* by_output) except +
     void compute_gradients(Fit* fit, Loss loss, const double* parameters) except +
-    void sum_training_losses(Fit* fit, Loss loss, const double* parameters, int64_t* limbs) except +
+    void write_unit_hessians(Fit* fit) except +
+    void score_forest(Fit* fit, Forest forest, double* on_device) except +
+    void add_multiple(Fit* fit, const double* on_device, double factor) except +
+    void sample_by_gradient(Fit* fit, Goss goss) except +
     void sample_rows(
         Fit* fit, uint64_t key, double rate, int64_t first_row, int64_t n, int64_t position
     ) except +
@@ -82,6 +103,14 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     void weigh_leaves(Fit* fit, int n_leaves, int64_t* weights) except +
     void find_leaves(Fit* fit, int32_t* leaves) except +
     void add_to_scores(Fit* fit, int output, const double* leaf_values, int n_leaves) except +
+    void refit_leaves(
+        Fit* fit, int output, bint takes_all, double quantile, double delta, int n_leaves, double*
+    ) except +
+    void largest_sizes(Fit* fit, double* sizes) except +
+    void sum_moments(Fit* fit, const double* units, int64_t* sums) except +
+    void set_sketch(Fit* fit, const double* direction) except +
+    void sum_by_leaf(Fit* fit, const double* units, int n_leaves, int64_t* sums) except +
+    void add_leaf_vectors(Fit* fit, const double* values, int n_leaves) except +
 
 
 cdef int MOST_SLOTS = 1 << 14
@@ -97,6 +126,11 @@ def count_devices():
     return count, reason.decode()
 
 
+def capabilities(int device):
+    """Return a GPU's compute capability, such as 75, and the least that this build runs on."""
+    return compute_capability(device), least_capability()
+
+
 cdef int wanted_slots(settings, Py_ssize_t n_rows) except -1:
     """Return enough histograms for a tree to keep all of its own, with the grower's margin."""
     kept = min(n_rows, MOST_SLOTS, 2 ** min((settings.max_depth or 31) - 1, 30))
@@ -106,19 +140,46 @@ cdef int wanted_slots(settings, Py_ssize_t n_rows) except -1:
 
 
 cdef class CudaEngine(Engine):
-    """Trains on the GPU that holds the rows' bins. See `Engine` and `CpuEngine`."""
+    """Trains on the GPU that holds the rows' `bins`, dense or `SparseRows`.
+
+    See `Engine` and `CpuEngine`. It also takes over what the booster does to the rows of a CPU
+    engine; see `DeviceSteps`. If the outputs share a tree, it holds them all, and grows every tree
+    on the sketch.
+    """
 
     cdef Fit* fit
     cdef Loss loss
     cdef const double[::1] parameters
-    cdef DeviceArray columns, targets
-    cdef int n_threads
+    cdef object bins
+    cdef DeviceArray withheld
+    cdef readonly DeviceArray targets
+    cdef int device, n_threads, n_leaves
+    cdef bint shares_tree
 
-    def __init__(self, matrix, weights, int n_outputs, settings):
+    def __init__(self, matrix, weights, int n_outputs, settings, bins):
         super().__init__(matrix, weights, n_outputs, settings)
-        self.columns, self.n_threads = matrix.bins.T, settings.n_threads
+        self.bins, self.n_threads = bins, settings.n_threads
         cdef Problem problem
-        problem.columns, problem.n_outputs = self.columns.view, n_outputs
+        cdef const uint8_t[::1] usable
+        if isinstance(bins, DeviceArray):
+            problem.columns = (<DeviceArray>bins.T).view
+            problem.sparse = SparseRows(NULL, NULL, NULL, NULL)
+            problem.usable = NULL
+        else:
+            expect(not self.communicator.is_shared, "dense bins for a member of a cluster")
+            problem.columns = View(
+                NULL, self.n_own, self.n_features, 0, 0, 2, bins.starts.device, NULL
+            )
+            problem.sparse = SparseRows(
+                <const int64_t*>data_of(bins.starts, "int64", self.n_own + 1),
+                <const int32_t*>data_of(bins.features, "int32", len(bins.changes)),
+                <const uint16_t*>data_of(bins.changes, "uint16", len(bins.features)),
+                <const uint16_t*>data_of(bins.usual, "uint16", self.n_features),
+            )
+            floor = 1 if settings.grower == "oblivious" else settings.min_data_in_leaf
+            usable = (bins.counts >= min(floor, self.n_rows)).view(np.uint8)
+            problem.usable, self.draws_features = &usable[0], True
+        self.device, problem.n_outputs = problem.columns.device, n_outputs
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
         problem.first_category = &self.first_category[0]
         shape = (self.n_own,)
@@ -127,7 +188,10 @@ cdef class CudaEngine(Engine):
         problem.integers = <const int64_t*>checked_address(weights.integers, "int64", shape)
         problem.wanted_slots = wanted_slots(settings, self.n_rows)
         problem.shares_rows = self.communicator.is_shared
-        problem.wide_sums, problem.one_table = self.wide_sums, settings.overrides.one_table
+        problem.shares_tree = self.shares_tree = settings.shares_tree(n_outputs)
+        problem.wide_sums = self.wide_sums
+        problem.shared_limit = settings.overrides.shared_bytes or 0
+        problem.processor_limit = settings.overrides.n_processors or 0
         problem.memory_limit = settings.overrides.device_bytes or 0
         with nogil:
             self.fit = open_fit(problem)
@@ -154,15 +218,8 @@ cdef class CudaEngine(Engine):
     def set_loss(self, Loss loss, const double[::1] parameters, targets):
         self.check_loss(parameters.shape[0], len(targets), targets.shape[1])
         self.loss, self.parameters = loss, parameters
-        self.targets = to_device(targets, self.columns.device, self.n_threads)
+        self.targets = to_device(targets, self.device, self.n_threads)
         set_targets(self.fit, <const double*>self.targets.view.data, len(targets))
-
-    def sum_losses(self):
-        """Return the exact sum of the rows' weighted losses, or None if it is not finite."""
-        cdef int64_t[::1] limbs = np.empty(2 * N_EXPONENTS, np.int64)
-        with nogil:
-            sum_training_losses(self.fit, self.loss, &self.parameters[0], &limbs[0])
-        return as_fraction(limbs.base)
 
     def set_scores(self, scores):
         cdef const double[::1] by_output
@@ -196,7 +253,7 @@ cdef class CudaEngine(Engine):
 
     def compute_gradients(self):
         expect(self.targets is not None, "a loss to be set")
-        self.unit_hessians = has_unit_hessian(self.loss)
+        self.unit_hessians = has_unit_hessian(self.loss) and not self.shares_tree
         compute_gradients(self.fit, self.loss, &self.parameters[0])
 
     def sample_rows(self, uint64_t key, double rate):
@@ -211,6 +268,113 @@ cdef class CudaEngine(Engine):
     def add_to_scores(self, int output, const double[::1] leaf_values):
         expect(0 <= output < self.n_outputs, "an output of the fit")
         add_to_scores(self.fit, output, &leaf_values[0], leaf_values.shape[0])
+
+    def kernels(self):
+        """Return `Kernels` that run in order with this engine's."""
+        cdef Kernels kernels = Kernels.__new__(Kernels)
+        kernels.lender, kernels.queue = self, queue_of(self.fit)
+        return kernels
+
+    cdef DeviceArray view_plane(self, Plane plane, int64_t height, dtype):
+        cdef DeviceArray array = DeviceArray()
+        cdef char* data = address_of_plane(self.fit, plane)
+        if data == NULL:
+            return None
+        array.owner, array.shape, array.dtype = self, (height, self.n_own), np.dtype(dtype)
+        array.view = View(data, height, self.n_own, 8 * self.n_own, 8, 8, self.device, NULL)
+        return array
+
+    def view_scores(self):
+        return self.view_plane(SCORES, self.n_outputs, np.float64)
+
+    def view_weights(self):
+        """Return the factors and the integers of `Weights`, each of which may be None."""
+        return self.view_plane(FACTORS, 1, np.float64), self.view_plane(INTEGERS, 1, np.int64)
+
+    def copy_derivatives(self):
+        """Return copies, on the GPU, of what `derivatives` would."""
+        write_unit_hessians(self.fit)
+        self.kernels().wait()
+        copies = []
+        for plane in (GRADIENTS, HESSIANS):
+            own = self.view_plane(plane, self.n_outputs, np.float64)
+            copies.append(DeviceArray.empty(own.shape, np.float64, own.device))
+            copy(own, copies[len(copies) - 1], 1)
+        return tuple(copies)
+
+    def show_only(self, flags):
+        """Keep `sample_rows` from selecting the rows whose flag is 0."""
+        self.put(SHOWN, flags, self.n_own, np.uint8)
+
+    def sample_by_gradient(
+        self, int64_t n_top, uint64_t tie_key, uint64_t row_key, double other_rate
+    ):
+        """Select rows as `sampling.goss` does, and multiply the derivatives by its factors."""
+        expect(0 < n_top <= self.n_own == self.n_rows, "some of the rows of a whole fit")
+        sample_by_gradient(self.fit, Goss(n_top, tie_key, row_key, other_rate, 1 / other_rate))
+        self.unit_hessians = False
+
+    def refit_leaves(self, int output, bint takes_all, double quantile, double delta):
+        """Return the last tree's `leaf_statistics`, of the selected rows or of all."""
+        expect(0 <= output < self.n_outputs and self.n_leaves > 0, "an output, and a tree")
+        cdef double[::1] values = np.empty(self.n_leaves)
+        with nogil:
+            refit_leaves(self.fit, output, takes_all, quantile, delta, self.n_leaves, &values[0])
+        return values.base
+
+    def weigh_last_leaves(self):
+        """Return the selected rows in each leaf of the last tree, or their integer weights."""
+        expect(self.n_leaves > 0, "a tree")
+        cdef int64_t[::1] weights = np.empty(self.n_leaves, np.int64)
+        with nogil:
+            weigh_leaves(self.fit, self.n_leaves, &weights[0])
+        return weights.base
+
+    def withhold(self, BinnedForest forest not None):
+        """Take a forest's values off the scores."""
+        cdef Forest arrays = forest.arrays()
+        expect(arrays.n_outputs == self.n_outputs, "trees for the fit's outputs")
+        if self.withheld is None:
+            self.withheld = DeviceArray.empty((self.n_outputs, self.n_own), np.float64, self.device)
+        cdef double* values = <double*>self.withheld.view.data
+        score_forest(self.fit, arrays, values)
+        add_multiple(self.fit, values, -1)
+
+    def restore(self, double share):
+        """Give back a share of what was last withheld."""
+        expect(self.withheld is not None, "something to be withheld")
+        add_multiple(self.fit, <const double*>self.withheld.view.data, share)
+
+    # With these five, an engine whose outputs share a tree is its own `Outputs`.
+
+    def largest_sizes(self):
+        cdef double[:, ::1] sizes = np.empty((2, self.n_outputs))
+        with nogil:
+            largest_sizes(self.fit, &sizes[0, 0])
+        return sizes.base
+
+    def sum_moments(self, units):
+        cdef const void* given = checked_address(units, "float64", (2, self.n_outputs))
+        cdef int64_t[:, ::1] sums = np.empty((2, self.n_outputs), np.int64)
+        with nogil:
+            sum_moments(self.fit, <const double*>given, &sums[0, 0])
+        return sums.base
+
+    def set_sketch(self, const double[::1] direction not None):
+        expect(self.shares_tree and direction.shape[0] == self.n_outputs, "a shared tree's outputs")
+        set_sketch(self.fit, &direction[0])
+
+    def sum_by_leaf(self, units, int n_leaves):
+        cdef const void* given = checked_address(units, "float64", (2, self.n_outputs))
+        expect(n_leaves == self.n_leaves > 0, "the leaves of the last tree")
+        cdef int64_t[:, :, ::1] sums = np.empty((self.n_outputs, 2, n_leaves), np.int64)
+        with nogil:
+            sum_by_leaf(self.fit, <const double*>given, n_leaves, &sums[0, 0, 0])
+        return np.ascontiguousarray(sums.base.swapaxes(0, 1))
+
+    def add_by_leaf(self, values):
+        cdef const void* given = checked_address(values, "float64", (self.n_outputs, self.n_leaves))
+        add_leaf_vectors(self.fit, <const double*>given, self.n_leaves)
 
     cdef int count_exponents(self, int output, int64_t* g, int64_t* h) except -1 nogil:
         count_exponents(self.fit, output, g, h)
@@ -269,5 +433,9 @@ cdef class CudaEngine(Engine):
 
     cdef int locate_rows(self, const Route* tree, int n_nodes) except -1 nogil:
         # Rows walk the tree when their leaves are needed, which saves storing those.
+        cdef int node
+        self.n_leaves = 0
+        for node in range(n_nodes):
+            self.n_leaves = max(self.n_leaves, tree[node].leaf + 1)
         set_tree(self.fit, tree, n_nodes)
         return 0

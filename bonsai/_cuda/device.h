@@ -1,7 +1,7 @@
 /* What the binding sees of the device: matrices, forests, and the steps of `Engine` on a fit.
  *
- * A step of a fit returns as soon as its kernels are queued, unless it has something to tell the
- * host. Everything else returns when it is done.
+ * A step of a fit or a queue returns as soon as its kernels are queued, unless it has something to
+ * tell the host. Everything else returns when it is done.
  * A failure throws std::bad_alloc or std::runtime_error, with a message for the user. */
 #ifndef BONSAI_DEVICE_H
 #define BONSAI_DEVICE_H
@@ -16,6 +16,7 @@
 namespace bonsai {
 
 struct Fit;
+class OnDevice;
 class Queue;
 
 /* Some rows of a matrix, on the host or a device. */
@@ -38,6 +39,14 @@ struct Coding {
     const int64_t *first_edge;
 };
 
+/* A host table that no strides describe. Several threads have it fill parts of itself into packed
+ * columns of floats, of the size that each feature needs. */
+struct Reader {
+    const void *table;
+    void (*read)(const void *table, int64_t first_row, int64_t first_feature, View part);
+    const uint8_t *sizes;
+};
+
 /* Of the whole process. */
 struct Traffic {
     int64_t bytes_up, bytes_down, waits;
@@ -45,18 +54,28 @@ struct Traffic {
 };
 
 int count_devices(std::string *reason);
+int compute_capability(int device); /* such as 75 */
+int least_capability() noexcept;    /* that this build has code for */
+int device_holding(const void *data); /* -1 if no GPU can read it */
 Traffic traffic() noexcept;
 char *allocate(int device, int64_t size);
 void release(int device, char *data) noexcept;
-void wait_for_default_stream(int device);
+void wait_for_stream(int device, uintptr_t stream);
+/* Make a device current for other libraries, until the result is passed to `leave_device`. */
+OnDevice *enter_device(int device);
+void leave_device(OnDevice *entered) noexcept;
 Queue *open_queue(int device);
 void close_queue(Queue *queue) noexcept;
+void wait_for_queue(Queue *queue);
 
 /* One of the two is on a device, or both are on the same. `chunk_bytes` may be 0, for the usual. */
-void transfer(View from, View to, Coding coding, int n_threads, int64_t chunk_bytes);
+void transfer(View from, View to, Coding coding, int n_threads, int64_t chunk_bytes,
+              const Reader *reader = nullptr);
 
-/* Write `n_bins` cuts for each packed column, of which the first `counts` are real. */
-void find_cuts(View columns, int n_bins, double *cuts, int64_t *counts);
+/* Write `n_bins` cuts for each packed column, of which the first `counts` are real. The rows'
+ * `weights` are on the host, or null. For `thins`, see `thinned_bins`. */
+void find_cuts(View columns, const int64_t *weights, int n_bins, bool thins, double *cuts,
+               int64_t *counts);
 
 /* A node of a dense tree, or a level of an oblivious one. A leaf has left == -1 and its index in
  * `bin`. A negative `bin` is the complement of where a set starts: a bit for each bin that goes left. */
@@ -87,7 +106,8 @@ struct Weighing {
 };
 constexpr int MOST_EXPLAINED_DEPTH = 48;
 
-/* Device arrays, an output or target after another, but `parameters` is on the host. */
+/* Device arrays, an output or target after another, but `parameters` is on the host. Without
+ * targets, the scores of one output are themselves the losses. */
 struct Scored {
     Loss loss;
     const double *parameters;
@@ -95,6 +115,7 @@ struct Scored {
     int n_outputs, n_targets;
     const double *scores, *targets, *factors;
     const int64_t *copies;
+    double cap; /* the most that a row's loss counts */
 };
 
 /* `bins` are packed columns. `scores` has shape (n_outputs, n_rows), and `credits`
@@ -103,8 +124,76 @@ void add_scores(Queue *queue, Forest forest, View bins, const double *bases, dou
 void explain(Queue *queue, Forest forest, Weighing weighing, View bins, double *credits);
 void sum_losses(Queue *queue, Scored rows, int64_t *limbs);
 
+/* On a device, an output after another. */
+struct Scores {
+    const double *data;
+    int64_t n_rows;
+    int n_outputs;
+};
+
+/* The operand of TO_SORTED is the output that each rank goes to, and that of TO_RELATIVE_ERROR the
+ * targets. The results of the first two may not overlap the scores. */
+enum Conversion { TO_PROBABILITIES, TO_SORTED, TO_EXP, TO_LOG, TO_NEGATIVE, TO_RELATIVE_ERROR };
+
+/* Return false if a logarithm was undefined. */
+bool convert(Queue *queue, Conversion conversion, Scores scores, const void *operand, double *results);
+void count_outcomes(Queue *queue, Scores scores, const double *labels, const int64_t *weights,
+                    int n_classes, int64_t *counts);
+
+/* Device arrays, of at least one row. */
+struct Ranked {
+    const double *scores;
+    const int32_t *labels;
+    const int64_t *weights;
+    int64_t n_rows;
+    int positive;
+};
+void find_areas(Queue *queue, Ranked rows, double *roc, double *precision);
+
+/* Integers on a device, and on the host each one's category. A negative one has the last. */
+struct Codes {
+    const void *data;
+    int size;
+    bool is_signed;
+    const int64_t *categories;
+    int64_t n_codes;
+};
+
+/* On a device, each row's category times `n_folds`, plus its fold. */
+struct Cells {
+    int32_t *of_rows;
+    int64_t n_rows, n_categories;
+    int n_folds;
+};
+
+/* See `Term` in effects.py. The arrays are on a device, and `weights` may be null. So may the
+ * last two, at power 0. */
+struct Term {
+    const double *gradients, *hessians, *weights;
+    int g_exponent, h_exponent;
+    double slope;
+    bool is_hessian, is_squared;
+    int power;
+    const uint16_t *bins;
+    const double *by_bin;
+};
+
+void deal_cells(Queue *queue, Codes codes, uint64_t key, Cells cells, int64_t *counts);
+double largest_term(Queue *queue, Term term, int64_t n_rows);
+void sum_terms(Queue *queue, Term term, Cells cells, int exponent, int bits, int64_t *sums);
+
+/* On a device, the `SparseBins` of one row after another. A row's features ascend. */
+struct SparseRows {
+    const int64_t *starts;
+    const int32_t *features;
+    const uint16_t *changes, *usual;
+};
+
+/* Its bins must outlive the fit. */
 struct Problem {
-    View columns; /* packed bins, which must outlive the fit */
+    View columns;          /* packed bins; or only their shape and device, if `sparse` has starts */
+    SparseRows sparse;
+    const uint8_t *usable; /* flags the sparse features that have entries enough for a leaf */
     int n_outputs;
     const int32_t *n_bins;
     const int64_t *first_category; /* see `Engine` */
@@ -113,24 +202,37 @@ struct Problem {
     const int64_t *copies, *integers;
     int wanted_slots;
     bool shares_rows; /* with a cluster, so that the grower's sums count others' rows too */
-    bool wide_sums, one_table; /* see `Overrides` */
-    int64_t memory_limit;
+    bool shares_tree; /* so that trees grow on a sketch of the outputs */
+    bool wide_sums;   /* see `Overrides`; the limits are 0 for none */
+    int64_t memory_limit, shared_limit, processor_limit;
 };
 
-enum Plane { SCORES, GRADIENTS, HESSIANS, SELECTION };
+enum Plane { SCORES, GRADIENTS, HESSIANS, SELECTION, SHOWN, FACTORS, INTEGERS };
+
+struct Goss {
+    int64_t n_top;
+    uint64_t tie_key, row_key;
+    double other_rate, other_factor;
+};
 
 Fit *open_fit(const Problem &problem);
 void close_fit(Fit *fit) noexcept;
 int slot_count(const Fit *fit) noexcept;
+Queue *queue_of(Fit *fit) noexcept;
+char *address_of_plane(Fit *fit, Plane plane) noexcept;
 void upload(Fit *fit, Plane plane, const void *host);
 void download(Fit *fit, Plane plane, void *host);
 
 void set_targets(Fit *fit, const double *on_device, int n_targets);
 void fill_scores(Fit *fit, const double *by_output);
 void compute_gradients(Fit *fit, Loss loss, const double *parameters);
-void sum_training_losses(Fit *fit, Loss loss, const double *parameters, int64_t *limbs);
-/* Draw for n rows from `first_row` on, which stand at `position` among those of the whole fit. */
+void write_unit_hessians(Fit *fit);
+void score_forest(Fit *fit, Forest forest, double *on_device); /* from zero, for the fit's rows */
+void add_multiple(Fit *fit, const double *on_device, double factor); /* to the scores */
+/* Draw for n rows from `first_row` on, which stand at `position` among those of the whole fit.
+ * If some rows are SHOWN, no others are drawn. */
 void sample_rows(Fit *fit, uint64_t key, double rate, int64_t first_row, int64_t n, int64_t position);
+void sample_by_gradient(Fit *fit, Goss goss);
 void count_exponents(Fit *fit, int output, int64_t *g, int64_t *h);
 Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features);
 
@@ -149,6 +251,14 @@ void set_tree(Fit *fit, const Route *tree, int n_nodes);
 void weigh_leaves(Fit *fit, int n_leaves, int64_t *weights);
 void find_leaves(Fit *fit, int32_t *leaves);
 void add_to_scores(Fit *fit, int output, const double *leaf_values, int n_leaves);
+void refit_leaves(Fit *fit, int output, bool takes_all, double quantile, double delta, int n_leaves,
+                  double *values);
+
+void largest_sizes(Fit *fit, double *sizes);
+void sum_moments(Fit *fit, const double *units, int64_t *sums);
+void set_sketch(Fit *fit, const double *direction);
+void sum_by_leaf(Fit *fit, const double *units, int n_leaves, int64_t *sums);
+void add_leaf_vectors(Fit *fit, const double *values, int n_leaves);
 
 }  // namespace bonsai
 

@@ -14,7 +14,10 @@ int64_t lay_out(Fit *fit, char *start) {
     Arena arena = {(uintptr_t)start};
     int64_t n = std::max<int64_t>(bins.n_rows, 1); /* a null array would mean that it is unused */
     int64_t width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
-    arena.place(bins.rows, bins.two_bytes ? 0 : n * width);
+    arena.place(bins.rows, bins.two_bytes || bins.is_sparse() ? 0 : n * width);
+    arena.place(bins.places, bins.is_sparse() ? bins.n_features : 0);
+    arena.place(fit->sent_features, bins.is_sparse() ? width : 0);
+    arena.place(fit->listed, bins.is_sparse() ? width : 0);
     arena.place(bins.ranks, fit->first_category.back());
     arena.place(bins.first_rank, width);
     arena.place(bins.count, width);
@@ -26,7 +29,9 @@ int64_t lay_out(Fit *fit, char *start) {
     arena.place(fit->factors, problem.factors ? n : 0);
     arena.place(fit->integers, problem.integers ? n : 0);
     fit->copies = problem.copies ? fit->integers : nullptr;
+    arena.place(fit->sketch, problem.shares_tree ? 2 * n : 0);
     arena.place(fit->selection, n);
+    arena.place(fit->shown, n);
     for (Entries &entries : fit->storage) {
         arena.place(entries.row, n);
         arena.place(entries.g, n);
@@ -36,8 +41,13 @@ int64_t lay_out(Fit *fit, char *start) {
     arena.place(fit->accumulators.data, fit->n_accumulators * cells * Histograms::CELL_BYTES);
     arena.place(fit->arrivals, fit->n_accumulators * (int64_t)bins.n_panels);
     arena.place(fit->level_gains, 2 * cells);
-    int64_t per_panel = std::max(2 * fit->n_accumulators, fit->level_blocks());
-    arena.place(fit->candidates, per_panel * bins.n_panels);
+    int64_t per_node = bins.n_panels; /* a block of a sparse scan has at least 8 features */
+    if (bins.is_sparse()) per_node = std::count(fit->usable.begin(), fit->usable.end(), 1) / 8 + 2;
+    int64_t parted = std::min(fit->n_accumulators * bins.n_panels, PARTED_PANELS * fit->n_processors);
+    arena.place(fit->candidates,
+                std::max<int64_t>({2 * fit->n_accumulators * per_node,
+                                   2 * PANEL_PARTS * parted,
+                                   fit->level_blocks() * (int64_t)bins.n_panels}));
     return arena.end - (uintptr_t)start;
 }
 
@@ -71,12 +81,26 @@ void allocate(Fit *fit) {
 /* Copy one-byte bins row by row, so that a block reads a panel of a row at once. */
 void copy_rows(Fit *fit) {
     const Bins &bins = fit->bins;
-    if (bins.two_bytes || bins.n_rows == 0) return;
+    if (bins.two_bytes || bins.is_sparse() || bins.n_rows == 0) return;
     View from = fit->problem.columns, to = from;
     to.data = (char *)bins.rows, to.row_stride = bins.n_panels * PANEL, to.feature_stride = 1;
     if (bins.n_features % PANEL) fit->queue.clear(to.data, bins.n_rows * to.row_stride);
     fit->queue.wait();
     transfer(from, to, {COPY}, 1, 0);
+}
+
+/* Put each usable sparse feature in the shortest lane so far, and set the size of a histogram. */
+std::vector<int64_t> place_features(Fit *fit) {
+    std::vector<int64_t> places(fit->usable.size());
+    int64_t heights[PANEL] = {1};
+    for (size_t feature = 0; feature < places.size(); feature++) {
+        if (!fit->usable[feature]) continue;
+        int64_t *shortest = std::min_element(heights, heights + PANEL);
+        places[feature] = *shortest * PANEL + (shortest - heights);
+        *shortest += fit->n_bins[feature];
+    }
+    fit->slots.n_cells = fit->accumulators.n_cells = *std::max_element(heights, heights + PANEL) * PANEL;
+    return places;
 }
 
 void prepare_ranks(Fit *fit) {
@@ -93,6 +117,9 @@ void prepare_ranks(Fit *fit) {
 std::pair<void *, size_t> locate(const Fit *fit, Plane plane) {
     size_t size = fit->bins.n_rows * fit->problem.n_outputs * sizeof(double);
     if (plane == SELECTION) return {fit->selection, fit->bins.n_rows};
+    if (plane == SHOWN) return {fit->shown, fit->bins.n_rows};
+    if (plane == FACTORS) return {fit->factors, fit->bins.n_rows * sizeof(double)};
+    if (plane == INTEGERS) return {fit->integers, fit->bins.n_rows * sizeof(int64_t)};
     return {plane == SCORES ? fit->scores : plane == GRADIENTS ? fit->gradients : fit->hessians, size};
 }
 
@@ -105,9 +132,13 @@ Fit *open_fit(const Problem &problem) {
     fit->problem = problem;
     CHECK(cudaDeviceGetAttribute(&fit->n_processors, cudaDevAttrMultiProcessorCount, device));
     CHECK(cudaDeviceGetAttribute(&fit->shared_limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+    if (problem.processor_limit) fit->n_processors = problem.processor_limit;
+    if (problem.shared_limit && problem.shared_limit < fit->shared_limit) {
+        fit->shared_limit = problem.shared_limit;
+    }
 
     Bins &bins = fit->bins;
-    bins.columns = (const uint8_t *)problem.columns.data;
+    bins.columns = (const uint8_t *)problem.columns.data, bins.sparse = problem.sparse;
     bins.n_rows = problem.columns.n_rows, bins.n_features = n_features;
     bins.n_panels = divide_up(n_features, PANEL);
     std::vector<int32_t> &count = fit->n_bins;
@@ -123,12 +154,15 @@ Fit *open_fit(const Problem &problem) {
     bins.two_bytes = fit->most_bins > 256;
     fit->slots.n_cells = fit->accumulators.n_cells = first_line.back() * PANEL;
     fit->first_category.assign(problem.first_category, problem.first_category + n_features + 1);
+    if (bins.is_sparse()) fit->usable.assign(problem.usable, problem.usable + n_features);
+    std::vector<int64_t> places = bins.is_sparse() ? place_features(fit.get()) : std::vector<int64_t>();
     allocate(fit.get());
 
     Queue &queue = fit->queue;
     queue.upload(bins.count, count.data(), count.size() * sizeof(int32_t));
     queue.upload(bins.first_line, first_line.data(), first_line.size() * sizeof(int64_t));
     queue.upload(fit->monotone, monotone.data(), monotone.size());
+    if (bins.places) queue.upload(bins.places, places.data(), places.size() * sizeof(int64_t));
     if (fit->factors) queue.upload(fit->factors, problem.factors, bins.n_rows * sizeof(double));
     if (fit->integers) queue.upload(fit->integers, problem.integers, bins.n_rows * sizeof(int64_t));
     prepare_ranks(fit.get());
@@ -145,6 +179,10 @@ void close_fit(Fit *fit) noexcept {
 
 int slot_count(const Fit *fit) noexcept { return fit->n_slots; }
 
+Queue *queue_of(Fit *fit) noexcept { return &fit->queue; }
+
+char *address_of_plane(Fit *fit, Plane plane) noexcept { return (char *)locate(fit, plane).first; }
+
 void upload(Fit *fit, Plane plane, const void *host) {
     OnDevice current(fit->queue.device);
     auto [device, size] = locate(fit, plane);
@@ -152,6 +190,7 @@ void upload(Fit *fit, Plane plane, const void *host) {
     fit->queue.wait(); /* the caller's array may be pinned */
     if (plane == HESSIANS) fit->unit_hessians = false;
     if (plane == SELECTION) fit->selects = true;
+    if (plane == SHOWN) fit->hides = true;
 }
 
 void download(Fit *fit, Plane plane, void *host) {

@@ -7,6 +7,8 @@
 namespace bonsai {
 
 constexpr int PANEL = 32; /* features that a block sums together, one to a shared-memory bank */
+constexpr int PANEL_PARTS = 8; /* blocks that share a panel's scan, if there are few to scan */
+constexpr int PARTED_PANELS = 2; /* for each processor, which are few */
 constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an oblivious level */
 
 struct Bins {
@@ -20,9 +22,32 @@ struct Bins {
     uint16_t *ranks;     /* of every category in this tree; null if there are none */
     int64_t *first_rank; /* where a feature's start, or -1 if it is not categorical */
 
-    __device__ int at(int feature, int64_t row) const {
+    /* Sparse bins take the place of the first two arrays. Their histograms are not in panels: each
+     * feature has a run of lines in some lane, whose first cell is in `places`. */
+    SparseRows sparse;
+    int64_t *places;
+
+    __host__ __device__ bool is_sparse() const { return sparse.starts != nullptr; }
+    __device__ int dense_at(int feature, int64_t row) const {
         int64_t index = feature * n_rows + row;
         return two_bytes ? ((const uint16_t *)columns)[index] : columns[index];
+    }
+    __device__ int sparse_at(int feature, int64_t row) const {
+        int64_t low = sparse.starts[row], high = sparse.starts[row + 1];
+        while (low < high) {
+            int64_t middle = (low + high) / 2;
+            int found = sparse.features[middle];
+            if (found == feature) return sparse.usual[feature] ^ sparse.changes[middle];
+            found < feature ? low = middle + 1 : high = middle;
+        }
+        return sparse.usual[feature];
+    }
+    __device__ int at(int feature, int64_t row) const {
+        return is_sparse() ? sparse_at(feature, row) : dense_at(feature, row);
+    }
+    /* The cell of a feature's first bin. Its others follow a line apart. */
+    __device__ int64_t place(int feature) const {
+        return is_sparse() ? places[feature] : first_line[feature / PANEL] * PANEL + feature % PANEL;
     }
     __device__ bool is_ranked(int feature) const { return ranks && first_rank[feature] >= 0; }
     /* Where a stored bin stands in the order that splits refer to. */
@@ -31,6 +56,11 @@ struct Bins {
     }
     __device__ int ranked_at(int feature, int64_t row) const {
         return rank_of(feature, at(feature, row));
+    }
+    /* The columns of a panel that are summed: a last one of few features has fewer. */
+    __device__ int width(int panel) const {
+        int n = n_features - panel * PANEL;
+        return n > PANEL / 2 ? PANEL : n > PANEL / 4 ? PANEL / 2 : PANEL / 4;
     }
     __device__ int height(int panel) const { return first_line[panel + 1] - first_line[panel]; }
 };
@@ -105,6 +135,12 @@ struct Histograms {
         int64_t line = slot * (n_cells / PANEL) + bins.first_line[panel];
         return {data + line * Column<HESSIANS>::LINE_BYTES, lane};
     }
+
+    template <bool HESSIANS>
+    __device__ Column<HESSIANS> column_of(int slot, const Bins &bins, int feature) const {
+        int64_t cell = slot * n_cells + bins.place(feature);
+        return {data + cell / PANEL * Column<HESSIANS>::LINE_BYTES, int(cell % PANEL)};
+    }
 };
 
 /* Restore the hessian of sums that came from a `Column`. */
@@ -117,8 +153,17 @@ __device__ inline bool step_goes_left(const Step &step, const uint32_t *sets, in
     return bin_goes_left(bin, step.bin, step.also_left);
 }
 
+__device__ inline int leaf_of(const Bins &bins, const Step *tree, int64_t row) {
+    Step step = tree[0];
+    while (step.left >= 0) {
+        int bin = bins.ranked_at(step.feature, row);
+        step = tree[step.left + !bin_goes_left(bin, step.bin, step.also_left)];
+    }
+    return step.bin;
+}
+
 struct Fit {
-    Problem problem; /* its pointers are not kept */
+    Problem problem; /* its pointers to the host are not kept */
     int n_processors, shared_limit;
     DeviceMemory memory;
     Queue queue;
@@ -128,20 +173,23 @@ struct Fit {
     int n_targets, most_bins, n_slots, n_accumulators;
     std::vector<int32_t> n_bins; /* by column of every panel */
     std::vector<int64_t> first_category;
+    std::vector<uint8_t> usable; /* see `Problem`; empty for dense bins */
     int8_t *monotone;
     const double *targets;
     double *scores, *gradients, *hessians, *factors;
     int64_t *copies, *integers;
-    uint8_t *selection;
+    double *sketch; /* a shared tree's gradients, then its hessians; or null */
+    uint8_t *selection, *shown;
     Entries storage[2];
     Histograms slots;        /* cumulative over bins */
     Histograms accumulators; /* not cumulative, and zero between launches */
     int *arrivals;           /* blocks done with each panel of an accumulator; zero likewise */
     double *level_gains;
     Split *candidates;
+    const void *prepared; /* the last kernel to be allowed its shared memory */
 
     /* For a round. */
-    bool unit_hessians, selects;
+    bool unit_hessians, selects, hides;
 
     /* For a tree. */
     RowGradients row_gradients;
@@ -150,12 +198,31 @@ struct Fit {
     Entries entries[2];
     std::vector<uint8_t> features; /* a flag for each column of every panel */
     std::vector<int32_t> panels;   /* those that hold a flagged feature */
+    uint8_t *sent_features;        /* those of sparse bins, which are too many to send each time */
+    int32_t *listed;               /* likewise the flagged ones; see sparse.cu */
+    int n_listed, n_listed_first;
     std::vector<int64_t> first_cell; /* see `Engine`; by column of every panel, and then the end */
     std::vector<Run> runs;         /* by node */
     std::vector<Step> tree;
 
     int level_blocks() const { return divide_up(most_bins, LEVEL_LINES); }
+    const uint8_t *selected() const { return selects ? selection : nullptr; }
+
+    RowGradients derivatives_of(int output) const {
+        int64_t first = output * bins.n_rows;
+        return {gradients + first, unit_hessians ? nullptr : hessians + first, factors, copies};
+    }
+
+    /* Between trees the entries are not needed. A side's three arrays lie one after another. */
+    int32_t *idle_leaves() const { return storage[0].g; }
+    uint64_t *idle_keys() const { return (uint64_t *)storage[1].row; }
 };
+
+/* Upload what `sent_features` and `listed` hold for a tree. */
+void list_features(Fit *fit);
+
+/* Queue the writing of each row's leaf in the finished tree, and return where. */
+const int32_t *list_leaves(Fit *fit);
 
 /* Cut a run into equal pieces of at most `size` rows, and return their number. */
 inline int cut_run(Run run, int64_t size, int owner, int table, std::vector<Piece> *pieces) {

@@ -49,8 +49,9 @@ __global__ void __launch_bounds__(BUILD_THREADS)
     }
     __threadfence();
     __syncthreads();
-    finish_accumulator<HESSIANS>(batch, batch.pairs[owner].pair, owner, panel, stretches,
-                                 batch.candidates + 2 * owner * batch.n_panels + position);
+    Part<PANEL> part = {panel, 0, batch.candidates + 2 * owner * batch.n_panels + position,
+                        batch.n_panels};
+    finish_accumulator<HESSIANS>(batch, batch.pairs[owner].pair, owner, part, stretches);
 }
 
 }  // namespace
@@ -85,6 +86,7 @@ void scan_histograms(Fit *fit, Siblings *pairs, int n, Packing packing, const in
         queue.launch(fit->row_hess ? scan_flat<false> : scan_flat<true>, count * fit->panels.size(),
                      BUILD_THREADS, 0, send_batch(fit, std::move(placed), rules),
                      Flat{words + first * size, first_cell, n_cells, packing});
+        return (int)fit->panels.size();
     });
 }
 

@@ -1,4 +1,4 @@
-# Forests on a GPU: scores, SHAP values and losses of binned rows.
+# Forests on a GPU: scores and SHAP values of binned rows.
 
 from libcpp.vector cimport vector
 
@@ -7,9 +7,6 @@ from bonsai._core.formulas cimport bin_of
 
 
 cdef extern from "device.h" namespace "bonsai" nogil:
-    cdef cppclass Queue:
-        pass
-
     cdef struct Step:
         int32_t left, feature, bin, also_left
 
@@ -32,22 +29,9 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         const int64_t* first_point
         const int64_t* n_points
 
-    cdef struct Scored:
-        Loss loss
-        const double* parameters
-        int64_t n_rows
-        int n_outputs, n_targets
-        const double* scores
-        const double* targets
-        const double* factors
-        const int64_t* copies
-
     const int MOST_EXPLAINED_DEPTH
-    Queue* open_queue(int device) except +
-    void close_queue(Queue* queue)
     void add_scores(Queue*, Forest, View bins, const double* bases, double* scores) except +
     void explain(Queue* queue, Forest forest, Weighing, View bins, double* credits) except +
-    void sum_losses(Queue* queue, Scored rows, int64_t* limbs) except +
 
 
 cdef int64_t MOST_EXPLAINED_NODES = 1 << 24  # times points; a node takes up to 200 bytes
@@ -126,23 +110,14 @@ cdef class BinnedForest:
         )
 
 
-cdef void* data_of(DeviceArray array) noexcept:
-    return NULL if array is None else array.view.data
+cdef class BinnedRows(Kernels):
+    """Also runs forests on bins of shape (n_features, n_rows)."""
 
-
-cdef class BinnedRows:
-    """Runs forests on bins of shape (n_features, n_rows), for one thread at a time."""
-
-    cdef Queue* queue
     cdef DeviceArray bins
 
     def __init__(self, DeviceArray bins not None):
+        super().__init__(bins.device)
         self.bins = bins.T
-        self.queue = open_queue(bins.device)
-
-    def __dealloc__(self):
-        with nogil:
-            close_queue(self.queue)
 
     def add_scores(self, BinnedForest forest not None, DeviceArray scores not None):
         """Add the forest's values to `scores`, of shape (n_outputs, n_rows)."""
@@ -178,21 +153,3 @@ cdef class BinnedRows:
         with nogil:
             explain(self.queue, arrays, weighing, self.bins.view, <double*>credits.view.data)
         return credits
-
-    def sum_losses(self, Loss loss, const double[::1] parameters, scores, targets, factors, copies):
-        """Return the exact sum of the rows' weighted losses, or None if it is not finite."""
-        cdef Scored rows = Scored(
-            loss,
-            &parameters[0],
-            self.bins.view.n_rows,
-            scores.shape[0],
-            targets.shape[0],
-            <const double*>data_of(scores),
-            <const double*>data_of(targets),
-            <const double*>data_of(factors),
-            <const int64_t*>data_of(copies),
-        )
-        cdef int64_t[::1] limbs = np.empty(2 * N_EXPONENTS, np.int64)
-        with nogil:
-            sum_losses(self.queue, rows, &limbs[0])
-        return as_fraction(limbs.base)

@@ -11,6 +11,10 @@ __global__ void fill_rows(double *scores, int64_t n_rows, double value) {
     if (thread_index() < n_rows) scores[thread_index()] = value;
 }
 
+__global__ void add_scaled(double *scores, int64_t n, const double *values, double factor) {
+    if (thread_index() < n) scores[thread_index()] += factor * values[thread_index()];
+}
+
 __global__ void derive(Loss loss, double parameter, const double *y, const double *scores,
                        double *g, double *h, int64_t n_rows) {
     int64_t row = thread_index();
@@ -34,10 +38,10 @@ __global__ void derive_softmax(const double *labels, const double *scores, doubl
     }
 }
 
-__global__ void draw_rows(uint8_t *selection, int64_t n_rows, int64_t position, uint64_t key,
-                          double rate) {
+__global__ void draw_rows(uint8_t *selection, const uint8_t *shown, int64_t n_rows, int64_t position,
+                          uint64_t key, double rate) {
     int64_t row = thread_index();
-    if (row < n_rows) selection[row] = random_uniform(key, position + row) < rate;
+    if (row < n_rows) selection[row] = (!shown || shown[row]) && random_uniform(key, position + row) < rate;
 }
 
 __global__ void count_rows(RowGradients source, int64_t n_rows, int64_t *exponents) {
@@ -129,11 +133,14 @@ __global__ void round_rows(RowGradients source, int64_t n_rows, const uint8_t *s
 void choose_features(Fit *fit, const uint8_t *features) {
     fit->features.assign(features, features + fit->bins.n_features);
     fit->features.resize(fit->bins.n_panels * PANEL);
+    for (size_t i = 0; i < fit->usable.size(); i++) fit->features[i] &= fit->usable[i];
+    if (fit->bins.is_sparse()) list_features(fit);
     fit->panels.clear();
     for (int panel = 0; panel < fit->bins.n_panels; panel++) {
         auto first = fit->features.begin() + panel * PANEL;
         if (std::count(first, first + PANEL, 0) < PANEL) fit->panels.push_back(panel);
     }
+    if (!fit->problem.shares_rows) return;
     fit->first_cell.assign(1, 0);
     for (size_t i = 0; i < fit->features.size(); i++) {
         fit->first_cell.push_back(fit->first_cell.back() + (fit->features[i] ? fit->n_bins[i] : 0));
@@ -143,8 +150,7 @@ void choose_features(Fit *fit, const uint8_t *features) {
 void launch_rounding(Fit *fit, Opening *opening) {
     int64_t n = fit->bins.n_rows;
     fit->queue.launch(round_rows, std::min<int64_t>(divide_up(n, TILE), 16 * fit->n_processors),
-                      THREADS, 0, fit->row_gradients, n, fit->selects ? fit->selection : nullptr,
-                      fit->entries[0], opening);
+                      THREADS, 0, fit->row_gradients, n, fit->selected(), fit->entries[0], opening);
 }
 
 }  // namespace
@@ -178,11 +184,24 @@ void compute_gradients(Fit *fit, Loss loss, const double *parameters) {
     }
 }
 
+void write_unit_hessians(Fit *fit) {
+    if (!fit->unit_hessians) return;
+    OnDevice current(fit->queue.device);
+    int64_t n = fit->bins.n_rows * fit->problem.n_outputs;
+    fit->queue.launch(fill_rows, divide_up(n, THREADS), THREADS, 0, fit->hessians, n, 1.0);
+}
+
+void add_multiple(Fit *fit, const double *on_device, double factor) {
+    OnDevice current(fit->queue.device);
+    int64_t n = fit->bins.n_rows * fit->problem.n_outputs;
+    fit->queue.launch(add_scaled, divide_up(n, THREADS), THREADS, 0, fit->scores, n, on_device, factor);
+}
+
 void sample_rows(Fit *fit, uint64_t key, double rate, int64_t first_row, int64_t n,
                  int64_t position) {
     OnDevice current(fit->queue.device);
-    fit->queue.launch(draw_rows, divide_up(n, THREADS), THREADS, 0, fit->selection + first_row, n,
-                      position, key, rate);
+    fit->queue.launch(draw_rows, divide_up(n, THREADS), THREADS, 0, fit->selection + first_row,
+                      fit->hides ? fit->shown + first_row : nullptr, n, position, key, rate);
     fit->selects = true;
 }
 
@@ -192,12 +211,11 @@ void count_exponents(Fit *fit, int output, int64_t *g, int64_t *h) {
     OnDevice current(fit->queue.device);
     Queue &queue = fit->queue;
     int64_t n = fit->bins.n_rows;
-    fit->row_gradients = {fit->gradients + output * n,
-                          fit->unit_hessians ? nullptr : fit->hessians + output * n, fit->factors,
-                          fit->copies};
+    fit->row_gradients = fit->derivatives_of(output);
+    if (fit->sketch) fit->row_gradients.g = fit->sketch, fit->row_gradients.h = fit->sketch + n;
     for (int side = 0; side < 2; side++) {
         fit->entries[side] = fit->storage[side];
-        if (fit->unit_hessians && !fit->integers) fit->entries[side].h = nullptr;
+        if (!fit->row_gradients.h && !fit->integers) fit->entries[side].h = nullptr;
     }
     Opening *opening = queue.zeros<Opening>(1);
     queue.launch(count_rows, divide_up(n, COUNTED_ROWS), 1024, 0, fit->row_gradients, n,

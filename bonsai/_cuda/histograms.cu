@@ -2,16 +2,24 @@
  *
  * A block sums a piece of a node's rows over one panel, in 32-bit tables in shared memory. If that
  * is the whole node it scans them where they are. Otherwise it adds them to the node's 64-bit
- * accumulator, and the last block to do so scans that.
+ * accumulator, and the last block to do so scans that. Where there are too few panels to keep the
+ * GPU busy, all sums go to the accumulators, and a second kernel scans each with several blocks.
  *
  * The tables are by stored bin. A category's sums move to its rank on their way to the accumulator,
- * so a panel with a categorical feature always takes that way. */
+ * so a panel with a categorical feature always takes that way. So does a last panel of few features,
+ * whose spare columns hold further copies of its own, so that a warp takes more rows at once. */
+#include <utility>
+
 #include "scan.cuh"
 
 namespace bonsai {
 namespace {
 
-constexpr int TABLE_CELLS = 256 * PANEL;
+/* Counts have 16 bits: bins b and b + 128 share a word. All three tables then fit the shared memory
+ * of any card since compute capability 8.0, and the first two that of 7.5. */
+constexpr int TABLE_CELLS = 256 * PANEL, COUNT_WORDS = TABLE_CELLS / 2;
+constexpr int COUNTS = TABLE_CELLS, SECOND_SUMS = COUNTS + COUNT_WORDS;
+constexpr int64_t MOST_PIECE = UINT16_MAX;
 enum Table { G_TABLE, N_TABLE, H_TABLE };
 
 /* Two threads share a row, so that a warp loads whole 32-byte sectors. */
@@ -23,14 +31,27 @@ constexpr int32_t FULL = 1 << 30, BUDGET = FULL / ROWS_AT_ONCE;
 
 /* Merging a piece's tables costs about as much as summing this many rows. */
 constexpr int64_t LEAST_PIECE = 4096;
-constexpr int PIECES_PER_PROCESSOR = 8;
+constexpr int PIECES_PER_PROCESSOR = 4;
+
+/* Before a separate scan, time is least for pieces of the root of this many times the rows: they
+ * are summed side by side, but merged one after another. */
+constexpr int MERGE_COST = 32;
+constexpr int64_t LEAST_SHORT_PIECE = 512;
+
+__host__ __device__ constexpr int table_words(int n_sums) {
+    return n_sums ? n_sums * TABLE_CELLS + COUNT_WORDS : 0;
+}
+
+__device__ int32_t count_of(const int32_t *column, unsigned bin) {
+    return (uint32_t)column[COUNTS + bin % 128 * PANEL] >> bin / 128 * 16 & UINT16_MAX;
+}
 
 template <bool HESSIANS> struct SharedColumn {
     const int32_t *cells;
 
     __device__ Sums get(int bin) const {
         const int32_t *cell = cells + bin * PANEL;
-        return {cell[0], HESSIANS ? cell[H_TABLE * TABLE_CELLS] : 0, cell[N_TABLE * TABLE_CELLS]};
+        return {cell[0], HESSIANS ? cell[SECOND_SUMS] : 0, count_of(cells, bin)};
     }
 };
 
@@ -43,16 +64,21 @@ __device__ void add_to_column(const Column<HESSIANS> &column, int table, int bin
     }
 }
 
-/* N_TABLES is 2 or 3 for all the sums at once, 1 where shared memory holds only the piece's own
- * table, and 0 for two-byte bins, whose rows all go straight to the accumulator. */
-template <bool HESSIANS, int N_TABLES> struct Builder {
+/* N_SUMS tables of 32-bit sums lie beside the counts. With HESSIANS and only one, a piece sums
+ * either its gradients and counts, or its hessians. With none, for two-byte bins, all rows go
+ * straight to the accumulator. */
+template <bool HESSIANS, int N_SUMS> struct Builder {
+    static constexpr bool IS_WHOLE = N_SUMS == 1 + HESSIANS;
     const Batch &batch;
     Piece piece;
     int panel;
     int32_t *tables;
     bool spilled;
 
-    __device__ int kind_of(int table) const { return N_TABLES == 1 ? piece.table : table; }
+    __device__ bool has_gradients() const { return IS_WHOLE || piece.table == G_TABLE; }
+    __device__ int kind_of(int table) const { return table || !has_gradients() ? H_TABLE : G_TABLE; }
+
+    __device__ int width() const { return batch.bins.width(panel); }
 
     __device__ Column<HESSIANS> accumulator(int lane) const {
         return batch.accumulators.column<HESSIANS>(piece.owner, batch.bins, panel, lane);
@@ -62,14 +88,15 @@ template <bool HESSIANS, int N_TABLES> struct Builder {
         return batch.bins.rank_of(panel * PANEL + lane, bin);
     }
 
-    __device__ void add_large_row(uint32_t row) {
+    /* So many `sharers` among consecutive threads make this call for the row. */
+    __device__ void add_large_row(uint32_t row, int sharers) {
         Sums sums = batch.row_gradients.rounded(row);
         spilled = true;
 #pragma unroll 1
-        for (int lane = threadIdx.x % 2; lane < PANEL; lane += 2) {
+        for (int lane = threadIdx.x % sharers; lane < PANEL; lane += sharers) {
             int feature = panel * PANEL + lane;
             if (feature >= batch.bins.n_features) break;
-            int bin = batch.bins.ranked_at(feature, row);
+            int bin = rank_of(lane, batch.bins.dense_at(feature, row));
             auto column = accumulator(lane);
             add_to_column(column, G_TABLE, bin, sums.g);
             add_to_column(column, N_TABLE, bin, 1);
@@ -78,84 +105,125 @@ template <bool HESSIANS, int N_TABLES> struct Builder {
     }
 
     /* The warp moves the cells that have grown large to the accumulator. */
-    __device__ void inspect() {
-        int height = batch.bins.height(panel);
+    __device__ void inspect(int width) {
+        int height = batch.bins.height(panel), lane = lane_index() % width;
         __syncwarp();
 #pragma unroll 1
-        for (int table = 0; table < N_TABLES; table += 2) {
+        for (int table = 0; table < N_SUMS; table++) {
 #pragma unroll 1
             for (int bin = 0; bin < height; bin++) {
-                int32_t *cell = tables + table * TABLE_CELLS + bin * PANEL + lane_index();
+                int32_t *cell = tables + table * SECOND_SUMS + bin * PANEL + lane_index();
                 if (abs(atomicOr(cell, 0)) < FULL) continue;
-                add_to_column(accumulator(lane_index()), kind_of(table), rank_of(lane_index(), bin),
-                              atomicExch(cell, 0));
+                int32_t value = atomicExch(cell, 0);
+                if (panel * PANEL + lane >= batch.bins.n_features) continue;
+                add_to_column(accumulator(lane), kind_of(table), rank_of(lane, bin), value);
                 spilled = true;
             }
         }
         __syncwarp();
     }
 
-    /* At step k a thread takes feature k ^ pair of its half, so no two lanes share a bank. */
-    __device__ void add_row(uint4 bytes, int32_t g, int32_t h) const {
+    /* At step k a thread takes column k ^ pair of its half, so no two lanes share a bank. */
+    template <int N_STEPS> __device__ void add_row(uint4 bytes, int32_t g, int32_t h) const {
         int pair = lane_index() / 2;
         if (pair & 8) bytes = {bytes.z, bytes.w, bytes.x, bytes.y};
         if (pair & 4) bytes = {bytes.y, bytes.x, bytes.w, bytes.z};
         uint32_t words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
-        int32_t first = kind_of(0) == G_TABLE ? g : kind_of(0) == N_TABLE ? 1 : h;
         int own = threadIdx.x % 2 * HALF + pair;
 #pragma unroll
-        for (int k = 0; k < HALF; k++) {
-            int bin = __byte_perm(words[k / 4], 0, 0x4440 | ((k ^ pair) & 3));
-            int32_t *cell = tables + bin * PANEL + (own ^ k);
-            atomicAdd(cell, first);
-            if (N_TABLES > 1) atomicAdd(cell + N_TABLE * TABLE_CELLS, 1);
-            if (N_TABLES > 2) atomicAdd(cell + H_TABLE * TABLE_CELLS, h);
+        for (int k = 0; k < N_STEPS; k++) {
+            unsigned bin = __byte_perm(words[k / 4], 0, 0x4440 | ((k ^ pair) & 3));
+            unsigned cell = bin * PANEL + (own ^ k);
+            atomicAdd(tables + cell, has_gradients() ? g : h);
+            if (has_gradients()) atomicAdd(tables + COUNTS + cell % COUNT_WORDS, bin < 128 ? 1 : 1 << 16);
+            if (N_SUMS > 1) atomicAdd(tables + SECOND_SUMS + cell, h);
         }
     }
 
-    __device__ void add_rows(Entries entries) {
-        const uint8_t *half = batch.bins.rows + panel * PANEL + threadIdx.x % 2 * HALF;
+    template <int WIDTH> __device__ static uint4 load(const uint8_t *bins) {
+        if (WIDTH >= HALF) return __ldg((const uint4 *)bins);
+        uint2 few = __ldg((const uint2 *)bins);
+        return {few.x, few.y, few.x, few.y};
+    }
+
+    template <int WIDTH> __device__ void add_rows(Entries entries) {
+        constexpr int SHARERS = WIDTH == PANEL ? 2 : 1, AT_ONCE = BUILD_THREADS / SHARERS;
+        const uint8_t *half = batch.bins.rows + panel * PANEL + threadIdx.x % SHARERS * HALF;
         int64_t stride = batch.bins.n_panels * PANEL;
         int32_t spent = 0;
-        for (uint32_t start = piece.begin; start < piece.end; start += ROWS_AT_ONCE * ROWS_IN_FLIGHT) {
+        for (uint32_t start = piece.begin; start < piece.end; start += AT_ONCE * ROWS_IN_FLIGHT) {
             uint4 bytes[ROWS_IN_FLIGHT];
             int32_t g[ROWS_IN_FLIGHT], h[ROWS_IN_FLIGHT];
 #pragma unroll
             for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
-                uint32_t at = min(start + i * ROWS_AT_ONCE + threadIdx.x / 2, piece.end - 1);
+                uint32_t at = min(start + i * AT_ONCE + threadIdx.x / SHARERS, piece.end - 1);
                 g[i] = __ldg(entries.g + at), h[i] = HESSIANS ? __ldg(entries.h + at) : 0;
-                bytes[i] = __ldg((const uint4 *)(half + __ldg(entries.row + at) * stride));
+                bytes[i] = load<WIDTH>(half + __ldg(entries.row + at) * stride);
             }
 #pragma unroll
             for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
-                uint32_t at = start + i * ROWS_AT_ONCE + threadIdx.x / 2;
+                uint32_t at = start + i * AT_ONCE + threadIdx.x / SHARERS;
                 int32_t size = max(abs(g[i]), h[i]);
                 bool is_small = at < piece.end && size <= batch.row_limit;
                 if (!is_small) size = 0;
-                if (__any_sync(ALL_LANES, spent + size > BUDGET)) inspect(), spent = 0;
+                if (__any_sync(ALL_LANES, spent + size > BUDGET)) inspect(WIDTH), spent = 0;
                 spent += size;
                 if (is_small) {
-                    add_row(bytes[i], g[i], h[i]);
-                } else if (at < piece.end && piece.table == G_TABLE) {
-                    add_large_row(entries.row[at]);
+                    add_row<WIDTH / SHARERS>(bytes[i], g[i], h[i]);
+                } else if (at < piece.end && has_gradients()) {
+                    add_large_row(entries.row[at], SHARERS);
                 }
             }
         }
     }
 
-    __device__ void merge() const {
-        auto column = accumulator(lane_index());
-        int height = batch.bins.height(panel);
-        for (int table = 0; table < N_TABLES; table++) {
-            for (int bin = warp_index(); bin < height; bin += BUILD_WARPS) {
-                int32_t value = tables[table * TABLE_CELLS + bin * PANEL + lane_index()];
-                if (value) add_to_column(column, kind_of(table), rank_of(lane_index(), bin), value);
+    __device__ void add_piece(Entries entries) {
+        if (N_SUMS == 0) {
+            for (uint32_t at = piece.begin + threadIdx.x / 2; at < piece.end; at += ROWS_AT_ONCE) {
+                add_large_row(entries.row[at], 2);
             }
+        } else if (width() == PANEL) {
+            add_rows<PANEL>(entries);
+        } else if (width() == HALF) {
+            add_rows<HALF>(entries);
+        } else {
+            add_rows<HALF / 2>(entries);
+        }
+    }
+
+    __device__ void merge() const {
+        if (N_SUMS == 0) return;
+        int height = batch.bins.height(panel), lane = lane_index(), own_width = width();
+        int feature = panel * PANEL + lane;
+        bool exists = feature < batch.bins.n_features, is_ranked = batch.bins.is_ranked(feature);
+        const uint16_t *ranks = is_ranked ? batch.bins.ranks + batch.bins.first_rank[feature] : nullptr;
+        int last = batch.bins.count[feature] - 1;
+        auto column = accumulator(lane);
+#pragma unroll 4
+        for (int bin = warp_index(); bin < height; bin += BUILD_WARPS) {
+            int rank = is_ranked ? __ldg(ranks + min(bin, last)) : bin;
+            const int32_t *cell = tables + bin * PANEL + lane;
+            int64_t first = cell[0], second = N_SUMS > 1 ? cell[SECOND_SUMS] : 0;
+            int32_t count = count_of(tables + lane, bin);
+            for (int step = own_width; step < PANEL; step *= 2) {
+                first += __shfl_xor_sync(ALL_LANES, first, step);
+                second += __shfl_xor_sync(ALL_LANES, second, step);
+                count += __shfl_xor_sync(ALL_LANES, count, step);
+            }
+            if (!exists) continue;
+            if (first) add_to_column(column, kind_of(0), rank, first);
+            if (count) add_to_column(column, N_TABLE, rank, count);
+            if (second) add_to_column(column, H_TABLE, rank, second);
         }
     }
 };
 
-template <bool HESSIANS, int N_TABLES>
+__device__ void copy_to_shared(const PlacedSiblings &from, PlacedSiblings &to) {
+    if (threadIdx.x >= sizeof(to) / 8) return;
+    ((uint64_t *)&to)[threadIdx.x] = ((const uint64_t *)&from)[threadIdx.x];
+}
+
+template <bool HESSIANS, int N_SUMS>
 __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_constant__ Batch batch) {
     extern __shared__ uint4 shared[];
     __shared__ Stretches stretches;
@@ -163,28 +231,20 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_co
     __shared__ bool is_last;
     int position = blockIdx.x % batch.n_panels, panel = batch.panels[position];
     Piece piece = batch.pieces[blockIdx.x / batch.n_panels];
-    if (threadIdx.x < sizeof(placed) / 8) {
-        ((uint64_t *)&placed)[threadIdx.x] = ((const uint64_t *)&batch.pairs[piece.owner])[threadIdx.x];
-    }
-    for (int i = threadIdx.x; i < N_TABLES * TABLE_CELLS / 4; i += BUILD_THREADS) shared[i] = {};
+    copy_to_shared(batch.pairs[piece.owner], placed);
+    for (int i = threadIdx.x; i < table_words(N_SUMS) / 4; i += BUILD_THREADS) shared[i] = {};
     __syncthreads();
 
-    Builder<HESSIANS, N_TABLES> builder = {batch, piece, panel, (int32_t *)shared, false};
-    Entries entries = batch.entries[placed.side];
-    if (N_TABLES) {
-        builder.add_rows(entries);
-    } else {
-        for (uint32_t at = piece.begin + threadIdx.x / 2; at < piece.end; at += ROWS_AT_ONCE) {
-            builder.add_large_row(entries.row[at]);
-        }
-    }
+    Builder<HESSIANS, N_SUMS> builder = {batch, piece, panel, (int32_t *)shared, false};
+    builder.add_piece(batch.entries[placed.side]);
 
-    Split *candidates = batch.candidates + 2 * piece.owner * batch.n_panels + position;
-    bool accumulates = builder.spilled || !batch.candidates ||
+    Part<PANEL> part = {panel, 0, batch.candidates + 2 * piece.owner * batch.n_panels + position,
+                        batch.n_panels};
+    bool accumulates = builder.spilled || !batch.candidates || builder.width() < PANEL ||
                        batch.bins.is_ranked(panel * PANEL + lane_index());
-    if (!__syncthreads_or(accumulates) && N_TABLES > 1 && placed.n_pieces == 1) {
+    if (!__syncthreads_or(accumulates) && builder.IS_WHOLE && placed.n_pieces == 1) {
         SharedColumn<HESSIANS> column = {builder.tables + lane_index()};
-        finish_panel<HESSIANS>(batch, placed.pair, panel, column, stretches, candidates);
+        finish_part<HESSIANS>(batch, placed.pair, part, column, stretches);
         return;
     }
     builder.merge();
@@ -197,16 +257,30 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_co
         __threadfence();
     }
     __syncthreads();
-    if (is_last) {
-        finish_accumulator<HESSIANS>(batch, placed.pair, piece.owner, panel, stretches, candidates);
+    if (is_last) finish_accumulator<HESSIANS>(batch, placed.pair, piece.owner, part, stretches);
+}
+
+template <bool HESSIANS>
+__global__ void __launch_bounds__(BUILD_THREADS, 2) scan_parts(const __grid_constant__ Batch batch) {
+    constexpr int WIDTH = PANEL / PANEL_PARTS;
+    __shared__ Stretches stretches;
+    __shared__ PlacedSiblings placed;
+    int n_parts = batch.n_panels * PANEL_PARTS, owner = blockIdx.x / n_parts, index = blockIdx.x % n_parts;
+    copy_to_shared(batch.pairs[owner], placed);
+    Part<WIDTH> part = {batch.panels[index / PANEL_PARTS], index % PANEL_PARTS * WIDTH,
+                        batch.candidates + 2 * owner * n_parts + index, n_parts};
+    if (part.panel * PANEL + part.first_lane < batch.bins.n_features) {
+        /* Its first barrier comes before it reads the pair. */
+        finish_accumulator<HESSIANS>(batch, placed.pair, owner, part, stretches);
+    } else if (threadIdx.x < 2) {
+        part.candidates[threadIdx.x * n_parts] = no_split(-INFINITY);
     }
 }
 
-int count_tables(const Fit *fit) {
+int count_sums(const Fit *fit) {
     if (fit->bins.two_bytes) return 0;
-    int n_sums = fit->row_hess ? 2 : 3;
-    size_t needed = n_sums * TABLE_CELLS * sizeof(int32_t) + sizeof(Stretches) + 2048;
-    return fit->problem.one_table || needed > (size_t)fit->shared_limit ? 1 : n_sums;
+    size_t for_both = table_words(2) * sizeof(int32_t) + sizeof(Stretches) + 2048;
+    return fit->row_hess || for_both > (size_t)fit->shared_limit ? 1 : 2;
 }
 
 }  // namespace
@@ -221,8 +295,9 @@ Batch send_batch(Fit *fit, std::vector<PlacedSiblings> pairs, const Rules *rules
             mask = node->allowed, node->allowed = sent_mask;
         }
     }
+    const uint8_t *features = fit->bins.is_sparse() ? fit->sent_features : queue.send(fit->features);
     Batch batch = {queue.send(pairs), nullptr, queue.send(fit->panels), (int)fit->panels.size(),
-                   queue.send(fit->features), fit->monotone, rules ? *rules : Rules{}, fit->bins,
+                   features, fit->monotone, rules ? *rules : Rules{}, fit->bins,
                    fit->row_gradients, {fit->entries[0], fit->entries[1]}, fit->slots,
                    fit->accumulators, fit->row_hess, fit->arrivals,
                    fit->problem.wide_sums ? -1 : BUDGET, fit->candidates};
@@ -230,14 +305,18 @@ Batch send_batch(Fit *fit, std::vector<PlacedSiblings> pairs, const Rules *rules
     return batch;
 }
 
-void launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
-    int n_panels = fit->panels.size(), n_tables = count_tables(fit);
-    int n_passes = n_tables != 1 ? 1 : fit->row_hess ? 2 : 3;
+int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
+    int n_panels = fit->panels.size(), n_sums = count_sums(fit);
+    int n_passes = n_sums == 1 && !fit->row_hess ? 2 : 1;
     int64_t rows = 0;
     for (int i = 0; i < n; i++) {
         rows += fit->runs[pairs[i].built.node].end - fit->runs[pairs[i].built.node].begin;
     }
-    int64_t size = rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors);
+    int64_t work = rows * n_panels;
+    bool scans_apart = rules && n * n_panels <= PARTED_PANELS * fit->n_processors;
+    int64_t size = scans_apart ? std::max<int64_t>(std::sqrt(MERGE_COST * work), LEAST_SHORT_PIECE)
+                               : std::max(work / (PIECES_PER_PROCESSOR * fit->n_processors), LEAST_PIECE);
+    size = std::min(size, MOST_PIECE);
 
     std::vector<PlacedSiblings> placed;
     std::vector<Piece> pieces;
@@ -245,7 +324,7 @@ void launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
         Run run = fit->runs[pairs[i].built.node];
         placed.push_back({pairs[i], run.side, 0});
         for (int pass = 0; pass < n_passes; pass++) {
-            placed[i].n_pieces += cut_run(run, std::max(size, LEAST_PIECE), i, pass, &pieces);
+            placed[i].n_pieces += cut_run(run, size, i, pass ? H_TABLE : G_TABLE, &pieces);
         }
     }
     /* Long pieces first, so that the launch does not end on one. */
@@ -256,28 +335,35 @@ void launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
     Batch batch = send_batch(fit, std::move(placed), rules);
     batch.pieces = fit->queue.send(pieces);
     void (*kernels[2][3])(Batch) = {
-        {build_panels<false, 0>, build_panels<false, 1>, build_panels<false, 2>},
-        {build_panels<true, 0>, build_panels<true, 1>, build_panels<true, 3>}};
-    auto kernel = kernels[!fit->row_hess][std::min(n_tables, 2)];
-    int shared = n_tables * TABLE_CELLS * sizeof(int32_t);
-    CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
-    fit->queue.launch(kernel, pieces.size() * n_panels, BUILD_THREADS, shared, batch);
+        {build_panels<false, 0>, build_panels<false, 1>},
+        {build_panels<true, 0>, build_panels<true, 1>, build_panels<true, 2>}};
+    auto kernel = kernels[!fit->row_hess][n_sums];
+    int shared = table_words(n_sums) * sizeof(int32_t);
+    if (std::exchange(fit->prepared, (const void *)kernel) != (const void *)kernel) {
+        CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
+    }
+    Batch building = batch;
+    if (scans_apart) building.candidates = nullptr;
+    fit->queue.launch(kernel, pieces.size() * n_panels, BUILD_THREADS, shared, building);
+    if (!scans_apart) return n_panels;
+    fit->queue.launch(fit->row_hess ? scan_parts<false> : scan_parts<true>, n * n_panels * PANEL_PARTS,
+                      BUILD_THREADS, 0, batch);
+    return n_panels * PANEL_PARTS;
 }
 
-void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int, int)> launch) {
+void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<int(int, int)> launch) {
     bool scans = std::any_of(pairs, pairs + n, [](const Siblings &pair) {
         return pair.built.scan || (pair.subtracted.node >= 0 && pair.subtracted.scan);
     });
-    Split *results = scans ? fit->queue.zeros<Split>(2 * n) : nullptr;
+    Split *found = scans ? fit->queue.reply<Split>(2 * n) : nullptr;
     for (int first = 0; first < n; first += fit->n_accumulators) {
-        int count = std::min(n - first, fit->n_accumulators);
-        launch(first, count);
+        int count = std::min(n - first, fit->n_accumulators), each = launch(first, count);
         if (!scans) continue;
-        fit->queue.launch(pick_best, 2 * count, 32, 0, fit->candidates, (int)fit->panels.size(),
-                          results + 2 * first);
+        fit->queue.launch(pick_best, 2 * count, each > 32 ? THREADS : 32, 0, fit->candidates, each,
+                          found + 2 * first);
     }
     if (!scans) return;
-    const Split *found = fit->queue.fetch(results, 2 * n);
+    fit->queue.wait();
     for (int i = 0; i < n; i++) {
         keep_better(&pairs[i].built.best, &found[2 * i]);
         if (pairs[i].subtracted.node >= 0) keep_better(&pairs[i].subtracted.best, &found[2 * i + 1]);
@@ -287,7 +373,7 @@ void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int,
 void search(Fit *fit, Siblings *pairs, int n, const Rules *rules) {
     OnDevice current(fit->queue.device);
     search_in_batches(fit, pairs, n, [&](int first, int count) {
-        launch_build(fit, pairs + first, count, rules);
+        return (fit->bins.is_sparse() ? launch_sparse : launch_build)(fit, pairs + first, count, rules);
     });
 }
 

@@ -18,9 +18,9 @@ struct Level {
     Histograms slots;
     int64_t row_hess;
 
-    __device__ Sums below(const LevelNode &node, int panel, int lane, int bin) const {
-        if (!row_hess) return slots.column<true>(node.slot, bins, panel, lane).get(bin);
-        Sums sums = slots.column<false>(node.slot, bins, panel, lane).get(bin);
+    __device__ Sums below(const LevelNode &node, int feature, int bin) const {
+        if (!row_hess) return slots.column_of<true>(node.slot, bins, feature).get(bin);
+        Sums sums = slots.column_of<false>(node.slot, bins, feature).get(bin);
         return with_hessian<false>(sums, row_hess);
     }
 };
@@ -43,16 +43,16 @@ __global__ void add_gains(Level level, const int32_t *panels, int blocks_per_pan
     int last = level.bins.count[feature] - 1;
     Split best = no_split(0.0);
     if (allowed[feature] && bin < last) {
-        double *own = gains + 2 * ((level.bins.first_line[panel] + bin) * PANEL + lane_index());
+        double *own = gains + 2 * (level.bins.place(feature) + bin * PANEL);
         double with_missing = first ? 0.0 : own[0], without = first ? 0.0 : own[1];
-        Sums next = level.below(level.nodes[0], panel, lane_index(), bin);
-        Sums next_present = level.below(level.nodes[0], panel, lane_index(), last - 1);
+        Sums next = level.below(level.nodes[0], feature, bin);
+        Sums next_present = level.below(level.nodes[0], feature, last - 1);
         for (int i = 0; i < level.n_nodes; i++) {
             const LevelNode &node = level.nodes[i];
             const LevelNode &following = level.nodes[min(i + 1, level.n_nodes - 1)];
             Sums below = next, missing = subtract_sums(node.total, next_present);
-            next = level.below(following, panel, lane_index(), bin);
-            next_present = level.below(following, panel, lane_index(), last - 1);
+            next = level.below(following, feature, bin);
+            next_present = level.below(following, feature, last - 1);
             double gain = gain_of(below, node, rules);
             without += gain;
             with_missing += missing.n ? gain_of(add_sums(below, missing), node, rules) : gain;
@@ -74,9 +74,8 @@ __global__ void measure_nodes(Level level, RowGradients row_gradients, const uin
     int last = level.bins.count[split.feature] - 1;
     if (node.slot >= 0) {
         if (threadIdx.x) return;
-        int panel = split.feature / PANEL, lane = split.feature % PANEL;
-        Sums below = level.below(node, panel, lane, split.bin);
-        Sums missing = subtract_sums(node.total, level.below(node, panel, lane, last - 1));
+        Sums below = level.below(node, split.feature, split.bin);
+        Sums missing = subtract_sums(node.total, level.below(node, split.feature, last - 1));
         own->left = split.missing_left ? add_sums(below, missing) : below;
         own->n_missing = missing.n;
         return;
@@ -110,8 +109,8 @@ void score_level(Fit *fit, const Search *nodes, int n, const Rules *rules, bool 
     static_assert(LEVEL_LINES == WARPS);
     OnDevice current(fit->queue.device);
     std::vector<uint8_t> allowed = fit->features;
-    if (nodes->allowed) std::copy_n(nodes->allowed, fit->bins.n_features, allowed.begin());
-    fit->queue.launch(add_gains, fit->panels.size() * fit->level_blocks(), THREADS, 0,
+    for (int i = 0; nodes->allowed && i < fit->bins.n_features; i++) allowed[i] &= nodes->allowed[i];
+    fit->queue.launch_later(add_gains, fit->panels.size() * fit->level_blocks(), THREADS, 0,
                       send_level(fit, nodes, n, rules), fit->queue.send(fit->panels),
                       fit->level_blocks(), fit->queue.send(allowed), *rules, first,
                       fit->level_gains, fit->candidates);

@@ -1,11 +1,10 @@
 /* Moving a node's entries to its children, and taking every row down the finished tree. */
-#include "block.cuh"
+#include "tally.cuh"
 
 namespace bonsai {
 namespace {
 
 constexpr int PIECES_PER_PROCESSOR = 16;
-constexpr int WEIGHT_SUMS = 4096; /* copies of the leaves' sums keep atomic adds apart */
 
 struct Division {
     uint64_t cursor; /* the rows placed: the left child's in the low half, the right's above */
@@ -29,8 +28,15 @@ __global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divi
             uint32_t at = min(tile + tile_offset(round), piece.end - 1);
             rows[round] = from.row[at], g[round] = from.g[at], h[round] = from.h ? from.h[at] : 0;
         }
+        if (bins.is_sparse()) {
 #pragma unroll
-        for (int round = 0; round < TILE_ROUNDS; round++) values[round] = bins.at(feature, rows[round]);
+            for (int i = 0; i < TILE_ROUNDS; i++) {
+                values[i] = tile + tile_offset(i) < piece.end ? bins.sparse_at(feature, rows[i]) : 0;
+            }
+        } else {
+#pragma unroll
+            for (int i = 0; i < TILE_ROUNDS; i++) values[i] = bins.dense_at(feature, rows[i]);
+        }
         if (bins.is_ranked(feature)) {
 #pragma unroll
             for (int &value : values) value = bins.rank_of(feature, value);
@@ -62,15 +68,6 @@ __global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divi
     }
 }
 
-__device__ int leaf_of(const Bins &bins, const Step *tree, int64_t row) {
-    Step step = tree[0];
-    while (step.left >= 0) {
-        int bin = bins.ranked_at(step.feature, row);
-        step = tree[step.left + !bin_goes_left(bin, step.bin, step.also_left)];
-    }
-    return step.bin;
-}
-
 __global__ void add_leaf_values(Bins bins, const Step *tree, const double *values, double *scores) {
     int64_t row = thread_index();
     if (row >= bins.n_rows) return;
@@ -84,10 +81,14 @@ __global__ void write_leaves(Bins bins, const Step *tree, int32_t *leaves) {
 }
 
 __global__ void add_weights(Bins bins, const Step *tree, const uint8_t *selection,
-                            const int64_t *weights, int n_copies, int64_t *sums) {
-    int64_t row = thread_index();
-    if (row >= bins.n_rows || (selection && !selection[row])) return;
-    add_atomically(&sums[leaf_of(bins, tree, row) * n_copies + row % n_copies], weights[row]);
+                            const int64_t *weights, int64_t *sums) {
+    __shared__ Tally tally;
+    tally.open();
+    for (int64_t row = thread_index(); row < bins.n_rows; row += stride()) {
+        if (selection && !selection[row]) continue;
+        tally.add(sums, leaf_of(bins, tree, row), weights ? weights[row] : 1);
+    }
+    tally.close(sums);
 }
 
 }  // namespace
@@ -107,8 +108,8 @@ void partition(Fit *fit, const Route *routes, int n) {
         cut_run(run, size, i, 0, &pieces);
     }
     Division *sent = fit->queue.send(divisions);
-    fit->queue.launch(divide_rows, pieces.size(), THREADS, 0, fit->bins, fit->entries[0],
-                      fit->entries[1], sent, fit->queue.send(pieces));
+    fit->queue.launch_later(divide_rows, pieces.size(), THREADS, 0, fit->bins, fit->entries[0],
+                            fit->entries[1], sent, fit->queue.send(pieces));
 
     /* The routes tell the children's sizes without a wait, unless they count others' rows too. */
     const Division *done = fit->problem.shares_rows ? fit->queue.fetch(sent, n) : nullptr;
@@ -131,22 +132,21 @@ void set_tree(Fit *fit, const Route *tree, int n_nodes) {
 
 void weigh_leaves(Fit *fit, int n_leaves, int64_t *weights) {
     OnDevice current(fit->queue.device);
-    int n_copies = std::max(WEIGHT_SUMS / n_leaves, 1);
-    int64_t *sums = fit->queue.zeros<int64_t>(n_leaves * n_copies);
-    fit->queue.launch(add_weights, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
-                      fit->queue.send(fit->tree), fit->selects ? fit->selection : nullptr,
-                      fit->integers, n_copies, sums);
-    const int64_t *found = fit->queue.fetch(sums, n_leaves * n_copies);
-    std::fill_n(weights, n_leaves, 0);
-    for (int i = 0; i < n_leaves * n_copies; i++) weights[i / n_copies] += found[i];
+    int64_t *sums = fit->queue.zeros<int64_t>(n_leaves);
+    fit->queue.launch(add_weights, striding_blocks(fit->bins.n_rows), THREADS, 0, fit->bins,
+                      fit->queue.send(fit->tree), fit->selected(), fit->integers, sums);
+    fit->queue.fetch_into(weights, sums, n_leaves);
+}
+
+const int32_t *list_leaves(Fit *fit) {
+    fit->queue.launch(write_leaves, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
+                      fit->queue.send(fit->tree), fit->idle_leaves());
+    return fit->idle_leaves();
 }
 
 void find_leaves(Fit *fit, int32_t *leaves) {
     OnDevice current(fit->queue.device);
-    int32_t *idle = fit->storage[0].g; /* the tree is finished, so its entries are not needed */
-    fit->queue.launch(write_leaves, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
-                      fit->queue.send(fit->tree), idle);
-    fit->queue.download(leaves, idle, fit->bins.n_rows * sizeof(int32_t));
+    fit->queue.download(leaves, list_leaves(fit), fit->bins.n_rows * sizeof(int32_t));
 }
 
 void add_to_scores(Fit *fit, int output, const double *leaf_values, int n_leaves) {

@@ -94,16 +94,54 @@ __global__ void add_oblivious_trees(Forest forest, const Bin *bins, int64_t n_ro
     for (int i = 0; i < ROWS_AT_ONCE; i++) scores[offsets[i]] = own[i];
 }
 
+__global__ void score_sparse_rows(Forest forest, Bins bins, double *scores) {
+    int64_t at = thread_index(), row = at % bins.n_rows;
+    if (at >= forest.n_outputs * bins.n_rows) return;
+    auto goes_right = [&](const Step &step) {
+        return !step_goes_left(step, forest.sets, bins.sparse_at(step.feature, row));
+    };
+    double score = 0.0;
+    for (int index = at / bins.n_rows; index < forest.n_trees; index += forest.n_outputs) {
+        Tree tree = forest.trees[index];
+        const Step *steps = forest.steps + tree.first_step;
+        int leaf = 0;
+        if (tree.oblivious) {
+            for (int level = 0; level < tree.depth; level++) leaf += leaf + goes_right(steps[level]);
+        } else {
+            Step step = steps[0];
+            while (step.left >= 0) step = steps[step.left + goes_right(step)];
+            leaf = step.bin;
+        }
+        score += forest.values[tree.first_leaf + leaf];
+    }
+    scores[at] = score;
+}
+
+Forest send_forest(Queue *queue, Forest forest) {
+    forest.steps = queue->send(forest.steps, forest.n_steps);
+    forest.trees = queue->send(forest.trees, forest.n_trees);
+    forest.sets = queue->send(forest.sets, forest.n_words);
+    forest.values = queue->send(forest.values, forest.n_leaves);
+    return forest;
+}
+
 }  // namespace
+
+void score_forest(Fit *fit, Forest forest, double *on_device) {
+    OnDevice current(fit->queue.device);
+    if (!fit->bins.is_sparse()) {
+        std::vector<double> zeros(forest.n_outputs);
+        return add_scores(&fit->queue, forest, fit->problem.columns, zeros.data(), on_device);
+    }
+    fit->queue.launch(score_sparse_rows, divide_up(forest.n_outputs * fit->bins.n_rows, THREADS),
+                      THREADS, 0, send_forest(&fit->queue, forest), fit->bins, on_device);
+}
 
 void add_scores(Queue *queue, Forest forest, View bins, const double *bases, double *scores) {
     OnDevice current(queue->device);
     bool is_oblivious = std::all_of(forest.trees, forest.trees + forest.n_trees,
                                     [](const Tree &tree) { return tree.oblivious; });
-    forest.steps = queue->send(forest.steps, forest.n_steps);
-    forest.trees = queue->send(forest.trees, forest.n_trees);
-    forest.sets = queue->send(forest.sets, forest.n_words);
-    forest.values = queue->send(forest.values, forest.n_leaves);
+    forest = send_forest(queue, forest);
     if (bases) bases = queue->send(bases, forest.n_outputs);
     unsigned row_blocks = divide_up(bins.n_rows, is_oblivious ? ROWS_AT_ONCE * THREADS : THREADS);
     auto launch = [&](auto bin) {
@@ -113,7 +151,6 @@ void add_scores(Queue *queue, Forest forest, View bins, const double *bases, dou
                       (const Bin *)bins.data, bins.n_rows, row_blocks, bases, scores);
     };
     bins.item_size == 1 ? launch(uint8_t()) : launch(uint16_t());
-    queue->wait();
 }
 
 }  // namespace bonsai

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <mutex>
 #include <stdexcept>
+#include <utility>
 
 namespace bonsai {
 namespace {
@@ -64,10 +65,30 @@ int count_devices(std::string *reason) {
     cudaGetLastError();
     forgive(cudaDriverGetVersion(&driver));
     *reason = driver ? cudaGetErrorString(status) : "no NVIDIA driver is installed";
+    if (driver && status == cudaErrorInsufficientDriver) {
+        *reason = "the driver supports CUDA " + std::to_string(driver / 1000) + "." +
+                  std::to_string(driver % 1000 / 10) + ", and this build needs one for CUDA " +
+                  std::to_string(CUDART_VERSION / 1000);
+    }
     if (status == cudaErrorInitializationError) {
         *reason += " (a process cannot use CUDA if it was forked from one that did)";
     }
     return 0;
+}
+
+int compute_capability(int device) {
+    int major, minor;
+    CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+    CHECK(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+    return 10 * major + minor;
+}
+
+int least_capability() noexcept { return std::min({__CUDA_ARCH_LIST__}) / 10; }
+
+int device_holding(const void *data) {
+    cudaPointerAttributes attributes;
+    CHECK(cudaPointerGetAttributes(&attributes, data));
+    return attributes.type == cudaMemoryTypeUnregistered ? -1 : attributes.device;
 }
 
 int current_device() {
@@ -113,10 +134,14 @@ void release(int device, char *data) noexcept {
     allocations--;
 }
 
-void wait_for_default_stream(int device) {
+void wait_for_stream(int device, uintptr_t stream) {
     OnDevice current(device);
-    CHECK(cudaStreamSynchronize(cudaStreamLegacy));
+    CHECK(cudaStreamSynchronize((cudaStream_t)stream));
 }
+
+OnDevice *enter_device(int device) { return new OnDevice(device); }
+
+void leave_device(OnDevice *entered) noexcept { delete entered; }
 
 Queue *open_queue(int device) {
     OnDevice current(device);
@@ -129,6 +154,11 @@ void close_queue(Queue *queue) noexcept {
     delete queue;
 }
 
+void wait_for_queue(Queue *queue) {
+    OnDevice current(queue->device);
+    queue->wait();
+}
+
 PinnedMemory allocate_pinned(size_t size) {
     char *data = nullptr;
     size = std::max(size, PINNED_BLOCK);
@@ -139,7 +169,7 @@ PinnedMemory allocate_pinned(size_t size) {
             kept_blocks.pop_back();
         }
     }
-    if (!data) CHECK(cudaHostAlloc(&data, size, cudaHostAllocPortable));
+    if (!data) CHECK(cudaHostAlloc(&data, size, cudaHostAllocPortable | cudaHostAllocMapped));
     return PinnedMemory(data, FreePinned{size});
 }
 
@@ -174,12 +204,36 @@ char *Queue::post(const void *host, size_t size) {
     return page->device.get() + page->used - padded;
 }
 
+char *Queue::make_reply(size_t size) {
+    if (size > reply_size) {
+        replies = allocate_pinned(size);
+        reply_size = replies.get_deleter().size;
+    }
+    bytes_down += size;
+    return replies.get();
+}
+
+char *Queue::make_scratch(size_t size) {
+    if (size > scratch_size) {
+        CHECK(cudaStreamSynchronize(stream));
+        scratch_size = 0, scratch.reset();
+        scratch = allocate_device(size), scratch_size = size;
+    }
+    return scratch.get();
+}
+
 void Queue::flush() {
+    std::function<void()> launch = std::exchange(postponed, nullptr);
     for (Page &page : pages) {
         if (page.sent == page.used) continue;
         upload(page.device.get() + page.sent, page.host.get() + page.sent, page.used - page.sent);
         page.sent = page.used;
     }
+    if (launch) launch();
+}
+
+void Queue::catch_up() {
+    if (postponed) flush();
 }
 
 const char *Queue::collect(const char *message, size_t size) {
@@ -195,19 +249,25 @@ const char *Queue::collect(const char *message, size_t size) {
 
 /* Pageable memory may be reused as soon as this returns. */
 void Queue::upload(void *device, const void *host, size_t size) {
+    catch_up();
     CHECK(cudaMemcpyAsync(device, host, size, cudaMemcpyHostToDevice, stream));
     bytes_up += size;
 }
 
 void Queue::download(void *host, const void *device, size_t size) {
+    catch_up();
     CHECK(cudaMemcpyAsync(host, device, size, cudaMemcpyDeviceToHost, stream));
     bytes_down += size;
     wait();
 }
 
-void Queue::clear(void *device, size_t size) { CHECK(cudaMemsetAsync(device, 0, size, stream)); }
+void Queue::clear(void *device, size_t size) {
+    catch_up();
+    CHECK(cudaMemsetAsync(device, 0, size, stream));
+}
 
 void Queue::wait() {
+    catch_up();
     CHECK(cudaStreamSynchronize(stream));
     waits++;
     for (Page &page : pages) page.used = page.sent = 0;

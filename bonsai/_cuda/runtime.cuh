@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -109,6 +110,30 @@ class Queue {
         return (const T *)collect((const char *)message, n * sizeof(T));
     }
 
+    template <class T> void fetch_into(T *host, const T *message, size_t n) {
+        std::copy_n(fetch(message, n), n, host);
+    }
+
+    /* Return pinned memory for kernels to write to, and the host to read after a wait, which saves
+     * a transfer. It lasts until the next call. */
+    template <class T> T *reply(size_t n) { return (T *)make_reply(n * sizeof(T)); }
+
+    /* Have `lay_out(arena)` place arrays in device memory, which lasts until the next call. */
+    template <class LayOut> void borrow(LayOut lay_out) {
+        Arena measured = {0};
+        lay_out(measured);
+        Arena arena = {(uintptr_t)make_scratch(measured.end)};
+        lay_out(arena);
+    }
+
+    /* Launch with the next step, so that the messages of both travel together. */
+    template <class... Parameters, class... Arguments>
+    void launch_later(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared,
+                      Arguments... arguments) {
+        if (postponed) flush();
+        postponed = [=] { launch(kernel, blocks, threads, shared, arguments...); };
+    }
+
     template <class... Parameters, class... Arguments>
     void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared,
                 Arguments... arguments) {
@@ -130,11 +155,18 @@ class Queue {
         size_t size, used, sent;
     };
     std::vector<Page> pages;
+    PinnedMemory replies;
+    DeviceMemory scratch;
+    size_t reply_size = 0, scratch_size = 0;
+    std::function<void()> postponed;
     Stream stream;
 
     char *post(const void *host, size_t size);
     const char *collect(const char *message, size_t size);
+    char *make_reply(size_t size);
+    char *make_scratch(size_t size);
     void flush();
+    void catch_up();
 };
 
 }  // namespace bonsai

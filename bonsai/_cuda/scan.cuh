@@ -1,7 +1,6 @@
 /* Turning a panel's sums into the histograms of two siblings, and finding their best splits.
  *
- * A lane is a feature and a warp is a stretch of its bins. Histograms are cumulative, as on the
- * host: cell b sums bins 0 to b, and candidate b sends those left. */
+ * Histograms are cumulative, as on the host: cell b sums bins 0 to b, and candidate b sends those left. */
 #ifndef BONSAI_SCAN_CUH
 #define BONSAI_SCAN_CUH
 
@@ -34,7 +33,7 @@ struct Batch {
     int64_t row_hess;
     int *arrivals;
     int32_t row_limit;  /* rows with a larger derivative bypass shared memory */
-    Split *candidates; /* (pairs, 2, n_panels); null to leave the sums in the accumulators */
+    Split *candidates; /* (pairs, 2, blocks that scan a pair); null to leave the sums in the accumulators */
 };
 
 /* What each warp's stretch adds up to. */
@@ -43,25 +42,38 @@ struct Stretches {
     int32_t n[BUILD_WARPS][PANEL];
 };
 
-__device__ inline int2 stretch_of(int height) {
-    int size = (height + BUILD_WARPS - 1) / BUILD_WARPS, begin = min(warp_index() * size, height);
+/* A block scans WIDTH neighbouring features, and a thread a stretch of one feature's bins. */
+template <int WIDTH> __device__ int2 stretch_of(int height) {
+    constexpr int N_STRETCHES = BUILD_THREADS / WIDTH;
+    int size = (height + N_STRETCHES - 1) / N_STRETCHES;
+    int begin = min((int)threadIdx.x / WIDTH * size, height);
     return {begin, min(begin + size, height)};
 }
 
+/* Which features a block scans, and where its two nodes' best splits go. */
+template <int WIDTH> struct Part {
+    int panel, first_lane;
+    Split *candidates;
+    int gap;
+
+    __device__ int lane() const { return WIDTH == PANEL ? lane_index() : first_lane + threadIdx.x % WIDTH; }
+};
+
 /* Make one node's histogram, and write its best split. The sibling's is the parent's less the
- * built node's, whose sums by bin are in `source`. */
-template <bool HESSIANS, bool BOUNDED, class Source>
-__device__ void scan_node(const Batch &batch, const Siblings &pair, bool is_sibling, int panel,
-                          Source source, const Stretches &stretches, Split *result) {
+ * built node's, whose sums by bin are in `source`. `running` sums the warp's earlier stretches. */
+template <bool HESSIANS, bool BOUNDED, int WIDTH, class Source>
+__device__ void scan_node(const Batch &batch, const Siblings &pair, bool is_sibling, Part<WIDTH> part,
+                          Source source, const Stretches &stretches, Sums running) {
     const Search &node = is_sibling ? pair.subtracted : pair.built;
-    int lane = lane_index(), feature = panel * PANEL + lane, last = batch.bins.count[feature] - 1;
+    int panel = part.panel, lane = part.lane(), feature = panel * PANEL + lane;
+    int last = batch.bins.count[feature] - 1;
     auto stored = batch.slots.column<HESSIANS>(node.slot, batch.bins, panel, lane);
     bool scans = node.scan && batch.features[feature] && (!node.allowed || node.allowed[feature]);
     int n_candidates = scans ? last : 0;
-    auto [begin, end] = stretch_of(batch.bins.height(panel));
+    auto [begin, end] = stretch_of<WIDTH>(batch.bins.height(panel));
 
-    Sums running = {0, 0, 0}, missing = source.get(last);
-#pragma unroll 1
+    Sums missing = source.get(last);
+#pragma unroll(WIDTH == PANEL ? 1 : 4)
     for (int w = 0; w < warp_index(); w++) {
         running.g += stretches.g[w][lane], running.n += stretches.n[w][lane];
         if (HESSIANS) running.h += stretches.h[w][lane];
@@ -98,56 +110,69 @@ __device__ void scan_node(const Batch &batch, const Siblings &pair, bool is_sibl
     }
     Split best = {top, with_hessian<HESSIANS>(top_left, batch.row_hess), (int32_t)missing.n,
                   top_choice < 0 ? -1 : feature, top_choice >> 1, top_choice & 1};
-    if (node.scan) write_best(best, result);
+    if (node.scan) write_best(best, part.candidates + is_sibling * part.gap);
 }
 
-template <bool HESSIANS, class Source>
-__device__ void finish_panel(const Batch &batch, const Siblings &pair, int panel, Source source,
-                             Stretches &stretches, Split *candidates) {
-    int lane = lane_index(), warp = warp_index();
-    auto [begin, end] = stretch_of(batch.bins.height(panel));
+template <bool HESSIANS, int WIDTH, class Source>
+__device__ void finish_part(const Batch &batch, const Siblings &pair, Part<WIDTH> part, Source source,
+                            Stretches &stretches) {
+    int lane = part.lane(), warp = warp_index();
+    auto [begin, end] = stretch_of<WIDTH>(batch.bins.height(part.panel));
     Sums own = {0, 0, 0};
 #pragma unroll 4
     for (int bin = begin; bin < end; bin++) own = add_sums(own, source.get(bin));
-    stretches.g[warp][lane] = own.g, stretches.h[warp][lane] = own.h;
-    stretches.n[warp][lane] = own.n;
-    if (threadIdx.x < 2) candidates[threadIdx.x * batch.n_panels] = no_split(-INFINITY);
+    Sums running = own;
+#pragma unroll
+    for (int step = WIDTH; step < 32; step *= 2) {
+        Sums earlier = {__shfl_up_sync(ALL_LANES, running.g, step),
+                        HESSIANS ? __shfl_up_sync(ALL_LANES, running.h, step) : 0,
+                        __shfl_up_sync(ALL_LANES, (int32_t)running.n, step)};
+        if (lane_index() >= step) running = add_sums(running, earlier);
+    }
+    if (lane_index() >= 32 - WIDTH) {
+        stretches.g[warp][lane] = running.g, stretches.h[warp][lane] = running.h;
+        stretches.n[warp][lane] = running.n;
+    }
+    running = subtract_sums(running, own);
+    if (threadIdx.x < 2) part.candidates[threadIdx.x * part.gap] = no_split(-INFINITY);
     __syncthreads();
 #pragma unroll 1
     for (int is_sibling = 0; is_sibling < 2; is_sibling++) {
         const Search &node = is_sibling ? pair.subtracted : pair.built;
         if (node.node < 0 || !(node.scan || node.keep)) continue;
-        Split *result = candidates + is_sibling * batch.n_panels;
         if (batch.rules.bounded) {
-            scan_node<HESSIANS, true>(batch, pair, is_sibling, panel, source, stretches, result);
+            scan_node<HESSIANS, true>(batch, pair, is_sibling, part, source, stretches, running);
         } else {
-            scan_node<HESSIANS, false>(batch, pair, is_sibling, panel, source, stretches, result);
+            scan_node<HESSIANS, false>(batch, pair, is_sibling, part, source, stretches, running);
         }
     }
 }
 
 /* Do the same from the sums in an accumulator, and leave that zero. */
-template <bool HESSIANS>
-__device__ void finish_accumulator(const Batch &batch, const Siblings &pair, int owner, int panel,
-                                   Stretches &stretches, Split *candidates) {
-    auto column = batch.accumulators.column<HESSIANS>(owner, batch.bins, panel, lane_index());
-    finish_panel<HESSIANS>(batch, pair, panel, column, stretches, candidates);
+template <bool HESSIANS, int WIDTH>
+__device__ void finish_accumulator(const Batch &batch, const Siblings &pair, int owner,
+                                   Part<WIDTH> part, Stretches &stretches) {
+    auto column = batch.accumulators.column<HESSIANS>(owner, batch.bins, part.panel, part.lane());
+    finish_part<HESSIANS>(batch, pair, part, column, stretches);
     __syncthreads();
-    for (int bin = warp_index(), height = batch.bins.height(panel); bin < height; bin += BUILD_WARPS) {
-        column.set(bin, {0, 0, 0});
-    }
+    auto [begin, end] = stretch_of<WIDTH>(batch.bins.height(part.panel));
+    for (int bin = begin; bin < end; bin++) column.set(bin, {0, 0, 0});
 }
 
 /* Queue the building of n pairs' histograms, at most one for each accumulator. With `rules` they
- * are scanned too. Without, their sums by stored bin stay in the accumulators. */
-void launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
+ * are scanned too, and the result is how many candidates each node has. Without, their sums by
+ * stored bin stay in the accumulators. */
+int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
+
+/* The same for sparse bins, which are always scanned. */
+int launch_sparse(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
 
 /* Describe a batch to the device. Its `pieces` are left out. */
 Batch send_batch(Fit *fit, std::vector<PlacedSiblings> pairs, const Rules *rules);
 
 /* Have `launch(first, count)` leave candidates for so many pairs at a time as there are
- * accumulators, and give each node the best of its own. */
-void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int, int)> launch);
+ * accumulators and say how many a node has, and give each node the best of its own. */
+void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<int(int, int)> launch);
 
 }  // namespace bonsai
 

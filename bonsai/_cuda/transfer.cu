@@ -13,6 +13,7 @@ namespace {
 
 constexpr int SIDE = 32; /* of a tile */
 constexpr int64_t MOST_THREADS = 16, BYTES_PER_THREAD = 24 << 20; /* each thread pins a block */
+constexpr int64_t GATHERED_BYTES_PER_THREAD = 4 << 20; /* which take longer than a run of them */
 
 __host__ __device__ bool is_by_row(const View &view) {
     if (view.n_rows == 1 || view.n_features == 1) return view.n_rows == 1;
@@ -78,6 +79,9 @@ void launch_copy(const View &from, const View &to, const Coding &coding, cudaStr
 
 struct Chunk {
     int64_t first_row, first_feature, n_rows, n_features;
+    int size;
+
+    int64_t bytes() const { return n_rows * n_features * size; }
 
     View of(View view) const {
         view.n_rows = n_rows, view.n_features = n_features;
@@ -90,7 +94,7 @@ struct Chunk {
         return view;
     }
 
-    View packed(char *data, int size, bool by_row) const {
+    View packed(char *data, bool by_row) const {
         return {data, n_rows, n_features, by_row ? n_features * size : size,
                 by_row ? size : n_rows * size, size, -1, nullptr};
     }
@@ -108,7 +112,21 @@ std::vector<Chunk> cut_chunks(const View &host, int64_t capacity) {
     for (int64_t row = 0; row < host.n_rows; row += height) {
         for (int64_t feature = 0; feature < host.n_features; feature += width) {
             chunks.push_back({row, feature, std::min(height, host.n_rows - row),
-                              std::min(width, host.n_features - feature)});
+                              std::min(width, host.n_features - feature), host.item_size});
+        }
+    }
+    return chunks;
+}
+
+/* Here a chunk has up to a tile of neighbouring features of one size. */
+std::vector<Chunk> cut_chunks(const View &host, const uint8_t *sizes, int64_t bytes) {
+    std::vector<Chunk> chunks;
+    for (int64_t first = 0, width; first < host.n_features; first += width) {
+        int64_t most = std::min<int64_t>(SIDE, host.n_features - first);
+        for (width = 1; width < most && sizes[first + width] == sizes[first];) width++;
+        int64_t height = bytes / (width * sizes[first]) / SIDE * SIDE;
+        for (int64_t row = 0; row < host.n_rows; row += height) {
+            chunks.push_back({row, first, std::min(height, host.n_rows - row), width, sizes[first]});
         }
     }
     return chunks;
@@ -135,15 +153,18 @@ template <int SIZE> void copy_items(const View &from, const View &to, bool by_ro
 }
 
 void cross_bus(const View &from, const View &to, const Coding &coding, int n_threads,
-               int64_t chunk_bytes) {
+               int64_t chunk_bytes, const Reader *reader) {
     bool is_upload = from.device < 0;
     const View &host = is_upload ? from : to;
     int size = host.item_size, device = std::max(from.device, to.device);
-    bool by_row = is_by_row(host);
-    int64_t bytes = size * host.n_rows * host.n_features, half = PINNED_BLOCK / 2;
+    bool by_row = !reader && is_by_row(host);
+    int64_t bytes = 0, half = PINNED_BLOCK / 2;
     chunk_bytes = std::clamp<int64_t>(chunk_bytes ? chunk_bytes : half, SIDE * SIDE * size, half);
-    std::vector<Chunk> chunks = cut_chunks(host, chunk_bytes / size);
-    n_threads = std::min<int64_t>({n_threads, MOST_THREADS, divide_up(bytes, BYTES_PER_THREAD)});
+    std::vector<Chunk> chunks = reader ? cut_chunks(host, reader->sizes, chunk_bytes)
+                                       : cut_chunks(host, chunk_bytes / size);
+    for (const Chunk &chunk : chunks) bytes += chunk.bytes();
+    int64_t share = reader || host.rows ? GATHERED_BYTES_PER_THREAD : BYTES_PER_THREAD;
+    n_threads = std::min<int64_t>({n_threads, MOST_THREADS, divide_up(bytes, share)});
     DeviceMemory staging = allocate_device(n_threads * PINNED_BLOCK);
     auto copy = size == 1   ? copy_items<1>
                 : size == 2 ? copy_items<2>
@@ -161,21 +182,23 @@ void cross_bus(const View &from, const View &to, const Coding &coding, int n_thr
             char *far = staging.get() + (2 * thread + side) * half;
             if (const Chunk *done = in_flight[side]) {
                 CHECK(cudaStreamSynchronize(streams[side]));
-                if (!is_upload) copy(done->packed(near, size, by_row), done->of(to), by_row);
+                if (!is_upload) copy(done->packed(near, by_row), done->of(to), by_row);
             }
             size_t index = next++;
             const Chunk *chunk = in_flight[side] = index < chunks.size() ? &chunks[index] : nullptr;
             if (!chunk && !in_flight[!side]) return;
             if (!chunk) continue;
-            size_t length = size * chunk->n_rows * chunk->n_features;
+            size_t length = chunk->bytes();
             Coding own = coding;
             if (coding.change == BIN) own.first_edge += chunk->first_feature;
             if (is_upload) {
-                copy(chunk->of(from), chunk->packed(near, size, by_row), by_row);
+                View part = chunk->packed(near, by_row);
+                reader ? reader->read(reader->table, chunk->first_row, chunk->first_feature, part)
+                       : copy(chunk->of(from), part, by_row);
                 CHECK(cudaMemcpyAsync(far, near, length, cudaMemcpyHostToDevice, streams[side]));
-                launch_copy(chunk->packed(far, size, by_row), chunk->of(to), own, streams[side]);
+                launch_copy(chunk->packed(far, by_row), chunk->of(to), own, streams[side]);
             } else {
-                launch_copy(chunk->of(from), chunk->packed(far, size, by_row), own, streams[side]);
+                launch_copy(chunk->of(from), chunk->packed(far, by_row), own, streams[side]);
                 CHECK(cudaMemcpyAsync(near, far, length, cudaMemcpyDeviceToHost, streams[side]));
             }
         }
@@ -191,7 +214,8 @@ void cross_bus(const View &from, const View &to, const Coding &coding, int n_thr
 
 }  // namespace
 
-void transfer(View from, View to, Coding coding, int n_threads, int64_t chunk_bytes) {
+void transfer(View from, View to, Coding coding, int n_threads, int64_t chunk_bytes,
+              const Reader *reader) {
     if (!from.n_rows || !from.n_features) return;
     OnDevice current(std::max(from.device, to.device));
     DeviceMemory rows, edges, first_edge;
@@ -203,7 +227,7 @@ void transfer(View from, View to, Coding coding, int n_threads, int64_t chunk_by
     }
     if (from.device == to.device) launch_copy(from, to, coding, queue);
     queue.wait();
-    if (from.device != to.device) cross_bus(from, to, coding, n_threads, chunk_bytes);
+    if (from.device != to.device) cross_bus(from, to, coding, n_threads, chunk_bytes, reader);
 }
 
 }  // namespace bonsai

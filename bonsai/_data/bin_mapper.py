@@ -85,6 +85,11 @@ class BinMapper:
         ends = self.first_edge[: n_features + 1]
         return type(self)(self.edges[: ends[-1]], ends, self.max_bin)
 
+    def tail(self, first: int) -> Self:
+        """Return the bins of the features from number `first` on."""
+        start = self.first_edge[first]
+        return type(self)(self.edges[start:], self.first_edge[first:] - start, self.max_bin)
+
     def extended(self, cuts: Sequence[Floats]) -> Self:
         """Return these bins, and those of some further numeric features."""
         more = self.from_cuts(cuts, self.max_bin)

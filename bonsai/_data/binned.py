@@ -17,7 +17,7 @@ from bonsai._data.sources.host import HostSource
 from bonsai._data.sparse_bins import SparseBins
 from bonsai._data.storage import Bins
 from bonsai._runtime.aliases import Indices
-from bonsai._runtime.devices import DeviceArray
+from bonsai._runtime.devices import DeviceArray, cuda
 
 _ON_HOST = np.ndarray, MixedBins, SparseBins
 
@@ -114,6 +114,19 @@ class BinnedMatrix:
 def bin_source(source: Source, mapper: BinMapper, placement: Placement) -> BinnedMatrix:
     """Return a source's rows as bins, next to each other. Every placement gives the same."""
     return BinnedMatrix(mapper, source.to_bins(mapper, placement))
+
+
+def with_features(
+    matrix: BinnedMatrix, columns: list[Column], mapper: BinMapper, placement: Placement
+) -> BinnedMatrix:
+    """Return a matrix that is no view, with further features. `mapper` has the bins of all."""
+    if matrix.gpu is None:
+        return bin_source(widened(matrix, columns), mapper, placement)
+    n_own, more = matrix.shape[1], HostSource.of_columns(columns).table
+    bins = cuda().DeviceArray.empty((mapper.n_features, more.shape[0]), mapper.bin_type, matrix.gpu)
+    cuda().copy(matrix.bins, bins[:n_own], 1)
+    cuda().copy(more, bins[n_own:].T, placement.n_threads, cuts=mapper.tail(n_own))
+    return BinnedMatrix(mapper, bins)
 
 
 def widened(source: Source, columns: list[Column]) -> Source:

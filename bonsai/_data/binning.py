@@ -72,10 +72,10 @@ def learn_binning(
         cuts = _cut_together(
             sample.on_host(), sample_weights, max_bin, placement, weights.communicator, thins
         )
-    elif placement.gpu is not None and sample_weights is None and not schema.categories:
+    elif placement.gpu is not None:
         with contextlib.suppress(MemoryError):  # the host can do it instead
             if (uploaded := sample.floats_on_gpu(placement)) is not None:
-                cuts = cuda().find_cuts(uploaded, max_bin - 1)
+                cuts = cuda().find_cuts(uploaded, sample_weights, max_bin - 1, thins)
     if cuts is None:
         cuts = cutting.find_cuts(
             sample.on_host(), sample_weights, max_bin - 1, placement.n_threads, thins
@@ -96,6 +96,9 @@ def learn_cuts(
     table, communicator = sample.on_host(), weights.communicator
     if communicator.is_shared:
         return _cut_together(table, sample_weights, max_bin, placement, communicator)
+    if placement.gpu is not None and (uploaded := sample.floats_on_gpu(placement)) is not None:
+        cuts: list[Floats] = cuda().find_cuts(uploaded, sample_weights, max_bin - 1)
+        return cuts
     return cutting.find_cuts(table, sample_weights, max_bin - 1, placement.n_threads)
 
 

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from bonsai._data.sources.columns import Coded, Column
 from bonsai._data.spelling import Spellings, parsed
 from bonsai._data.values import TIMES, Category, Kind, as_category, missing_numbers
@@ -192,7 +190,7 @@ def tally(
 ) -> dict[Category, float]:
     """Return the weight, or else the rows, of each category that any member's rows hold."""
     # Sums of these weights are exact, so the order of the rows does not matter.
-    sums = np.bincount(np.add(column.codes, 1, dtype=np.intp), weights)[1:]
+    sums = column.totals(weights)
     totals: dict[Any, float] = {}
     for values, own_sums in communicator.gather((column.values, sums.tolist())):
         for value, total in zip(values, own_sums, strict=False):

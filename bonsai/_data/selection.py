@@ -1,8 +1,11 @@
 """Exact order statistics of rows that a group holds. Only counts pass between its members."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core import counting
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import Communicator
 
@@ -77,3 +80,15 @@ def lowest(
         last = select(positions, None, segments[tied], places, communicator)[0]
         flags[tied] = positions <= last[segments[tied]]
     return flags
+
+
+def draws_below(
+    key: int, labels: NDArray[Any], limits: Floats, communicator: Communicator
+) -> tuple[NDArray[np.bool_], Floats]:
+    """Flag the rows whose draws are below their label's limit. Return the flags and those draws."""
+    parts, start = [], 0
+    for first, n in communicator.runs(len(labels)):
+        parts.append(counting.draws_below(key, first, labels[start : start + n], limits))
+        start += n
+    flags, draws = map(np.concatenate, zip(*parts, strict=True))
+    return flags, draws

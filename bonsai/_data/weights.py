@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from bonsai._core import counting
 from bonsai._core.exact import exact_sum
-from bonsai._data.selection import totals
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import ALONE, Communicator
 
@@ -52,11 +52,11 @@ class Weights:
         total = communicator.add_exact(exact_sum(weights))
         assert total is not None
         is_small = may_repeat and total <= 2**16 + 16 * n_all_rows
-        if is_small and not communicator.any((weights != np.rint(weights)).any()):
+        if is_small and not communicator.any(not counting.are_whole(weights)):
             copies = weights.astype(np.int64)
             return cls(n_rows, total, communicator, copies=copies, integers=copies)
         shift = min(50 - math.frexp(total)[1], 1074)
-        integers = np.maximum(np.rint(np.ldexp(weights, shift)), 1).astype(np.int64)
+        integers = counting.round_weights(weights, shift)
         unit = math.ldexp(1, -shift)
         return cls(n_rows, total, communicator, factors=weights, integers=integers, unit=unit)
 
@@ -76,5 +76,5 @@ class Weights:
 
     def by_class(self, labels: Floats | Indices, n_classes: int) -> Floats:
         """Return each class's weight in units. Sums of `integers` are exact in float64."""
-        classes = labels.astype(np.intp)
-        return totals(classes, self.integers, n_classes, self.communicator).astype(np.float64)
+        own = counting.sum_by_index(labels, self.integers, n_classes, 0)
+        return self.communicator.reduce(own).astype(np.float64)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn import metrics
 
 from bonsai._data import rules
+from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
 from bonsai._estimators.arguments import Sample
 from bonsai._metrics import classification, regression
@@ -84,7 +85,7 @@ class _Named(Metric):
     def __init__(self, metric: Metric, name: str) -> None:
         self._metric, self._name, self.is_costly = metric, name, metric.is_costly
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
         with naming(self._name):
             return self._metric(raw, rows, n_threads)
 

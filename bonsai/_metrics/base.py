@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
 from bonsai._objectives.base import Objective
-from bonsai._runtime.aliases import Floats
 
 
 class Metric:
@@ -12,7 +12,8 @@ class Metric:
 
     Make one for an objective, which raises ValueError if the two do not go together. Then call it
     in each round, as `metric(raw, rows, n_threads)`, where `raw` has shape (n_outputs, n_rows) and
-    includes the offsets. The result is scikit-learn's score of the same name, negated.
+    includes the offsets, and may lie on a GPU. The result is scikit-learn's score of the same name,
+    negated.
 
     It is computed from exact sums, so it has the same bits on any threads and device. On a cluster
     it covers the rows of all members, who must all make the call.
@@ -25,7 +26,7 @@ class Metric:
 
     is_costly = False
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
         raise NotImplementedError
 
 
@@ -35,7 +36,7 @@ class Loss(Metric):
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
         return self.objective.mean_loss(raw, rows, rows.weights, n_threads)
 
 

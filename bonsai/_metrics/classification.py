@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bonsai._core import curves, exact
+from bonsai._data.device_scores import DeviceScores, Raw, on_host
 from bonsai._data.rows import Rows
 from bonsai._metrics.base import Metric, PerRows
 from bonsai._objectives.base import mean_formula
@@ -33,18 +34,21 @@ def _positive_class(classes: Sequence[Any]) -> int:
     return classes.index(1)
 
 
-def _probabilities(classes: Sequence[Any]) -> Callable[[Floats, int], Floats]:
-    """Return the way from raw scores and threads to each output's probability."""
-    if len(classes) == 1:
-        return lambda raw, n_threads: np.ones_like(raw)
-    return best_build("evaluation").probabilities
+def _probabilities(raw: Raw, n_classes: int, n_threads: int) -> Raw:
+    """Return each output's probability."""
+    if n_classes == 1:
+        return np.ones_like(on_host(raw))
+    if isinstance(raw, DeviceScores):
+        return raw.converted("probabilities")
+    shares: Floats = best_build("evaluation").probabilities(raw, n_threads)
+    return shares
 
 
 class ClippedLogLoss(Metric):
     def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
         self._objective = objective
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
         own, weights = self._objective, rows.sample_weights
         return mean_formula(
             own.formula, own.parameters, rows.targets, raw, weights, n_threads, _MOST_LOG_LOSS
@@ -55,12 +59,12 @@ class Brier(Metric):
     """The squared error of the second class's probability, or its sum over more classes."""
 
     def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
-        self._zeros, self._probabilities = objective.parameters, _probabilities(classes)
+        self._zeros, self._n_classes = objective.parameters, len(classes)
         scored = np.arange(len(classes))[-objective.n_outputs :, np.newaxis]
         self._truths = PerRows(lambda rows: (rows.targets == scored).astype(np.float64))
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
-        shares, truths = self._probabilities(raw, n_threads), self._truths[rows]
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
+        shares, truths = _probabilities(raw, self._n_classes, n_threads), self._truths[rows]
         mean = mean_formula("squared", self._zeros, truths, shares, rows.sample_weights, n_threads)
         return 2 * len(shares) * mean
 
@@ -88,10 +92,13 @@ class OfLabels(Metric):
         self._n_classes, self._ratio, self._average = len(classes), _RATIOS[ratio], average
         self._positive = _positive_class(classes) if average == "binary" else None
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
-        counts = best_build("evaluation").count_outcomes(
-            rows.targets[0], raw, rows.sample_weights.integers, self._n_classes, n_threads
-        )
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
+        labels, integers = rows.targets[0], rows.sample_weights.integers
+        if isinstance(raw, DeviceScores):
+            counts = raw.count_outcomes(labels, integers, self._n_classes)
+        else:
+            count = best_build("evaluation").count_outcomes
+            counts = count(labels, raw, integers, self._n_classes, n_threads)
         counts = rows.communicator.reduce(counts)
         if self._average == "micro":
             counts = counts.sum(axis=0, keepdims=True)
@@ -120,8 +127,12 @@ class OfOrder(Metric):
         self._n_classes = len(classes)
         self._gathered = PerRows(_labels_and_weights)
 
-    def _areas(self, scores: Floats, rows: Rows, positive: int) -> tuple[float, float]:
+    def _areas(self, raw: Raw, rows: Rows, positive: int) -> tuple[float, float]:
+        """Take the scores of one output. A cluster's members gather theirs on the host."""
         labels, weights = self._gathered[rows]
+        if isinstance(raw, DeviceScores) and not rows.communicator.is_shared:
+            return raw.areas(labels, weights, positive)
+        scores = on_host(raw)[0]
         if rows.communicator.is_shared:
             scores = np.concatenate(rows.communicator.gather(scores))
         return curves.areas(scores, weights * (2 * (labels == positive).view(np.int8) - 1))
@@ -144,8 +155,8 @@ class RocAuc(OfOrder):
         if len(classes) > 2:
             raise ValueError(f"it takes two classes, and y has {len(classes)}; use roc_auc_ovr")
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
-        return -self._areas(raw[0], rows, 1)[0]
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
+        return -self._areas(raw, rows, 1)[0]
 
 
 class OneVsRestAuc(OfOrder):
@@ -153,17 +164,19 @@ class OneVsRestAuc(OfOrder):
 
     def __init__(self, objective: LogLoss, classes: Sequence[Any], *, weighted: bool) -> None:
         super().__init__(objective, classes)
-        self._is_weighted, self._probabilities = weighted, _probabilities(classes)
+        self._is_weighted = weighted
+        self._totals = PerRows(
+            lambda rows: rows.sample_weights.by_class(rows.targets[0], len(classes))
+        )
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
-        shares = self._probabilities(raw, n_threads)
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
+        shares = _probabilities(raw, self._n_classes, n_threads)
         if len(shares) == 1:
-            return -self._areas(shares[0], rows, 1)[0]
-        labels, weights = self._gathered[rows]
-        totals = np.bincount(labels, weights, self._n_classes).astype(np.float64)
+            return -self._areas(shares, rows, 1)[0]
+        totals = self._totals[rows]
         if not totals.all():
             raise ValueError("it needs rows of every class, and the watched rows lack one")
-        areas = np.array([self._areas(own, rows, k)[0] for k, own in enumerate(shares)])
+        areas = np.array([self._areas(shares[k : k + 1], rows, k)[0] for k in range(len(shares))])
         return -_average(areas, totals if self._is_weighted else np.ones(len(areas)))
 
 
@@ -174,10 +187,13 @@ class AveragePrecision(OfOrder):
         super().__init__(objective, classes)
         self._positive = _positive_class(classes) if len(classes) <= 2 else None
 
-    def __call__(self, raw: Floats, rows: Rows, n_threads: int) -> float:
-        if self._positive is not None:
-            return -self._areas(raw[0] if self._positive else -raw[0], rows, self._positive)[1]
-        return -math.fsum(self._areas(own, rows, k)[1] for k, own in enumerate(raw)) / len(raw)
+    def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
+        if self._positive is None:
+            areas = [self._areas(raw[k : k + 1], rows, k)[1] for k in range(len(raw))]
+            return -math.fsum(areas) / len(raw)
+        if not self._positive:
+            raw = raw.converted("negative") if isinstance(raw, DeviceScores) else -raw
+        return -self._areas(raw, rows, self._positive)[1]
 
 
 METRICS: dict[str, Callable[[LogLoss, Sequence[Any]], Metric]] = {

@@ -35,6 +35,7 @@ def scores(
             else:
                 own = cuda().to_device(start[rows].T, placement.gpu, placement.n_threads)
                 binned.add_scores(forest, own)
+            binned.wait()
             cuda().copy(own.T, result[rows], placement.n_threads)
     except (MemoryError, RuntimeError):
         return None
@@ -69,4 +70,5 @@ def _batches(
     for first in range(0, n_rows, step):
         end = min(first + step, n_rows)
         part = source if step >= n_rows else source.take(np.arange(first, end))
-        yield slice(first, end), cuda().BinnedRows(bin_source(part, mapper, placement).bins)
+        bins = placement.dense(bin_source(part, mapper, placement).bins)
+        yield slice(first, end), cuda().BinnedRows(bins)

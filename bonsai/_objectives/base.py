@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from bonsai._core import exact
 from bonsai._core.engine import Engine
+from bonsai._data.device_scores import DeviceScores, Raw
 from bonsai._data.rows import Rows
 from bonsai._data.weights import Weights
+from bonsai._objectives.leaf_refit import refit_leaves
 from bonsai._objectives.links import IDENTITY, Link
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.vector_code import best_build
@@ -25,7 +27,7 @@ class Objective:
     1. `check_targets` and `check_offsets` refuse what the loss is not defined for.
     2. `start_scores` gives the constant that the trees add to.
     3. In each round, `set_gradients` gives the engine the derivatives at its scores.
-    4. If it `refits_leaves`, `leaf_values` replaces the values of each new tree.
+    4. If it `refits_leaves`, the `statistic` of each leaf's residuals replaces its value.
     5. `mean_loss` is the metric that is watched by default.
 
     Afterwards, its `link` turns raw scores into predictions.
@@ -103,6 +105,10 @@ class Objective:
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.compute_gradients()
 
+    def statistic(self, output: int) -> tuple[float, float]:
+        """Return the `quantile` and `delta` of `refit_leaves` that minimise the loss."""
+        raise NotImplementedError
+
     def leaf_values(
         self,
         output: int,
@@ -114,7 +120,10 @@ class Objective:
         n_threads: int,
     ) -> Floats:
         """Return the best constant for each leaf's residuals, of the `selected` rows or of all."""
-        raise NotImplementedError
+        quantile, delta = self.statistic(output)
+        return refit_leaves(
+            residuals, weights, leaves, selected, n_leaves, quantile, delta, n_threads
+        )
 
     def noise_share(self, loss_share: float) -> float:
         """Turn the share of the loss that a fit leaves into a share of the target's variance."""
@@ -122,13 +131,13 @@ class Objective:
 
     @property
     def loss_reads_raw_scores(self) -> bool:
-        """Whether `mean_loss` is the formula at the raw scores, so that a GPU can sum it."""
+        """Whether `mean_loss` is the formula at the raw scores, and not at the predictions."""
         return True
 
-    def mean_loss(self, scores: Floats, rows: Rows, weights: Weights, n_threads: int) -> float:
+    def mean_loss(self, scores: Raw, rows: Rows, weights: Weights, n_threads: int) -> float:
         """Return the weighted mean loss of raw scores of shape (n_outputs, n_rows)."""
         if not self.loss_reads_raw_scores:
-            scores = self.link.predictions(scores)
+            scores = self.link.apply(scores)
         mean = mean_formula(self.formula, self.parameters, rows.targets, scores, weights, n_threads)
         return self.scale * mean
 
@@ -147,12 +156,15 @@ def mean_formula(
     formula: str,
     parameters: tuple[float, ...],
     targets: Floats,
-    scores: Floats,
+    scores: Raw,
     weights: Weights,
     n_threads: int,
     cap: float = math.inf,
 ) -> float:
     """Return the mean of a formula of losses.h over all members' rows; NaN if it is not finite."""
-    code, kernels = exact.LOSS_CODES[formula], best_build("evaluation")
-    own = kernels.sum_losses(code, np.array(parameters), targets, scores, weights, n_threads, cap)
+    given = exact.LOSS_CODES[formula], np.array(parameters), targets
+    if isinstance(scores, DeviceScores):
+        own = scores.sum_losses(*given, weights, cap)
+    else:
+        own = best_build("evaluation").sum_losses(*given, scores, weights, n_threads, cap)
     return weights.divide(weights.communicator.add_exact(own))

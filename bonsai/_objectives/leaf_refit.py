@@ -1,12 +1,14 @@
 """The statistics of each leaf's residuals, wherever its rows lie."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.leaf_refit import add_clipped_means, leaf_statistics
 from bonsai._data import selection
 from bonsai._data.weights import Weights
-from bonsai._runtime.aliases import Floats
+from bonsai._runtime.aliases import Floats, Indices
 
 
 def refit_leaves(
@@ -22,6 +24,9 @@ def refit_leaves(
     """Return the `leaf_statistics` of all rows that the communicator's members hold."""
     integers, communicator = weights.integers, weights.communicator
     if not communicator.is_shared:
+        if n_leaves == 1 and integers is None and selected is None and not delta:
+            residuals, integers = _around_quantile(residuals, quantile)
+            leaves = leaves[: len(residuals)]
         return leaf_statistics(
             residuals, integers, leaves, selected, n_leaves, quantile, delta, n_threads
         )
@@ -46,3 +51,12 @@ def refit_leaves(
     if delta > 0:
         add_clipped_means(residuals, integers, leaves, values, delta, communicator)
     return values
+
+
+def _around_quantile(values: Floats, quantile: float) -> tuple[Floats, Indices | None]:
+    """Return two weighted values with the same quantile. numpy finds them in vector code."""
+    rank = math.ceil(quantile * len(values))
+    if not 0 < rank < len(values):
+        return values, None
+    parted = np.partition(values, rank - 1)
+    return np.array([parted[rank - 1], parted[rank:].min()]), np.array([rank, len(values) - rank])

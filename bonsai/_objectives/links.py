@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bonsai._core import exact
+from bonsai._data.device_scores import DeviceScores, Raw
 from bonsai._runtime.aliases import Floats, Indices
 
 
@@ -22,6 +23,14 @@ class Link:
         """Do the same for shape (n_outputs, n_rows), and leave `scores` as they are."""
         return np.ascontiguousarray(self.inverse(np.array(scores.T, order="C")).T)
 
+    def apply(self, scores: Raw) -> Raw:
+        """Return the `predictions` of a fit's scores, wherever they lie."""
+        return self.on_gpu(scores) if isinstance(scores, DeviceScores) else self.predictions(scores)
+
+    def on_gpu(self, scores: DeviceScores) -> Raw:
+        """A link that has no kernel leaves the work to the host."""
+        return self.predictions(scores.to_host())
+
 
 class Identity(Link):
     def inverse(self, scores: Floats) -> Floats:
@@ -30,11 +39,17 @@ class Identity(Link):
     def predictions(self, scores: Floats) -> Floats:
         return scores
 
+    def on_gpu(self, scores: DeviceScores) -> Raw:
+        return scores
+
 
 class Log(Link):
     def inverse(self, scores: Floats) -> Floats:
         exact.apply_exp(scores.reshape(-1))
         return scores
+
+    def on_gpu(self, scores: DeviceScores) -> Raw:
+        return scores.converted("exp")
 
 
 class Logit(Link):
@@ -62,6 +77,9 @@ class Sorted(Link):
 
     def inverse(self, scores: Floats) -> Floats:
         return np.sort(scores, axis=1).take(self.ranks, axis=1)
+
+    def on_gpu(self, scores: DeviceScores) -> Raw:
+        return scores.sorted(tuple(np.argsort(self.ranks).tolist()))
 
 
 IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT = Identity(), Log(), Logit(), MultinomialLogit()

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bonsai._core import exact
 from bonsai._data.rows import Rows
@@ -100,25 +99,6 @@ class Robust(Regression):
     """A loss whose gradients say little of an error's size. They only choose a tree's splits."""
 
     refits_leaves = True
-
-    def statistic(self, output: int) -> tuple[float, float]:
-        """Return the `quantile` and `delta` of `refit_leaves` that minimise the loss."""
-        raise NotImplementedError
-
-    def leaf_values(
-        self,
-        output: int,
-        residuals: Floats,
-        weights: Weights,
-        leaves: NDArray[np.int32],
-        selected: NDArray[np.uint8] | None,
-        n_leaves: int,
-        n_threads: int,
-    ) -> Floats:
-        quantile, delta = self.statistic(output)
-        return refit_leaves(
-            residuals, weights, leaves, selected, n_leaves, quantile, delta, n_threads
-        )
 
     def start_score(
         self, output: int, y: Floats, offsets: Floats | None, weights: Weights, n_threads: int

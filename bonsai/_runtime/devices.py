@@ -28,18 +28,38 @@ def _extension() -> ModuleType | None:
         return None
 
 
-def cuda_status() -> tuple[int, str]:
-    """Return the number of usable GPUs and, if there is none, the reason."""
+def _why_skipped() -> str:
+    try:
+        return f", because {importlib.import_module('bonsai._cuda.skipped').REASON}"
+    except ModuleNotFoundError:
+        return ""
+
+
+def cuda_status() -> tuple[list[int], str]:
+    """Return the numbers of the usable GPUs and, if there is none, the reason."""
+    extension = _extension()
+    faults = list(map(_fault, range(extension.count_devices()[0] if extension else 0)))
+    usable = [index for index, fault in enumerate(faults) if not fault]
+    return usable, "" if usable else _fault(0)
+
+
+def _fault(index: int) -> str:
+    """Return why a GPU cannot be used, or nothing if it can."""
     extension = _extension()
     if extension is None:
-        return 0, "this build has no CUDA extension, because nvcc was not on PATH at install time"
-    status: tuple[int, str] = extension.count_devices()
-    return status
+        return "this build has no CUDA extension" + _why_skipped()
+    count, reason = extension.count_devices()
+    if index >= count:
+        return str(reason or f"this process sees {count} GPU(s), numbered from 0")
+    own, least = extension.capabilities(index)
+    if own < least:
+        return f"GPU {index} has compute capability {own / 10}, and this build needs {least / 10}"
+    return ""
 
 
 def cuda_available() -> bool:
     """Return whether ``device="cuda"`` can train here."""
-    return cuda_status()[0] > 0
+    return not _fault(0)
 
 
 def gpu_index(device: str) -> int | None:
@@ -47,10 +67,8 @@ def gpu_index(device: str) -> int | None:
     if device == "cpu":
         return None
     index = int(device.partition(":")[2] or 0)
-    count, reason = cuda_status()
-    if index >= count:
-        reason = reason or f"this process sees {count} GPU(s), numbered from 0"
-        raise RuntimeError(f"Cannot use device={device!r}: {reason}. {REMEDY}")
+    if fault := _fault(index):
+        raise RuntimeError(f"Cannot use device={device!r}: {fault}. {REMEDY}")
     return index
 
 
@@ -64,20 +82,40 @@ def usable_gpu(device: str) -> int | None:
 
 def as_device_array(values: Any, name: str) -> DeviceArray | None:
     """View an array that lies on a GPU, such as CuPy's, PyTorch's or JAX's; None for any other."""
-    if isinstance(values, np.ndarray) or not hasattr(type(values), "__dlpack_device__"):
+    if isinstance(values, np.ndarray):
         return None
     try:
-        if values.__dlpack_device__()[0] not in _DLPACK_CUDA:
+        if hasattr(type(values), "__dlpack_device__"):
+            if (index := _dlpack_gpu(values)) is None:
+                return None
+            _check_readable(index, name)
+            return cuda().DeviceArray.from_dlpack(values, index)
+        if not isinstance(interface := getattr(values, "__cuda_array_interface__", None), dict):
             return None
-    except (TypeError, ValueError):  # Arrow's arrays of text and of nulls do not say
-        return None
-    count, reason = cuda_status()
-    if not count:
-        raise TypeError(f"{name} is on a GPU, but {reason}. Copy it to the host.")
-    try:
-        return cuda().DeviceArray.from_dlpack(values)
+        if not cuda_status()[0]:
+            _check_readable(0, name)
+        array = cuda().DeviceArray.from_interface(values, interface)
+        _check_readable(array.device, name)
+        return array
     except (BufferError, ValueError) as error:
         raise ValueError(f"{name} cannot be read from the GPU: {error}") from error
+
+
+def _dlpack_gpu(values: Any) -> int | None:
+    """Arrow's arrays of text and of nulls name no device, and nor does JAX's that lies on several.
+
+    They convert themselves to numpy's.
+    """
+    try:
+        kind, index = values.__dlpack_device__()
+    except (TypeError, ValueError, BufferError):
+        return None
+    return int(index) if kind in _DLPACK_CUDA else None
+
+
+def _check_readable(index: int, name: str) -> None:
+    if fault := _fault(index):
+        raise TypeError(f"{name} is on a GPU, but {fault}. Copy it to the host.")
 
 
 def on_host(values: Any, name: str) -> Any:

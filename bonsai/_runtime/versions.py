@@ -17,7 +17,7 @@ def installed_version(distribution: str) -> str:
 
 def show_versions() -> None:
     """Print the versions of bonsai and its dependencies, and what it finds on this machine."""
-    n_gpus, reason = cuda_status()
+    gpus, reason = cuda_status()
     facts = {
         name: installed_version(name)
         for name in ("bonsai-boost", "numpy", "scikit-learn", "joblib", "pandas", "shap")
@@ -26,6 +26,6 @@ def show_versions() -> None:
     facts["platform"] = platform.platform()
     facts["vector code"] = instruction_sets()[-1]
     facts["default threads"] = str(resolve_threads(None, TINY_WORK))
-    facts["GPUs"] = str(n_gpus) if n_gpus else f"none: {reason}"
+    facts["GPUs"] = str(len(gpus)) if gpus else f"none: {reason}"
     for name, fact in facts.items():
         print(f"{name:>16}: {fact}")

@@ -20,33 +20,34 @@ import numpy as np
 
 from bonsai._core import draws
 from bonsai._data import selection
-from bonsai._data.bin_mapper import BinMapper
-from bonsai._data.binned import bin_source, widened
+from bonsai._data.binned import with_features
 from bonsai._data.binning import learn_cuts
 from bonsai._data.categories import Categories
 from bonsai._data.encoding import RANK, Encoding, entries
 from bonsai._data.rows import Rows
-from bonsai._data.sources import Placement
-from bonsai._data.sources.columns import Chunk, Coded, Column
+from bonsai._data.sources.columns import Chunk, Coded, Column, code_type
+from bonsai._data.sources.device import download
 from bonsai._data.sources.host import HostSource
 from bonsai._data.values import Category, missing_numbers
 from bonsai._model.ensemble import Ensemble
 from bonsai._objectives.base import Objective
 from bonsai._objectives.regression import AbsoluteError
 from bonsai._runtime.aliases import Floats
+from bonsai._runtime.devices import DeviceArray
 from bonsai._training.booster import Booster
-from bonsai._training.effects import Grouping
+from bonsai._training.effects import N_FOLDS, Contrast, DeviceGrouping, Grouping
 from bonsai._training.loop import Training
 from bonsai._training.settings import Purpose, Settings
-from bonsai._training.slopes import Contrast, slopes
+from bonsai._training.slopes import slopes
 
 _MOST_EFFECTS = 16  # of a column; more outputs are mixed into so many, with random signs
 _PILOT_ROUNDS, _ADJUSTED = 24, "adjusted effect"
 _MOST_CONTRASTS, _MOST_LEVELS = 12, 4  # that slopes are tried on, in all and of one column
 _LIFETIME = 4.0  # of a weak column's statistics, as a shrinkage for each output
+_AMPLE_ROWS = 300  # for each category of a column
 _CLIPPED_BEYOND = 4  # median errors, under a loss that resists outliers
 
-Derivatives = tuple[Floats, Floats]
+Derivatives = tuple[Floats | DeviceArray, Floats | DeviceArray]
 
 
 class _Learnt(NamedTuple):
@@ -83,21 +84,13 @@ def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, di
             first, start = start.mapper.n_features, start.with_encoding(learnt.encoding, cuts)
         else:
             start = start.with_encoding_at(first, learnt.encoding)
-        columns[first - n_plain : first - n_plain + len(cuts)] = _compact(source, cuts, training)
+        columns[first - n_plain : first - n_plain + len(cuts)] = learnt.features
         for feature, part in enumerate(learnt.encoding.parts, first):
             fresh[feature] = math.inf if part == RANK else learnt.lifetime
     if not columns:
         return training, fresh
-    matrix = bin_source(widened(training.matrix, columns), start.mapper, settings.placement)
+    matrix = with_features(training.matrix, columns, start.mapper, settings.placement)
     return replace(training, start=start, matrix=matrix, rows=replace(rows, features=matrix)), fresh
-
-
-def _compact(source: HostSource, cuts: list[Floats], training: Training) -> list[Column]:
-    """Return features as bins that read as their upper edges, which take less memory."""
-    mapper = BinMapper.from_cuts(cuts, training.start.mapper.max_bin)
-    bins = mapper.assign(source.table, training.settings.n_threads)
-    edges = np.split(mapper.edges, mapper.first_edge[1:-1])
-    return [Column([Chunk(bins[k])], None, own, is_category=True) for k, own in enumerate(edges)]
 
 
 def _earlier_place(start: Ensemble, encoding: Encoding, cuts: list[Floats]) -> int | None:
@@ -120,34 +113,46 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
     )
     order = _agreed_order(coded, training) if column in schema.ordered else []
     absent = {None, *missing_numbers(schema.missing)}
-    present = list(itertools.compress(coded.values, np.bincount(coded.codes[coded.codes >= 0])))
+    present = list(itertools.compress(coded.values, coded.totals()))
     categories = Categories.of(set(order).union(*communicator.gather(present)) - absent)
-    of_rows = entries(categories, coded, schema.kind(column), schema.missing)[coded.codes]
+    of_codes = entries(categories, coded, schema.kind(column), schema.missing)
     n_entries, parts, share = len(categories.kept) + 2, {}, 0.0
     if order:
         ranks = np.full(n_entries, math.nan)
         for rank, category in enumerate(order):
             if category not in absent:
                 ranks[categories.codes[category]] = rank
-        parts[RANK] = ranks, ranks[of_rows]
+        parts[RANK] = ranks, coded.codes, ranks[of_codes]
     if column in schema.large and not settings.monotone[schema.feature_of(column)]:
-        grouping = Grouping.of(
-            of_rows, n_entries, settings.key(Purpose.CATEGORY_FOLDS), communicator
-        )
+        key = settings.key(Purpose.CATEGORY_FOLDS)
+        if pilot.is_on_gpu:
+            placement = settings.placement
+            grouping = DeviceGrouping.of_codes(coded.codes, of_codes, n_entries, key, placement)
+        else:
+            grouping = Grouping.of(of_codes[coded.codes], n_entries, key, communicator)
         counts = grouping.counts.astype(np.float64)
-        if np.ptp(counts[counts > 0]):
-            parts["count"] = counts, counts[of_rows] - 1  # a new row is not among them either
-        for name, derivatives in pilot.derivatives():
-            if effects := grouping.effects(*derivatives):
-                parts[name], share = effects[:2], max(share, effects.share)
-            if name == _ADJUSTED:
-                key = settings.key(Purpose.SLOPE_ROWS)
-                found = slopes(grouping, derivatives, pilot.contrasts, key)
-                parts |= {slope: own[:2] for slope, own in found}
+        cells = grouping.cells.astype(code_type(N_FOLDS * n_entries))
+        if np.ptp(counts[counts > 0]):  # a row is not among the others, and nor is a new one
+            parts["count"] = counts, cells, np.repeat(counts - 1, N_FOLDS)
+        # Given enough rows of each category, the trees find by sets what the pilot would tell.
+        n_kept = len(categories.kept)
+        is_ample = (
+            n_kept < training.start.mapper.max_bin - 1 and counts.sum() >= _AMPLE_ROWS * n_kept
+        )
+        adjusted = None if is_ample else pilot.adjusted()
+        later = {_ADJUSTED: adjusted.derivatives} if adjusted else {}
+        for name, (gradients, hessians) in (pilot.first() | later).items():
+            if effects := grouping.effects(gradients, hessians, training.rows.weight):
+                parts[name] = effects.by_category, cells, effects.by_cell
+                share = max(share, effects.share)
+        if adjusted:
+            key, weight = settings.key(Purpose.SLOPE_ROWS), training.rows.weight
+            for name, own in slopes(grouping, *adjusted, key, weight):
+                parts[name] = own.by_category, cells, own.by_cell
     if not parts:
         return None
-    values = np.array([table for table, _ in parts.values()])
-    features = [Column([Chunk(by_row)], is_category=True) for _, by_row in parts.values()]
+    values = np.array([table for table, _, _ in parts.values()])
+    features = [Column([Chunk(keys)], None, own, True) for _, keys, own in parts.values()]
     lifetime = _LIFETIME * training.objective.n_outputs / (1 - share) if share < 1 else math.inf
     return _Learnt(Encoding(column, categories, tuple(parts), values), features, lifetime)
 
@@ -159,71 +164,84 @@ def _agreed_order(coded: Coded, training: Training) -> list[Category]:
     return [own for own in first if own is not None] if all(o == first for o in others) else []
 
 
-class _Pilot:
-    """The derivatives that effects are made of: at the start, and after a short fit.
+class _Adjusted(NamedTuple):
+    """What is left after the pilot's fit."""
 
-    Attributes
-    ----------
-    contrasts : list
-        Those of the features that gained most in that fit, once it has run.
+    derivatives: Derivatives
+    contrasts: list[Contrast]  # of the features that gained most
+
+
+class _Pilot:
+    """The unweighted derivatives that effects are made of: at the start, and after a short fit.
+
+    Each is made when first asked for. The members make them together, so cached_property will not
+    do: before Python 3.12 it takes one lock for all threads.
     """
 
     def __init__(self, training: Training) -> None:
-        self._training = training
-        self._found: dict[str, Derivatives] = {}
-        self.contrasts: list[Contrast] = []
+        self._training, self._objective = training, training.objective
+        self._first: dict[str, Derivatives] = {}
+        self._adjusted: _Adjusted | None = None
+        is_alone = not training.rows.communicator.is_shared
+        self.is_on_gpu = training.settings.gpu is not None and is_alone
 
-    def derivatives(self) -> Iterator[tuple[str, Derivatives]]:
-        """Yield each effect's name with its rows' weighted gradients and hessians."""
-        weight = self._training.rows.weight
-        self._found = self._found or self._unweighted()
-        for name, (gradients, hessians) in self._found.items():
-            if weight is not None:
-                gradients, hessians = gradients * weight, hessians * weight
-            yield name, (gradients, hessians)
-
-    def _unweighted(self) -> dict[str, Derivatives]:
+    def _start(self) -> None:
         training = self._training
-        rows, objective, start = training.rows, training.objective, training.start.plain()
-        if objective.refits_leaves:  # whatever its quantile or delta, which may not be known yet
-            objective = AbsoluteError({}, len(rows.targets))
-            offsets = None if rows.offsets is None else rows.offsets[: objective.n_outputs]
+        rows, start = training.rows, training.start.plain()
+        if self._objective.refits_leaves:  # whatever its quantile or delta, which may not be known
+            self._objective = AbsoluteError({}, len(rows.targets))
+            offsets = None if rows.offsets is None else rows.offsets[: len(rows.targets)]
             rows = replace(rows, offsets=offsets)
-            base_scores = objective.start_scores(rows, training.settings.n_threads)
+            base_scores = self._objective.start_scores(rows, training.settings.n_threads)
             start = replace(start, base_scores=base_scores)
-        settings = _pilot_settings(training)
-        booster = Booster(start, rows, training.matrix, objective, settings)
-        gradients, hessians = _derivatives(booster, objective)
+        self._settings = _pilot_settings(training)
+        self._booster = Booster(start, rows, training.matrix, self._objective, self._settings)
+
+    def _derive(self) -> Derivatives:
+        is_mixed = self._objective.n_outputs > _MOST_EFFECTS
+        to_host = self._settings.gpu is not None and (is_mixed or not self.is_on_gpu)
+        return _derivatives(self._booster, self._objective, to_host)
+
+    def first(self) -> dict[str, Derivatives]:
+        """Return those at the start, by the name of their effect."""
+        if self._first:
+            return self._first
+        self._start()
+        gradients, hessians = self._derive()
         if len(gradients) > _MOST_EFFECTS:
-            return {
-                f"effect {k}": (
-                    _mixed(gradients, settings.key(Purpose.EFFECT_SIGNS, k)),
-                    np.ones(len(rows)),
-                )
-                for k in range(_MOST_EFFECTS)
-            }
-        if len(gradients) > 1:
+            ones = np.ones(len(self._training.rows))
+            for k in range(_MOST_EFFECTS):
+                key = self._settings.key(Purpose.EFFECT_SIGNS, k)
+                self._first[f"effect {k}"] = _mixed(gradients, key), ones
+        elif len(gradients) > 1:
             pairs = zip(gradients, hessians, strict=True)
-            return {f"effect {output}": pair for output, pair in enumerate(pairs)}
-        found = {"effect": (gradients[0], hessians[0])}
-        if settings.usable.any():
-            for _ in range(_PILOT_ROUNDS):
-                booster.add_round()
-            gradients, hessians = _derivatives(booster, objective)
-            found[_ADJUSTED], forest = (gradients[0], hessians[0]), booster.forest()
-            gains = np.bincount(forest.feature, forest.gain, len(settings.usable))
-            ranked = [f for f in np.argsort(-gains, kind="stable").tolist() if settings.usable[f]]
-            self.contrasts = list(itertools.islice(_contrasts(training, ranked), _MOST_CONTRASTS))
-        return found
+            self._first = {f"effect {output}": pair for output, pair in enumerate(pairs)}
+        else:
+            self._first = {"effect": (gradients[0], hessians[0])}
+        return self._first
+
+    def adjusted(self) -> _Adjusted | None:
+        """Return None with several outputs, or with no other column."""
+        if self._adjusted or len(self.first()) > 1 or not self._settings.usable.any():
+            return self._adjusted
+        for _ in range(_PILOT_ROUNDS):
+            self._booster.add_round()
+        gradients, hessians = self._derive()
+        forest, usable = self._booster.forest(), self._settings.usable
+        gains = np.bincount(forest.feature, forest.gain, len(usable))
+        ranked = [f for f in np.argsort(-gains, kind="stable").tolist() if usable[f]]
+        contrasts = list(itertools.islice(_contrasts(self._training, ranked), _MOST_CONTRASTS))
+        self._adjusted = _Adjusted((gradients[0], hessians[0]), contrasts)
+        return self._adjusted
 
 
 def _contrasts(training: Training, features: list[int]) -> Iterator[Contrast]:
     """Yield a number's rank, or else a flag for each of a column's commonest categories."""
     matrix, schema = training.matrix, training.start.schema
-    bins = bin_source(matrix, matrix.mapper, Placement(None, training.settings.n_threads)).bins
     titles = schema.feature_titles()
     for feature in features:
-        own, n_bins = bins[feature], int(matrix.mapper.n_bins[feature])  # the last is for missing
+        own = matrix.bins[feature] if matrix.gpu is None else download(matrix.bins[feature], None)
+        n_bins = int(matrix.mapper.n_bins[feature])  # the last is for missing
         if (categories := schema.feature_categories.get(feature)) is None:
             ranks = (2 * np.arange(n_bins - 1) - (n_bins - 2)) / n_bins
             yield Contrast(titles[feature], own, np.append(ranks, 0.0))
@@ -263,11 +281,10 @@ def _pilot_settings(training: Training) -> Settings:
     )
 
 
-def _derivatives(booster: Booster, objective: Objective) -> Derivatives:
+def _derivatives(booster: Booster, objective: Objective, to_host: bool) -> Derivatives:
     """The gradients of a loss that refits its leaves are mere signs, so take clipped errors."""
     if not objective.refits_leaves:
-        gradients, hessians = booster.derivatives()
-        return gradients.copy(), hessians.copy()
+        return booster.derivatives() if to_host else booster.copy_derivatives()
     errors = booster.scores() - booster.rows.targets
     for own in errors:
         limit = _CLIPPED_BEYOND * _median_size(own, booster.rows)

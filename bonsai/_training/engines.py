@@ -12,6 +12,7 @@ from bonsai._core.sparse_layout import SparseLayout
 from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.binned import BinnedMatrix
 from bonsai._data.sparse_bins import SparseBins
+from bonsai._data.sparse_rows import sparse_rows
 from bonsai._data.storage import as_dense, as_sparse
 from bonsai._data.weights import Weights
 from bonsai._runtime.devices import cuda
@@ -31,10 +32,14 @@ def make_engine(
     matrix: BinnedMatrix, weights: Weights, n_outputs: int, settings: Settings
 ) -> Engine:
     engine: Engine
-    if settings.device == "cpu":
+    if (gpu := settings.gpu) is None:
         engine = _make_cpu_engine(matrix, weights, n_outputs, settings)
     else:
-        engine = cuda().CudaEngine(matrix, weights, n_outputs, settings)
+        if isinstance(matrix.bins, SparseBins) and not weights.communicator.is_shared:
+            bins = sparse_rows(matrix.bins, gpu, settings.n_threads)
+        else:
+            bins = settings.placement.dense(matrix.bins)
+        engine = cuda().CudaEngine(matrix, weights, n_outputs, settings, bins)
     engine.n_slots = min(engine.n_slots, settings.overrides.n_slots or engine.n_slots)
     if weights.communicator.is_shared:
         engine = ClusterEngine(engine, weights.communicator)

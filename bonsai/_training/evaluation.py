@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bonsai._core import counting
 from bonsai._data import selection
 from bonsai._data.rows import Rows
 from bonsai._metrics.base import Loss, Metric
@@ -18,6 +19,7 @@ from bonsai._training.tracking import Scored, track
 
 PARTS = ("train", "validation")
 SAMPLE_ROWS = 20_000  # of the training rows, for a costly metric
+_SPARE_DRAWS = 100  # beyond twice a class's quota, so that the lowest are among them
 
 History = dict[str, Floats]
 Snapshot = Callable[[], Ensemble]  # the model after one round
@@ -27,16 +29,7 @@ Scorer = Callable[[str, Floats, Snapshot], float]
 
 
 def measure(metric: Metric, scored: Scored, settings: Settings) -> float:
-    """Return a metric of some rows. A GPU sums the objective's loss itself."""
-    if (
-        settings.gpu is not None
-        and isinstance(metric, Loss)
-        and metric.objective.loss_reads_raw_scores
-    ):
-        weights = scored.rows.weights
-        total = weights.communicator.add_exact(scored.sum_losses())
-        return metric.objective.scale * weights.divide(total)
-    return metric(scored.scores(), scored.rows, settings.n_threads)
+    return metric(scored.raw(), scored.rows, settings.n_threads)
 
 
 class Evaluation:
@@ -58,13 +51,13 @@ class Evaluation:
         *,
         is_shifted: bool = False,
     ) -> None:
-        self._train = track(start, train, objective, settings) if is_shifted else None
+        self._train = track(start, train, settings) if is_shifted else None
         self._metrics, self._settings = metrics, settings
         self._loss, self._lowest_loss = Loss(objective), math.inf
-        self._validation, self._sample = track(start, validation, objective, settings), None
+        self._validation, self._sample = track(start, validation, settings), None
         is_costly = any(isinstance(own, Metric) and own.is_costly for own in metrics.values())
         if is_costly and train.weights.n_all_rows > SAMPLE_ROWS:
-            self._sample = track(start, _sample_by_class(train, settings), objective, settings)
+            self._sample = track(start, _sample_by_class(train, settings), settings)
         self._losses: dict[str, list[float]] = {p + key: [] for key in metrics for p in PARTS}
 
     def validation_loss(self, snapshot: Snapshot) -> float:
@@ -136,13 +129,20 @@ def continued(earlier: History, n_rounds: int, added: History) -> History:
 
 def _sample_by_class(rows: Rows, settings: Settings) -> Rows:
     """Draw equally many rows of each class, or all of a rare one, weighted to stand for all."""
-    communicator, labels = rows.communicator, rows.targets[0].astype(np.intp)
-    n_classes = 1 + max(communicator.gather(labels.max(initial=0)))
-    sizes = selection.totals(labels, None, n_classes, communicator)
+    communicator, labels = rows.communicator, rows.targets[0]
+    n_classes = 1 + int(max(communicator.gather(labels.max(initial=0))))
+    sizes = communicator.reduce(counting.sum_by_index(labels, None, n_classes, 0))
     quotas = np.minimum(sizes, max(SAMPLE_ROWS // n_classes, 1))
-    draws = communicator.uniform(settings.key(Purpose.METRIC_SAMPLE), len(rows))
+    key, limits = (
+        settings.key(Purpose.METRIC_SAMPLE),
+        (2 * quotas + _SPARE_DRAWS) / np.maximum(sizes, 1),
+    )
+    flags, draws = selection.draws_below(key, labels, limits, communicator)
+    rows = rows.take(flags)
+    labels = rows.targets[0].astype(np.intp)
+    quotas = np.minimum(quotas, selection.totals(labels, None, n_classes, rows.communicator))
     factors = (sizes / np.maximum(quotas, 1))[labels]
     weighted = replace(
         rows, sample_weight=factors if rows.sample_weight is None else factors * rows.sample_weight
     )
-    return weighted.take(selection.lowest(draws, labels, quotas, communicator))
+    return weighted.take(selection.lowest(draws, labels, quotas, rows.communicator))

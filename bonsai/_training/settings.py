@@ -45,7 +45,8 @@ class Overrides:
     sparse_engine: bool | None = None
     n_slots: int | None = None
     batch: int | None = None
-    one_table: bool = False  # build histograms as a GPU with little shared memory does
+    shared_bytes: int | None = None  # act as if a GPU allowed a block no more shared memory
+    n_processors: int | None = None  # act as if a GPU had so few
     chunk_bytes: int | None = None  # of the buffers that rows cross to a GPU in
     device_bytes: int | None = None  # act as if a GPU had no more memory free
 

@@ -7,30 +7,19 @@ splitting on both. As with effects, a training row gets the slope of the other f
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bonsai._core import draws
+from bonsai._data.selection import draws_below
 from bonsai._runtime.aliases import Floats, Indices
-from bonsai._training.effects import N_FOLDS, Effects, Grouping
+from bonsai._training.effects import N_FOLDS, Contrast, Effects, Grouping
 
 _MOST_SLOPES = 3
 _LEAST_SHARE, _LEAST_DEVIATIONS = 0.005, 2.0  # of the variance within categories, and over chance
 _SHRINKAGES = (0.5, 4.0, 32.0)  # in rows
 _SCREENED_ROWS, _LEAST_SCREENED_CATEGORIES = 20_000, 200
-
-
-class Contrast(NamedTuple):
-    """A number from -1 to 1 for each bin of a feature."""
-
-    title: str  # the feature's
-    bins: NDArray[np.unsignedinteger]
-    by_bin: Floats
-
-    def of(self, rows: Indices | slice) -> Floats:
-        return self.by_bin[self.bins[rows]]
 
 
 class _Fit(NamedTuple):
@@ -40,24 +29,22 @@ class _Fit(NamedTuple):
 
 def slopes(
     grouping: Grouping,
-    derivatives: tuple[Floats, Floats],
+    derivatives: tuple[Any, Any],
     contrasts: Sequence[Contrast],
     key: int,
+    weights: Floats | None = None,
 ) -> Iterator[tuple[str, Effects]]:
     """Yield by name the slopes that best predict rows they did not see, in units of their own.
 
-    The derivatives are weighted. No name tells a category, as a saved model may have to forget it.
+    No name tells a category, as a saved model may have to forget it.
     """
-    (g, _), (h, _) = grouping.normalised(-derivatives[0]), grouping.normalised(derivatives[1])
     rows, sample = _sampled(grouping, key)
-    screen = _Regression(sample, g[rows], h[rows])
+    screen = _Regression(sample, *grouping.terms_at(*derivatives, weights, rows))
     fits = [(fit, own) for own in contrasts if (fit := screen.fit(own.of(rows)))]
-    if not fits:
-        return
-    whole = screen if sample is grouping else _Regression(grouping, g, h)
-    fits.sort(key=lambda pair: -pair[0].share)
-    for place, (fit, own) in enumerate(fits[:_MOST_SLOPES], 1):
-        yield f"slope {place} on {own.title}", whole.slopes(own.of(slice(None)), fit.shrinkage)
+    fits = sorted(fits, key=lambda pair: -pair[0].share)[:_MOST_SLOPES]
+    moments = grouping.moments(*derivatives, weights, [own for _, own in fits])
+    for place, (fit, own) in enumerate(fits, 1):
+        yield f"slope {place} on {own.title}", _slopes(next(moments), fit.shrinkage)
 
 
 def _sampled(grouping: Grouping, key: int) -> tuple[Indices | slice, Grouping]:
@@ -67,12 +54,12 @@ def _sampled(grouping: Grouping, key: int) -> tuple[Indices | slice, Grouping]:
         return slice(None), grouping
     of_categories = min(max(wanted, _LEAST_SCREENED_CATEGORIES / n_entries), 1.0)
     is_drawn = draws.uniform(draws.derive_key(key, 0), n_entries) < of_categories
-    is_kept = communicator.uniform(key, len(grouping.cells)) < wanted / of_categories
-    rows = np.flatnonzero(is_kept & is_drawn[grouping.categories])
-    categories = (np.cumsum(is_drawn) - 1)[grouping.categories[rows]]
+    limits = np.repeat(is_drawn * (wanted / of_categories), N_FOLDS)
+    rows = np.flatnonzero(draws_below(key, grouping.cells, limits, communicator)[0])
+    categories = (np.cumsum(is_drawn) - 1)[grouping.cells[rows] // N_FOLDS]
     counts = np.bincount(categories, minlength=np.count_nonzero(is_drawn)).astype(np.int64)
     cells = categories * N_FOLDS + grouping.cells[rows] % N_FOLDS
-    return rows, Grouping(categories, cells, communicator.reduce(counts), communicator)
+    return rows, Grouping(cells, communicator.reduce(counts), communicator)
 
 
 class _Regression:
@@ -87,7 +74,7 @@ class _Regression:
         self._noise = math.fsum(_total(self._sums(errors * errors)))
 
     def _sums(self, values: Floats) -> Floats:
-        return self._grouping.sums(values, self._grouping.cells, N_FOLDS).reshape(-1, N_FOLDS)
+        return self._grouping.sums(values).reshape(-1, N_FOLDS)
 
     def _moments(self, x: Floats) -> list[Floats]:
         g, h = self._by_row
@@ -111,13 +98,14 @@ class _Regression:
                 best = _Fit(share, shrinkage * spread)
         return best
 
-    def slopes(self, x: Floats, shrinkage: float) -> Effects:
-        moments = self._moments(x)
-        whole, by_cell = (
-            products / (spreads + shrinkage) + 0.0
-            for _, products, spreads in (_centred(*map(how, moments)) for how in (_total, _others))
-        )
-        return Effects(whole, by_cell.ravel()[self._grouping.cells])
+
+def _slopes(moments: list[Floats], shrinkage: float) -> Effects:
+    moments = [own.reshape(-1, N_FOLDS) for own in moments]
+    whole, by_cell = (
+        products / (spreads + shrinkage) + 0.0
+        for _, products, spreads in (_centred(*map(how, moments)) for how in (_total, _others))
+    )
+    return Effects(whole, by_cell.ravel())
 
 
 def _centred(*moments: Floats) -> tuple[Floats, Floats, Floats]:

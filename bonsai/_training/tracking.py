@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from bonsai._core.predict import Predictor
+from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.binned import BinnedMatrix, bin_source
+from bonsai._data.device_scores import DeviceScores, Raw
 from bonsai._data.rows import Rows
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
 from bonsai._model.inference import Inference
-from bonsai._objectives.base import Objective
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.devices import cuda
 from bonsai._runtime.vector_code import best_build
@@ -28,8 +28,8 @@ class Scored(Protocol):
     def scores(self) -> Floats:
         """Return an array of shape (n_outputs, n_rows), valid until the next round."""
 
-    def sum_losses(self) -> Fraction | None:
-        """On a GPU alone: return the exact sum of the weighted losses, without sending scores."""
+    def raw(self) -> Raw:
+        """Return the same where the fit keeps them."""
 
 
 def scores_of(ensemble: Ensemble, rows: Rows, n_threads: int) -> Floats:
@@ -64,15 +64,9 @@ def _add_tree(tree: Forest, matrix: BinnedMatrix, scores: Floats, n_threads: int
 class Tracker:
     """Follows a booster on rows that it does not train on. They are binned once."""
 
-    def __init__(
-        self, start: Ensemble, rows: Rows, objective: Objective, settings: Settings
-    ) -> None:
-        assert rows.features is not None
-        self.rows, self._objective, self._n_threads = rows, objective, settings.n_threads
-        # The members make these together, so each must ask at the same step, whatever its device.
-        self._weights = rows.weights
-        self._matrix = bin_source(rows.features, start.mapper, settings.placement)
-        self._scores = np.array(scores_of(start, rows, settings.n_threads), order="C")
+    def __init__(self, start: Ensemble, rows: Rows, matrix: BinnedMatrix, n_threads: int) -> None:
+        self.rows, self._matrix, self._n_threads = rows, matrix, n_threads
+        self._scores = np.array(scores_of(start, rows, n_threads), order="C")
 
     def add(self, trees: Sequence[Forest]) -> None:
         add_trees(trees, self._matrix, self._scores, self._n_threads)
@@ -80,42 +74,42 @@ class Tracker:
     def scores(self) -> Floats:
         return self._scores
 
-    def sum_losses(self) -> Fraction | None:
-        raise NotImplementedError("The host's metrics read the scores.")
+    def raw(self) -> Raw:
+        return self._scores
 
 
 class DeviceTracker(Tracker):
-    """Keeps bins, targets, weights and scores on a GPU."""
+    """Keeps the bins and the scores on a GPU."""
 
-    def __init__(
-        self, start: Ensemble, rows: Rows, objective: Objective, settings: Settings
-    ) -> None:
-        super().__init__(start, rows, objective, settings)
-        self._binned, self._is_fetched = cuda().BinnedRows(self._matrix.bins), True
-        self._arrays = [
-            cuda().to_device(array, settings.gpu, settings.n_threads)
-            for array in (self._scores, rows.targets, self._weights.factors, self._weights.copies)
-        ]
+    def __init__(self, start: Ensemble, rows: Rows, matrix: BinnedMatrix, n_threads: int) -> None:
+        super().__init__(start, rows, matrix, n_threads)
+        on_gpu = cuda().to_device(self._scores, matrix.gpu, n_threads)
+        self._raw = DeviceScores(on_gpu, cuda().BinnedRows(matrix.bins), n_threads)
+        self._is_fetched = True
 
     def add(self, trees: Sequence[Forest]) -> None:
-        predictor = Predictor(
-            trees[0] if len(trees) == 1 else Forest.join(trees), len(self._scores)
-        )
-        self._binned.add_scores(
-            cuda().BinnedForest.of(predictor, self._matrix.mapper), self._arrays[0]
-        )
+        forest = binned_forest(trees, len(self._scores), self._matrix.mapper)
+        self._raw.kernels.add_scores(forest, self._raw.array)
         self._is_fetched = False
 
     def scores(self) -> Floats:
         if not self._is_fetched:
-            cuda().copy(self._arrays[0], self._scores, self._n_threads)
-            self._is_fetched = True
+            self._scores, self._is_fetched = self._raw.to_host(), True
         return self._scores
 
-    def sum_losses(self) -> Fraction | None:
-        parameters = np.array(self._objective.parameters)
-        return self._binned.sum_losses(self._objective.code, parameters, *self._arrays)
+    def raw(self) -> Raw:
+        return self._raw
 
 
-def track(start: Ensemble, rows: Rows, objective: Objective, settings: Settings) -> Tracker:
-    return (Tracker if settings.gpu is None else DeviceTracker)(start, rows, objective, settings)
+def binned_forest(trees: Sequence[Forest], n_outputs: int, mapper: BinMapper) -> Any:
+    """Return whole rounds, as `Booster.add_round` gives them, as a GPU runs them."""
+    predictor = Predictor(trees[0] if len(trees) == 1 else Forest.join(trees), n_outputs)
+    return cuda().BinnedForest.of(predictor, mapper)
+
+
+def track(start: Ensemble, rows: Rows, settings: Settings) -> Tracker:
+    """Sparse rows are followed on the host, also in a fit on a GPU."""
+    assert rows.features is not None
+    matrix = bin_source(rows.features, start.mapper, settings.placement)
+    tracker = Tracker if matrix.gpu is None else DeviceTracker
+    return tracker(start, rows, matrix, settings.n_threads)

@@ -9,14 +9,16 @@ where the features could still explain the gradients, so the search wastes less 
 """
 
 import math
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core import draws
+from bonsai._core.engine import Engine
 from bonsai._data.weights import Weights
 from bonsai._model.forest import Forest
-from bonsai._runtime.aliases import Floats
+from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.vector_code import best_build
 from bonsai._training.settings import Purpose, Settings
 
@@ -24,20 +26,80 @@ _HUGE_PENALTY = 2.0**300  # as in the growers
 _LEAD = 3.0  # the weight of the last round's leaves in a direction, beside 1 for chance
 
 
-class VectorLeaves:
-    """One round's unweighted derivatives of all outputs, each of shape (n_outputs, n_rows)."""
+class Outputs(Protocol):
+    """The passes over one round's derivatives of all outputs, and over their scores.
+
+    Sizes, units and sums have two rows, for the gradients and the hessians, and a column for each
+    output. They cover this member's rows. vector_leaves.pyx defines the passes.
+    """
+
+    def largest_sizes(self) -> Floats: ...
+
+    def sum_moments(self, units: Floats) -> Indices:
+        """Sum the squared gradients, and the hessians."""
+
+    def set_sketch(self, direction: Floats) -> None:
+        """Have the next tree grow on the derivatives along a direction."""
+
+    def sum_by_leaf(self, units: Floats, n_leaves: int) -> Indices:
+        """Sum the selected rows in each leaf of that tree."""
+
+    def add_by_leaf(self, values: Floats) -> None: ...
+
+
+class HostOutputs:
+    """The `Outputs` that one CPU engine holds, for another that grows their tree."""
 
     def __init__(
-        self, gradients: Floats, hessians: Floats, weights: Weights, settings: Settings
+        self,
+        outputs: Engine,
+        engine: Engine,
+        weights: Weights,
+        selected: NDArray[np.uint8] | None,
+        settings: Settings,
     ) -> None:
-        self._derivatives, self._weights, self._settings = (gradients, hessians), weights, settings
+        self._outputs, self._engine, self._derivatives = outputs, engine, outputs.derivatives()
+        self._weights, self.selected, self._n_threads = weights, selected, settings.n_threads
         self._kernels = best_build("vector_leaves", settings.overrides.instruction_set)
-        sizes = np.array(
-            [
-                self._kernels.largest_sizes(part, weights, settings.n_threads)
-                for part in self._derivatives
-            ]
+
+    def largest_sizes(self) -> Floats:
+        find, weights = self._kernels.largest_sizes, self._weights
+        return np.array([find(part, weights, self._n_threads) for part in self._derivatives])
+
+    def sum_moments(self, units: Floats) -> Indices:
+        sums = [
+            self._kernels.sum_rounded(part, self._weights, own, squares, self._n_threads)
+            for part, own, squares in zip(self._derivatives, units, (True, False), strict=True)
+        ]
+        return np.array(sums)
+
+    def set_sketch(self, direction: Floats) -> None:
+        sketch = np.empty((2, self._weights.n_rows))
+        for part, factors, result in zip(
+            self._derivatives, (direction, direction * direction), sketch, strict=True
+        ):
+            self._kernels.project(part, factors, result, self._n_threads)
+        self._engine.set_gradients(*sketch)
+
+    def sum_by_leaf(self, units: Floats, n_leaves: int) -> Indices:
+        rows = self._weights, self._engine.leaves(), self.selected
+        sums: Indices = self._kernels.sum_by_leaf(
+            *self._derivatives, units, *rows, n_leaves, self._n_threads
         )
+        return sums
+
+    def add_by_leaf(self, values: Floats) -> None:
+        leaves, scores = self._engine.leaves(), self._outputs.scores()
+        self._kernels.add_by_leaf(values, leaves, scores, self._n_threads)
+
+
+class VectorLeaves:
+    """Decides one round's direction and leaves, from sums over its `Outputs`."""
+
+    def __init__(self, outputs: Outputs, weights: Weights, settings: Settings) -> None:
+        self._outputs, self._weights, self._settings = outputs, weights, settings
+        self._kernels = best_build("vector_leaves", settings.overrides.instruction_set)
+        sizes = outputs.largest_sizes()
         weights.communicator.reduce(sizes.view(np.int64), np.maximum)
         if not np.isfinite(sizes).all():
             raise ValueError(
@@ -52,8 +114,8 @@ class VectorLeaves:
         """Return the powers of two that give each output's largest derivatives so many bits."""
         return np.minimum(bits - self._exponents, 1020)
 
-    def sketch(self, round_index: int, last_round: Forest) -> Floats:
-        """Return each row's gradient and hessian along this round's direction.
+    def direction(self, round_index: int, last_round: Forest) -> Floats:
+        """Return the direction among the outputs that this round's sketch lies along.
 
         Each output's gradients are measured by their own spread, so its unit does not matter.
         """
@@ -68,29 +130,19 @@ class VectorLeaves:
         # Its length gives the sketch the mean hessian of an output, which the penalties suit.
         if along := math.fsum(direction * direction * curvatures):
             direction *= math.sqrt(math.fsum(curvatures) / len(curvatures) / along)
-        sketch = np.empty((2, self._weights.n_rows))
-        for part, factors, result in zip(
-            self._derivatives, (direction, direction * direction), sketch, strict=True
-        ):
-            self._kernels.project(part, factors, result, self._settings.n_threads)
-        return sketch
+        return direction
 
     def _moments(self) -> tuple[Floats, Floats]:
         """Return in proportion each output's root mean squared gradient, and its mean hessian."""
         shifts = np.array([self._shifts(self._bits // 2)[0], self._shifts(self._bits)[1]])
-        sums = [
-            self._kernels.sum_rounded(part, self._weights, units, squares, self._settings.n_threads)
-            for part, units, squares in zip(
-                self._derivatives, np.ldexp(1.0, shifts), (True, False), strict=True
-            )
-        ]
-        squares, hessians = self._weights.communicator.reduce(np.array(sums)) / self._n_terms
+        sums = self._outputs.sum_moments(np.ldexp(1.0, shifts))
+        squares, hessians = self._weights.communicator.reduce(sums) / self._n_terms
         curvatures = np.ldexp(hessians, -shifts[1])
         return np.ldexp(np.sqrt(squares), -shifts[0]), curvatures / (curvatures.max() or 1.0)
 
     def _mix_leaves(self, last_round: Forest, key: int) -> Floats:
         """Return a random mix of a round's leaf vectors, or zeros if its trees share no leaves."""
-        mix, n_leaves = np.zeros(len(self._derivatives[0])), len(last_round.value)
+        mix, n_leaves = np.zeros(self._exponents.shape[1]), len(last_round.value)
         if n_leaves and last_round.has_statistics and n_leaves % len(mix) == 0:
             covers = last_round.cover.reshape(len(mix), -1)
             if (covers == covers[0]).all():
@@ -100,20 +152,10 @@ class VectorLeaves:
                 self._kernels.project(vectors, factors, mix, 1)
         return mix
 
-    def fill(
-        self, tree: Forest, leaves: NDArray[np.int32], selected: NDArray[np.uint8] | None
-    ) -> tuple[Floats, Floats]:
-        """Return each output's leaf values and gains in a tree, given the rows' leaves."""
+    def fill(self, tree: Forest) -> tuple[Floats, Floats]:
+        """Return each output's leaf values and gains in the tree that grew on the sketch."""
         settings, shifts = self._settings, self._shifts(self._bits)
-        sums = self._kernels.sum_by_leaf(
-            *self._derivatives,
-            np.ldexp(1.0, shifts),
-            self._weights,
-            leaves,
-            selected,
-            len(tree.value),
-            settings.n_threads,
-        )
+        sums = self._outputs.sum_by_leaf(np.ldexp(1.0, shifts), len(tree.value))
         is_split = tree.is_split
         if tree.oblivious[0]:
             is_split = (np.arange(2 * len(tree.value) - 1) < len(tree.value) - 1).view(np.uint8)
@@ -133,9 +175,6 @@ class VectorLeaves:
             return np.ascontiguousarray(values + 0.0), np.ldexp(
                 np.maximum(gains, 0.0), h_shift - 2 * g_shift
             )
-
-    def add(self, values: Floats, leaves: NDArray[np.int32], scores: Floats) -> None:
-        self._kernels.add_by_leaf(values, leaves, scores, self._settings.n_threads)
 
 
 def _unit_vector(vector: Floats) -> Floats:

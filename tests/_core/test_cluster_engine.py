@@ -16,7 +16,7 @@ CASES = {
     "one-word cells": (0, None, {}, {}),
     "two-word cells": (2, None, {}, {}),
     "four-word cells": (0, None, {}, {"wide_sums": True}),
-    "classes": (3, "whole", {}, {"one_table": True}),
+    "classes": (3, "whole", {}, {"shared_bytes": 65_536}),
     "shared trees": (5, "spread", {"multi_strategy": "multi_output_tree", "subsample": 0.8}, {}),
     "categories": (2, "fractional", CATEGORIES, {}),
     "two-byte categories": (0, None, CATEGORIES | {"max_bin": 600}, {}),

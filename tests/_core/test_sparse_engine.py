@@ -103,3 +103,13 @@ def test_a_default_fit_is_that_of_the_dense_engine():
     expected = state(through(BonsaiRegressor(), sparse_engine=False).fit(X, y))
     estimator = through(BonsaiRegressor(), sparse_engine=True)
     assert state(estimator.fit(sparse.csr_array(X), y)) == expected
+
+
+@pytest.mark.parametrize("params", [{"dart_drop_rate": 0.6}, {"early_stopping_rounds": 4}], ids=str)
+def test_trees_are_followed_through_sparse_bins_as_through_a_prediction(params):
+    X = sparse.random(3000, 1500, 0.01, "csr", random_state=0)
+    y = X @ np.random.default_rng(0).normal(size=1500)
+    model = plain(n_estimators=4, **params).fit(X, y, X_val=X[:2000], y_val=y[:2000])
+    errors = (model.predict(X) - y) ** 2
+    assert model.history_["train"][-1] == pytest.approx(errors.mean())
+    assert model.history_["validation"][-1] == pytest.approx(errors[:2000].mean())

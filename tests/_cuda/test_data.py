@@ -1,8 +1,10 @@
 """Rows on their way to a GPU, and rows that are already there."""
 
+import ctypes
 import importlib
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
@@ -20,9 +22,9 @@ from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement
 from bonsai._data.sources.raw import RawTable
 from bonsai._data.weights import Weights
-from bonsai._runtime.devices import cuda
+from bonsai._runtime.devices import as_device_array, cuda
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
-from tests.support.harness import pick, plain, rngs
+from tests.support.harness import pick, plain, rngs, weights_of
 
 pytestmark = pytest.mark.gpu
 
@@ -36,10 +38,11 @@ LAYOUTS = {
 AWKWARD = [-np.inf, -1, -0.0, 0.0, 1e-40, 1, np.inf, np.nan, -np.nan, -999.1]
 
 
-def assert_bins_equal_the_hosts(X, rows, max_bin, missing, chunk_bytes):
+def assert_bins_equal_the_hosts(X, rows, max_bin, missing, chunk_bytes, kind=None):
     on_gpu, outline = Placement(0, 3, chunk_bytes), Schema(X.shape[1], missing=missing)
     params = plain(max_bin=max_bin).get_params()
-    weights = Weights.of(None, len(X if rows is None else rows))
+    n_rows = len(X if rows is None else rows)
+    weights = Weights.of(weights_of(kind, np.random.default_rng(0), n_rows), n_rows)
     (expected, source), (found, uploaded) = (
         learn_binning(RawTable(X), outline, params, rows, weights, placement)
         for placement in (Placement(None, 1), on_gpu)
@@ -61,16 +64,26 @@ def test_device_cuts_and_bins_equal_the_hosts(layout, dtype, max_bin, drops_rows
     X[:, 1] = np.random.default_rng(0).choice(AWKWARD, len(X))
     X[:, 40], X[:, 41] = X[:, 40].round(1), np.nan
     rows = np.flatnonzero(np.arange(len(X)) % 3) if drops_rows else None
-    assert_bins_equal_the_hosts(LAYOUTS[layout](X.astype(dtype)), rows, max_bin, -999.1, 20_000)
+    for kind in (None, "spread"):
+        given = LAYOUTS[layout](X.astype(dtype))
+        assert_bins_equal_the_hosts(given, rows, max_bin, -999.1, 20_000, kind)
 
 
 @given(rngs, st.sampled_from([1, 2, 20, 33, 2049, 5000]), st.sampled_from([1, 2, 31, 70, 1100]))
 def test_any_shape_and_any_ties_bin_as_on_the_host(rng, n_rows, n_features):
     X = rng.normal(size=(n_rows, n_features)) ** pick(rng, 1, 3)
     X = np.where(rng.random(X.shape) < rng.random(n_features), X.round(), X)
-    layout = LAYOUTS[pick(rng, *LAYOUTS)]
+    layout, kind = LAYOUTS[pick(rng, *LAYOUTS)], pick(rng, None, "whole", "spread")
     X = layout(X.astype(pick(rng, np.float32, np.float64)))
-    assert_bins_equal_the_hosts(X, None, pick(rng, 2, 3, 16, 256, 65_536), math.nan, 5000)
+    assert_bins_equal_the_hosts(X, None, pick(rng, 2, 3, 16, 256, 65_536), math.nan, 5000, kind)
+
+
+@pytest.mark.parametrize("kind", [None, "spread"])
+def test_the_rare_features_of_a_wide_table_get_the_hosts_few_bins(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 1100)) * (rng.random((2000, 1100)) < rng.random(1100) / 2)
+    X[:, 7] = np.nan
+    assert_bins_equal_the_hosts(X, None, 255, math.nan, None, kind)
 
 
 def test_many_rows_are_sampled_and_streamed_by_several_threads():
@@ -78,8 +91,20 @@ def test_many_rows_are_sampled_and_streamed_by_several_threads():
     assert_bins_equal_the_hosts(X, None, 255, math.nan, None)
 
 
-@pytest.fixture(params=["cupy", "torch", "jax"])
+class Exposed:
+    """An array that has nothing but `__cuda_array_interface__`, with some entries changed."""
+
+    def __init__(self, array, **changes):
+        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__ | changes
+
+    def __getitem__(self, index):
+        return Exposed(self.array[index])
+
+
+@pytest.fixture(params=["cupy", "torch", "jax", "interface"])
 def to_gpu(request, monkeypatch):
+    if request.param == "interface":
+        return lambda values: Exposed(pytest.importorskip("cupy").array(values))
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     library = pytest.importorskip(request.param)
     if request.param == "torch":
@@ -125,7 +150,8 @@ def test_what_needs_the_host_still_takes_arrays_on_a_gpu(extra):
     assert_identical(list(model.staged_predict(rows)), expected[2])
 
 
-def test_work_queued_on_another_stream_is_waited_for():
+@pytest.mark.parametrize("wrap", [lambda rows: rows, Exposed], ids=["dlpack", "interface"])
+def test_work_queued_on_another_stream_is_waited_for(wrap):
     cupy = pytest.importorskip("cupy")
     X, y = make_table(2000)
     model = BonsaiRegressor(n_estimators=3, device="cuda").fit(X, y)
@@ -134,7 +160,44 @@ def test_work_queued_on_another_stream_is_waited_for():
         for _ in range(200):
             busy += 1
         rows += source
-        assert_identical(model.predict(rows), model.predict(X))
+        assert_identical(model.predict(wrap(rows)), model.predict(X))
+
+
+def test_an_arrays_gpu_is_current_while_it_is_exported():
+    rows, driver, seen = pytest.importorskip("cupy").ones((9, 2)), ctypes.CDLL("libcuda.so.1"), []
+
+    def note_device():
+        index = ctypes.c_int(-1)
+        driver.cuCtxGetDevice(ctypes.byref(index))
+        seen.append(index.value)
+
+    class Watched:
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, stream):
+            note_device()
+            return rows.__dlpack__(stream=stream)
+
+    with ThreadPoolExecutor(1) as pool:  # a new thread has no current device
+        pool.submit(
+            lambda: (note_device(), as_device_array(Watched(), "X"), note_device())
+        ).result()
+    assert seen == [-1, 0, -1]
+
+
+def test_an_interface_that_cannot_be_followed_is_refused_by_name():
+    X, y = make_table(300)
+    rows = pytest.importorskip("cupy").array(X)
+    for changes, message in [
+        ({"mask": rows}, "mask"),
+        ({"typestr": ">f8"}, "type"),
+        ({"shape": (2, 2, 2)}, "has 3"),
+        ({"strides": (44, 8)}, "aligned"),
+        ({"data": (X.ctypes.data, False)}, "address"),
+    ]:
+        with pytest.raises(ValueError, match=f"X cannot be read.*{message}"):
+            BonsaiRegressor(device="cuda").fit(Exposed(rows, **changes), y)
 
 
 def test_other_types_on_a_gpu_are_converted_or_refused_by_name():

@@ -38,7 +38,15 @@ def test_frames_and_sparse_matrices_train_as_on_the_host(grower):
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 @pytest.mark.parametrize(
     "paths",
-    [{}, {"one_table": True}, {"wide_sums": True}, {"n_slots": 4}, {"host_gradients": True}],
+    [
+        {},
+        {"shared_bytes": 65_536},
+        {"n_processors": 1},
+        {"n_processors": 1, "shared_bytes": 65_536},
+        {"wide_sums": True},
+        {"n_slots": 4},
+        {"host_gradients": True},
+    ],
     ids=str,
 )
 def test_nodes_of_many_pieces_sum_as_on_the_host(grower, n_classes, paths):
@@ -48,18 +56,39 @@ def test_nodes_of_many_pieces_sum_as_on_the_host(grower, n_classes, paths):
     assert_same_file(model, X, as_classes(y, n_classes) if n_classes else y, **paths)
 
 
-@pytest.mark.parametrize("one_table", [False, True])
+@pytest.mark.parametrize("shared_bytes", [None, 65_536])
+@pytest.mark.parametrize("n_columns", [5, 12, 20])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_cells_that_would_overflow_32_bits_are_moved_out(grower, weighted, one_table):
+def test_cells_that_would_overflow_32_bits_are_moved_out(grower, weighted, n_columns, shared_bytes):
     # The first rows hold all of the gradient, in few bins, each just under a thread's budget.
-    X, y = make_table(300_000, 5)
+    X, y = make_table(300_000, n_columns)
     y[:3000] += 1e6
     X[:3000] = 0.5
     y[-1] = 1e15
     weights = np.where(np.arange(len(y)) < 3000, 150.5, 1.0) if weighted else None
     model = BonsaiRegressor(grower=grower, n_estimators=2)
-    assert_same_file(model, X[:-1], y[:-1], weights[:-1] if weighted else None, one_table=one_table)
-    assert_same_file(model, X, y, weights, one_table=one_table)
+    assert_same_file(
+        model, X[:-1], y[:-1], weights[:-1] if weighted else None, shared_bytes=shared_bytes
+    )
+    assert_same_file(model, X, y, weights, shared_bytes=shared_bytes, n_processors=1)
+
+
+@pytest.mark.parametrize("n_columns", [1, 8, 9, 16, 17, 32, 40, 48, 49, 140])
+@pytest.mark.parametrize("shared_bytes", [65_536, 101_376])
+def test_any_width_of_the_last_panel_sums_as_on_the_host(n_columns, shared_bytes):
+    X, y = make_table(20_000, n_columns, missing=0.05)
+    X[:, 0] = (9 * X[:, 0]).round()
+    params = FIXED | {"n_estimators": 2, "categorical_features": [n_columns - 1]}
+    for model, target in (BonsaiRegressor(), y), (BonsaiClassifier(), as_classes(y, 2)):
+        for n_processors in (None, 1):  # with few, a panel's last block scans it
+            paths = {"shared_bytes": shared_bytes, "n_processors": n_processors}
+            assert_same_file(model.set_params(**params), X[:, ::-1], target, **paths)
+
+
+def test_a_bin_may_hold_more_rows_than_a_piece_can_count():
+    X = np.tile(np.float32(np.arange(300_000) < 900)[:, None], 70)
+    y = np.arange(len(X)) < 1000
+    assert_same_file(BonsaiRegressor(**FIXED, n_estimators=1), X, y, n_processors=1)
 
 
 def test_the_most_bins_that_a_feature_can_have(grower):
@@ -110,7 +139,7 @@ def test_nothing_by_row_crosses_the_bus_between_trees(grower, objective, extra):
     assert first["bytes_up"] > X.size
     assert per_tree["bytes_up"] + per_tree["bytes_down"] < len(X) * 3 / 4  # under a byte a row
     if grower != "leafwise":  # one wait for each level, that of the leaves included
-        assert per_tree["waits"] <= 5 + {None: 0, "validation": 3}.get(extra, 1)
+        assert per_tree["waits"] <= 5 + {None: 0, "validation": 2}.get(extra, 1)
 
 
 def test_leafwise_growth_does_not_wait_for_every_leaf():

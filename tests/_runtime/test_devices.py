@@ -18,6 +18,13 @@ X, y = make_table(200)
 LABELS = as_classes(y, 2)
 
 
+def with_gpus(*capabilities):
+    return SimpleNamespace(
+        count_devices=lambda: (len(capabilities), "" if capabilities else "no driver"),
+        capabilities=lambda index: (capabilities[index], 75),
+    )
+
+
 @pytest.mark.parametrize("kind", [BonsaiRegressor, BonsaiClassifier])
 def test_training_on_an_absent_gpu_raises_before_binning_and_names_the_cpu(kind, monkeypatch):
     monkeypatch.setattr(RawTable, "learn_schema", lambda *_: pytest.fail("binning started"))
@@ -30,14 +37,16 @@ def test_training_on_an_absent_gpu_raises_before_binning_and_names_the_cpu(kind,
 @pytest.mark.parametrize(
     ("extension", "device", "reason"),
     [
-        (None, "cuda", "no CUDA extension.*nvcc"),
-        (SimpleNamespace(count_devices=lambda: (0, "no driver")), "cuda", "no driver"),
-        (SimpleNamespace(count_devices=lambda: (2, "")), "cuda:2", r"2 GPU\(s\)"),
+        (None, "cuda", "no CUDA extension"),
+        (with_gpus(), "cuda", "no driver"),
+        (with_gpus(75, 90), "cuda:2", r"2 GPU\(s\)"),
+        (with_gpus(70), "cuda", "GPU 0 has compute capability 7.0, and this build needs 7.5"),
+        (with_gpus(86, 61), "cuda:1", "GPU 1 has compute capability 6.1"),
     ],
 )
 def test_the_error_names_the_limit_that_was_met(extension, device, reason, monkeypatch):
     monkeypatch.setattr(devices, "_extension", lambda: extension)
-    assert bonsai.cuda_available() is (device == "cuda:2")
+    assert bonsai.cuda_available() is (device != "cuda")
     with pytest.raises(RuntimeError, match=f'{reason}.*device="cpu"'):
         BonsaiRegressor(device=device).fit(X, y)
 
@@ -87,14 +96,37 @@ def test_a_dataset_or_an_array_on_an_absent_gpu_is_refused(monkeypatch):
         bonsai.Dataset(X, device="cuda")
     with pytest.raises(ValueError, match="'device' parameter"):
         bonsai.Dataset(X, device="gpu")
-    for arguments, name in [((OnGpu(), y), "X"), ((X, OnGpu()), "y")]:
+    exposed = SimpleNamespace(__cuda_array_interface__={})
+    for arguments, name in [((OnGpu(), y), "X"), ((X, OnGpu()), "y"), ((exposed, y), "X")]:
         with pytest.raises(TypeError, match=f"{name} is on a GPU, but .*no CUDA extension"):
             BonsaiRegressor().fit(*arguments)
 
 
+def test_an_array_that_lies_on_several_gpus_goes_through_the_host():
+    class Sharded:
+        def __init__(self, values):
+            self.values = values
+
+        def __dlpack_device__(self):
+            raise BufferError("__dlpack__ only supported for unsharded arrays.")
+
+        def __array__(self, dtype=None, copy=None):
+            return self.values
+
+    model = BonsaiRegressor(n_estimators=3)
+    expected = model.fit(X, y).predict(X)
+    assert_identical(model.fit(Sharded(X), Sharded(y)).predict(Sharded(X)), expected)
+
+
+def test_only_the_gpus_that_the_build_runs_on_are_listed(monkeypatch):
+    monkeypatch.setattr(devices, "_extension", lambda: with_gpus(70, 80))
+    assert devices.cuda_status() == ([1], "")
+
+
 def test_show_versions_says_why_there_is_no_gpu(monkeypatch, capsys):
     monkeypatch.setattr(devices, "_extension", lambda: None)
+    monkeypatch.setitem(sys.modules, "bonsai._cuda.skipped", SimpleNamespace(REASON="of this"))
     bonsai.show_versions()
     text = capsys.readouterr().out
     assert f"bonsai-boost: {bonsai.__version__}" in text
-    assert "GPUs: none: this build has no CUDA extension" in text
+    assert "GPUs: none: this build has no CUDA extension, because of this" in text

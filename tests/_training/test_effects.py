@@ -27,7 +27,7 @@ def test_an_effect_is_the_mean_shrunk_by_the_ratio_of_the_variances(noise):
 
 def test_a_rows_value_comes_from_the_other_folds():
     y = TRUE[CATEGORIES] + NOISE
-    by_row = GROUPING.effects(-y, ONES).by_row
+    by_row = GROUPING.effects(-y, ONES).by_cell[GROUPING.cells]
     assert abs(np.corrcoef(by_row, NOISE)[0, 1]) < 0.03
     assert np.corrcoef(by_row, TRUE[CATEGORIES])[0, 1] > 0.9
     assert len(np.unique(GROUPING.cells % N_FOLDS)) == N_FOLDS
@@ -45,5 +45,5 @@ def test_effects_follow_a_power_of_two_exactly(exponent):
     y = TRUE[CATEGORIES] + NOISE
     plain, scaled = (GROUPING.effects(own, ONES) for own in (y, np.ldexp(y, exponent)))
     assert_identical(np.ldexp(plain.by_category, exponent), scaled.by_category)
-    assert_identical(np.ldexp(plain.by_row, exponent), scaled.by_row)
+    assert_identical(np.ldexp(plain.by_cell, exponent), scaled.by_cell)
     assert plain.share == scaled.share == pytest.approx(0.5, abs=0.02)

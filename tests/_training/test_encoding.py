@@ -213,3 +213,14 @@ def test_a_few_ordered_categories_split_as_their_ranks_do():
 def test_a_constraint_needs_an_order():
     with pytest.raises(ValueError, match=r"'grade': its categories have no order.* ordered"):
         BonsaiRegressor(monotone_constraints=[1]).fit(graded(RANKS).astype(str), RANKS)
+
+
+@pytest.mark.parametrize(("n_rows", "is_adjusted"), [(5_000, True), (6_000, False)])
+def test_categories_with_ample_rows_need_no_pilot(n_rows, is_adjusted):
+    rng = np.random.default_rng(0)
+    shops, x = np.arange(n_rows) % 20, rng.random(n_rows)
+    fitted = BonsaiRegressor(n_estimators=1, learning_rate=0.1, categorical_features=[0])
+    fitted.fit(np.column_stack([shops, x]), shops % 7 + x)
+    (encoding,) = fitted.model_._ensemble.schema.encodings
+    assert "effect" in encoding.parts
+    assert ("adjusted effect" in encoding.parts) == is_adjusted

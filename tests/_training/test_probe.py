@@ -126,11 +126,11 @@ def test_whatever_shapes_the_trees_keeps_them_leafwise(given):
 
 @pytest.mark.parametrize(
     ("allowance", "is_noise", "grower"),
-    [(0.0, False, "leafwise"), (9.0, False, "oblivious"), (9.0, True, "leafwise")],
+    [(0.0, False, "leafwise"), (automatic._ALLOWANCE, False, "oblivious"), (9.0, True, "leafwise")],
 )
 def test_many_clean_classes_lean_to_oblivious_trees(monkeypatch, allowance, is_noise, grower):
     monkeypatch.setattr(automatic, "_ALLOWANCE", allowance)
-    digits, labels = datasets.load_digits(return_X_y=True)
+    digits, labels = (own[:1200] for own in datasets.load_digits(return_X_y=True))
     labels = np.random.default_rng(0).permutation(labels) if is_noise else labels
     params = BonsaiClassifier().fit(digits, labels, callbacks=[lambda _: True]).params_
     assert params["grower"] == grower

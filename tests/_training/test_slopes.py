@@ -36,7 +36,8 @@ def found(n_rows, n_categories, slope, seed=1, *, is_fixed=False):
 def test_a_slope_is_found_on_the_right_column_from_the_other_folds(n_rows, n_categories):
     by_name, categories, noise = found(n_rows, n_categories, 1.0)
     assert list(by_name) == ["slope 1 on x"]
-    table, by_row, _ = by_name["slope 1 on x"]
+    table, by_cell, _ = by_name["slope 1 on x"]
+    by_row = by_cell[Grouping.of(categories, len(table), 1, ALONE).cells]
     assert np.corrcoef(table[:-2], TRUE[:n_categories])[0, 1] > 0.9
     assert np.corrcoef(by_row, TRUE[categories])[0, 1] > 0.9
     assert not table[-2:].any()

@@ -63,9 +63,9 @@ def test_each_output_takes_its_own_newton_step(grower, device, weight_kind, l1, 
 def test_no_leaf_of_classes_learns_from_a_hidden_row(monkeypatch):
     seen, fill = [], VectorLeaves.fill
 
-    def watched(self, tree, leaves, selected):
-        seen.append(1.0 if selected is None else selected.mean())
-        return fill(self, tree, leaves, selected)
+    def watched(self, tree):
+        seen.append(1.0 if self._outputs.selected is None else self._outputs.selected.mean())
+        return fill(self, tree)
 
     monkeypatch.setattr(VectorLeaves, "fill", watched)
     BonsaiClassifier(n_estimators=200).fit(X, LABELS)

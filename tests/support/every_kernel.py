@@ -1,26 +1,25 @@
-"""A small pass through every CUDA kernel, for compute-sanitizer: `make sanitize-gpu`."""
+"""A small pass through every CUDA kernel, for compute-sanitizer: `make sanitize-gpu`.
 
+With the arguments i and n, it runs only share i of n, so that several processes can split the work.
+"""
+
+import sys
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from tests.support import FIXED, as_classes, make_table, through
 from tests.support.cluster import fit_share, on_workers
 
-X, y = make_table(9000, 34, missing=0.05)
+X, y = make_table(3000, 34, missing=0.05)
 X[:, 5] = (9 * X[:, 5]).round()
 y[0] = 1e12  # too large for the 32-bit tables
 SMALL = FIXED | {"n_estimators": 2, "max_depth": 3, "max_leaves": 6, "device": "cuda"}
-FITS = [
-    ({"grower": "depthwise", "subsample": 0.9}, {}),
-    ({"grower": "leafwise", "early_stopping_rounds": 1, "categorical_features": [5]}, {}),
-    ({"grower": "oblivious", "objective": "huber"}, {"n_slots": 4}),
-    ({"monotone_constraints": {0: 1}}, {"one_table": True}),
-    ({"max_bin": 300}, {"chunk_bytes": 50_000}),
-]
 
-for params, paths in FITS:
+
+def grow_and_predict(params, paths):
     regressor = through(BonsaiRegressor(**SMALL | params), **paths).fit(X.astype(np.float32), y)
     data = Dataset(X[:300], reference=regressor, device="cuda")
     regressor.predict(data), regressor.predict_contributions(data[::2])
@@ -28,7 +27,65 @@ for params, paths in FITS:
         classifier = through(BonsaiClassifier(**SMALL | params), **paths)
         weights = 1 + np.arange(len(X)) % 3 if paths else None
         classifier.fit(X, as_classes(y, 2 if "monotone_constraints" in params else 3), weights)
-for estimator, target in (BonsaiRegressor, y), (BonsaiClassifier, as_classes(y, 2)):
+
+
+def encode_and_watch(estimator, params):
+    narrow, labels = X[:, :12].copy(), as_classes(y, 3)
+    narrow[:, 0] = (40 * narrow[:, 0]).round()
+    model = estimator(**SMALL | params, categorical_features=[0])
+    model.fit(narrow, 1 + labels, 0.5 + labels, X_val=narrow, y_val=1 + labels)
+
+
+def grow_on_entries(estimator, params):
+    entries = sparse.hstack(
+        [sparse.csr_array(X[:, :8] * (X[:, 8:16] > 0.7)), sparse.eye(len(X), 99)]
+    )
+    estimator(**SMALL | params).fit(entries, as_classes(y, 2))
+
+
+def join_a_cluster(estimator, target):
     member = estimator(**SMALL, categorical_features=[5], random_state=0)
     on_workers(2, partial(fit_share, member, X, target, None), len(X))
-print("Every fit and prediction ran.")
+
+
+GROWN = [
+    ({"grower": "depthwise", "subsample": 0.9}, {"n_processors": 1}),
+    ({"grower": "leafwise", "early_stopping_rounds": 1, "categorical_features": [5]}, {}),
+    ({"grower": "oblivious", "objective": "huber", "huber_delta": 1.0}, {"n_slots": 4}),
+    ({"monotone_constraints": {0: 1}}, {"shared_bytes": 65_536}),
+    ({"max_bin": 300}, {"chunk_bytes": 50_000}),
+]
+WATCHED = [
+    (
+        BonsaiClassifier,
+        {"scoring": ["roc_auc_ovr", "f1_macro"], "multi_strategy": "multi_output_tree"},
+    ),
+    (BonsaiClassifier, {"sampler": "goss", "dart_drop_rate": 0.9}),
+    (
+        BonsaiRegressor,
+        {"objective": "quantile", "quantile": [0.7, 0.3], "encode_categories": False},
+    ),
+    (
+        BonsaiRegressor,
+        {
+            "objective": "poisson",
+            "scoring": "neg_mean_absolute_percentage_error",
+            "encode_categories": False,
+        },
+    ),
+    (BonsaiRegressor, {"scoring": "neg_mean_poisson_deviance", "encode_categories": False}),
+]
+CASES = [
+    *(partial(grow_and_predict, *case) for case in GROWN),
+    partial(grow_on_entries, BonsaiClassifier, {"dart_drop_rate": 0.9, "min_data_in_leaf": 1}),
+    partial(grow_on_entries, BonsaiRegressor, {"grower": "oblivious"}),
+    *(partial(encode_and_watch, *case) for case in WATCHED),
+    partial(join_a_cluster, BonsaiRegressor, y),
+    partial(join_a_cluster, BonsaiClassifier, as_classes(y, 2)),
+]
+
+if __name__ == "__main__":
+    share, n_shares = map(int, sys.argv[1:] or (0, 1))
+    for case in CASES[share::n_shares]:
+        case()
+    print("Every fit and prediction ran.")

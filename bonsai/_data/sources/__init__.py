@@ -12,6 +12,8 @@ import numpy as np
 
 from bonsai._core.matrix import Table
 from bonsai._data.bin_mapper import BinMapper
+from bonsai._data.sparse_bins import SparseBins
+from bonsai._data.sparse_rows import stays_sparse
 from bonsai._data.storage import Bins, bin_sparse_table, bin_table
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray, cuda
@@ -26,11 +28,16 @@ class Placement:
     chunk_bytes: int | None = None  # see `Overrides`
 
     def receive(self, bins: Bins) -> Bins | DeviceArray:
-        """Return the host's bins, or a copy of them on the GPU."""
-        if self.gpu is None:
+        """Return the host's bins, or a copy of them on the GPU. Sparse ones wait for an engine."""
+        if self.gpu is None or (isinstance(bins, SparseBins) and stays_sparse(bins)):
             return bins
-        on_gpu: DeviceArray = cuda().to_device(np.asarray(bins), self.gpu, self.n_threads)
-        return on_gpu
+        return self.dense(bins)
+
+    def dense(self, bins: Bins | DeviceArray) -> DeviceArray:
+        """Return any bins that are for this GPU, as an array on it."""
+        if isinstance(bins, cuda().DeviceArray):
+            return bins
+        return cuda().to_device(np.asarray(bins), self.gpu, self.n_threads)
 
     def bin_on_host(self, table: Table, mapper: BinMapper) -> Bins | DeviceArray:
         """Return a table's bins, made by the host."""

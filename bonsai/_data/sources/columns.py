@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core import counting
 from bonsai._core.arrow import chunks_of
 from bonsai._core.binning import read_columns
 from bonsai._core.coding import code_bits
@@ -76,6 +77,11 @@ class Coded(NamedTuple):
 
     def take(self, rows: Indices | None) -> "Coded":
         return self if rows is None else self._replace(codes=self.codes[rows])
+
+    def totals(self, weights: Indices | None = None) -> Indices:
+        """Return the rows that have each of `values`, or their weight."""
+        codes = self.codes if self.codes.dtype.kind == "i" else self.codes.astype(np.int64)
+        return counting.sum_by_index(codes, weights, len(self.values) + 1, -1)[1:]
 
     def reading_as(self, numbers: Sequence[float], is_category: bool) -> Column:
         lookup = np.array([*numbers, math.nan], np.float64)

@@ -58,9 +58,9 @@ class DeviceSource:
         return Table(download(self.values, self.rows, "C"), None, self.missing)
 
 
-def download(matrix: DeviceArray, rows: Indices | None, order: Any) -> Any:
-    """Return a numpy copy of some rows of a matrix on a GPU, or of all."""
-    n_rows, n_features = matrix.shape
-    values = np.empty((n_rows if rows is None else len(rows), n_features), matrix.dtype, order)
-    cuda().copy(matrix, values, resolve_threads(None, values.size), rows=rows)
+def download(array: DeviceArray, rows: Indices | None, order: Any = "C") -> Any:
+    """Return a numpy copy of some rows of an array on a GPU, or of all."""
+    values = np.empty((len(array if rows is None else rows), *array.shape[1:]), array.dtype, order)
+    matrix = values if values.ndim == 2 else values[:, np.newaxis]
+    cuda().copy(array, matrix, resolve_threads(None, values.size), rows=rows)
     return values

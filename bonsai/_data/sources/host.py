@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from bonsai._core.matrix import Table
 from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.sources import Placement
 from bonsai._data.sources.columns import Column
 from bonsai._data.storage import Bins
 from bonsai._runtime.aliases import Indices
-from bonsai._runtime.devices import DeviceArray
+from bonsai._runtime.devices import DeviceArray, cuda
 
 
 @dataclass(eq=False)
@@ -37,12 +35,11 @@ class HostSource:
         return self.table
 
     def floats_on_gpu(self, placement: Placement) -> DeviceArray | None:
-        if not self.table.is_strided:
+        if (dtype := cuda().float_type(self.table)) is None:
             return None
-        dtype = np.float32 if self.table.is_float32 else np.float64
         return placement.pack(self.table, self.shape, dtype, hides=True)
 
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
-        if placement.gpu is not None and self.table.is_strided:
+        if placement.gpu is not None and cuda().float_type(self.table) is not None:
             return placement.pack(self.table, self.shape, mapper.bin_type, cuts=mapper)
         return placement.bin_on_host(self.table, mapper)

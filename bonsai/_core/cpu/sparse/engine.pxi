@@ -112,6 +112,7 @@ cdef class SparseEngine(CpuScores):
                 self.widen_cells(self.packing.words)
         self.in_tree, self.cells.words = features, self.packing.words
         self.source.scanner.packing = self.packing
+        self.source.scanner.screen = screen_for(self.packing, g.bound, h.bound)
         rounding.rows, rounding.selected = self.row_gradients, self.selected
         rounding.g_unit, rounding.h_unit = power_of_two(g.shift), power_of_two(h.shift)
         rounding.packing, rounding.cells = self.packing, self.cells

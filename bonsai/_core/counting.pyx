@@ -1,0 +1,79 @@
+"""Single passes over a value for each row, where numpy would make several and a copy for each."""
+
+from libc.math cimport ldexp
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
+
+from bonsai._core.arguments cimport checked_address, expect
+from bonsai._core.formulas cimport random_uniform, round_gradient
+
+import numpy as np
+
+ctypedef fused Index:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    double
+
+cdef enum:
+    LANES = 4  # copies of few sums, so that neighbouring rows do not wait for each other
+    FEW_SUMS = 1024
+
+
+def sum_by_index(const Index[:] indices not None, weights, Py_ssize_t n, Py_ssize_t first):
+    """Return the rows, or their int64 weights, with each of the n whole numbers from `first` on."""
+    cdef Py_ssize_t row, n_rows = indices.shape[0], lanes = LANES if n <= FEW_SUMS else 1
+    cdef const int64_t* given = <const int64_t*>checked_address(weights, "int64", (n_rows,))
+    cdef int64_t[:, ::1] sums = np.zeros((lanes, n), np.int64)
+    cdef size_t index = 0
+    with nogil:
+        for row in range(n_rows):
+            index = <Py_ssize_t>indices[row] - first
+            if index >= <size_t>n:
+                break
+            sums[row & (lanes - 1), index] += 1 if given == NULL else given[row]
+    expect(n_rows == 0 or index < <size_t>n, "indices within their range")
+    return sums.base.sum(axis=0)
+
+
+def are_whole(const double[::1] values not None):
+    """The values must be under 2^51 in size."""
+    cdef Py_ssize_t row
+    for row in range(values.shape[0]):
+        if round_gradient(values[row], 1) != values[row]:
+            return False
+    return True
+
+
+def round_weights(const double[::1] weights not None, int shift):
+    """Return the weights times 2^shift, which must be under 2^51, as integers of at least 1."""
+    cdef Py_ssize_t row
+    cdef double half = ldexp(1, shift // 2), rest = ldexp(1, shift - shift // 2)
+    cdef int64_t[::1] integers = np.empty(weights.shape[0], np.int64)
+    with nogil:
+        for row in range(weights.shape[0]):
+            integers[row] = max(round_gradient(weights[row] * half, rest), 1)
+    return integers.base
+
+
+def draws_below(
+    uint64_t key, Py_ssize_t first, const Index[::1] labels not None, const double[::1] limits
+):
+    """Flag the rows, from position `first` on, whose draw is below the limit of their label.
+
+    Return the flags, and the flagged rows' draws.
+    """
+    cdef uint8_t[::1] flags = np.empty(labels.shape[0], np.uint8)
+    cdef double[::1] draws = np.empty(labels.shape[0])  # of which few pages are touched
+    cdef Py_ssize_t row, n = 0
+    cdef size_t label = 0
+    with nogil:
+        for row in range(labels.shape[0]):
+            label = <Py_ssize_t>labels[row]
+            if label >= <size_t>limits.shape[0]:
+                break
+            draws[n] = random_uniform(key, first + row)
+            flags[row] = draws[n] < limits[label]
+            n += flags[row]
+    expect(label < <size_t>limits.shape[0], "a limit for each label")
+    return flags.base.view(bool), draws.base[:n].copy()

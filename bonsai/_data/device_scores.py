@@ -1,0 +1,116 @@
+"""Scores that lie on a GPU, with the passes over them that metrics are made of."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bonsai._data.weights import Weights
+from bonsai._runtime.aliases import Floats, Indices
+from bonsai._runtime.devices import DeviceArray, cuda
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceScores:
+    """An array of shape (n_outputs, n_rows), and the `Kernels` that write it.
+
+    Targets, weights and labels are given as host arrays. Each is uploaded the first time, so pass
+    the same C-contiguous array in every round, or a view of it, and never change it.
+    """
+
+    array: DeviceArray
+    kernels: Any
+    n_threads: int
+    _kept: dict[Any, Any] = field(default_factory=dict)  # shared by views and conversions
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, outputs: slice) -> Self:
+        return replace(self, array=self.array[outputs])
+
+    def to_host(self) -> Floats:
+        self.kernels.wait()
+        scores: Floats = self.array.to_host(self.n_threads)
+        return scores
+
+    def remember(self, pairs: Iterable[tuple[NDArray[Any] | None, DeviceArray]]) -> None:
+        """Take host arrays with the copies that the GPU already has of them."""
+        self._kept.update({_identity(own): (own, copy) for own, copy in pairs if own is not None})
+
+    def _uploaded(self, values: NDArray[Any] | None) -> DeviceArray | None:
+        if values is None:
+            return None
+        if (key := _identity(values)) not in self._kept:
+            self._kept[key] = values, self._to_device(values)  # so that its address stays its own
+        return self._kept[key][1]
+
+    def _to_device(self, values: NDArray[Any]) -> DeviceArray:
+        return cuda().to_device(values, self.array.device, self.n_threads)
+
+    def _convert(self, name: str, operand: DeviceArray | None = None) -> Self | None:
+        if (key := (name, self.array.shape)) not in self._kept:
+            self._kept[key] = cuda().DeviceArray.empty(key[1], np.float64, self.array.device)
+        is_defined = self.kernels.convert(name, self.array, operand, self._kept[key])
+        return replace(self, array=self._kept[key]) if is_defined else None
+
+    def converted(self, name: str, targets: Floats | None = None) -> Self:
+        """Return the "exp", "negative", "probabilities" or "relative error" of these.
+
+        Like `sorted` and `logarithms`, it is valid until the next of the same kind.
+        """
+        result = self._convert(name, self._uploaded(targets))
+        assert result is not None
+        return result
+
+    def sorted(self, order: tuple[int, ...]) -> Self:
+        """Return each row's scores, with the lowest at output `order[0]`, and so on."""
+        if (key := ("order", order)) not in self._kept:
+            self._kept[key] = self._to_device(np.array(order, np.int64))
+        result = self._convert("sorted", self._kept[key])
+        assert result is not None
+        return result
+
+    def logarithms(self) -> Self | None:
+        """Return None unless all are positive."""
+        return self._convert("log")
+
+    def sum_losses(
+        self, code: int, parameters: Floats, targets: Floats | None, weights: Weights, cap: float
+    ) -> Fraction | None:
+        """See evaluation.pyx."""
+        given = map(self._uploaded, (targets, weights.factors, weights.copies))
+        total: Fraction | None = self.kernels.sum_losses(code, parameters, self.array, *given, cap)
+        return total
+
+    def mean(self, weights: Weights) -> float:
+        """Return `weights.mean` of one output."""
+        own = self.sum_losses(0, np.zeros(1), None, weights, math.inf)
+        return weights.divide(weights.communicator.add_exact(own))
+
+    def count_outcomes(self, labels: Floats, integers: Indices | None, n_classes: int) -> Indices:
+        """See evaluation.pyx."""
+        given = map(self._uploaded, (labels, integers))
+        counts: Indices = self.kernels.count_outcomes(self.array, *given, n_classes)
+        return counts
+
+    def areas(self, labels: NDArray[Any], weights: Indices, positive: int) -> tuple[float, float]:
+        """Return `curves.areas` of one output, for one label against the rest."""
+        given = map(self._uploaded, (labels, weights))
+        areas: tuple[float, float] = self.kernels.areas(self.array, *given, positive)
+        return areas
+
+
+Raw = Floats | DeviceScores  # scores of shape (n_outputs, n_rows), where a fit keeps them
+
+
+def on_host(scores: Raw) -> Floats:
+    return scores.to_host() if isinstance(scores, DeviceScores) else scores
+
+
+def _identity(values: NDArray[Any]) -> tuple[int, int, str]:
+    return values.ctypes.data, values.size, values.dtype.char

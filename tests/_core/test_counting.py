@@ -1,0 +1,41 @@
+"""The single passes give what numpy's several would."""
+
+import numpy as np
+import pytest
+
+from bonsai._core import counting, draws
+from tests.support import assert_identical
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8", "f8"])
+@pytest.mark.parametrize("n", [100, 5000])
+def test_sums_by_index_equal_bincount(dtype, n):
+    indices, weights = RNG.integers(-1, 99, 2002).astype(dtype)[::2], RNG.integers(1, 2**40, 1001)
+    for own in (None, weights):
+        expected = np.bincount(indices.astype(int) + 1, own, n).astype(np.int64)
+        assert_identical(counting.sum_by_index(indices, own, n, -1), expected)
+    for size, first in (n, 0), (50, -1):
+        with pytest.raises(ValueError, match="within their range"):
+            counting.sum_by_index(indices, None, size, first)
+
+
+@pytest.mark.parametrize("shift", [-900, 0, 29, 1074])
+def test_weights_round_as_numpy_rounds_them(shift):
+    weights = np.ldexp(np.append(RNG.random(999) * 2**20, [0.5, 1.5, 2.5, 1e-9]), -shift)
+    expected = np.maximum(np.rint(np.ldexp(weights, shift)), 1).astype(np.int64)
+    assert_identical(counting.round_weights(weights, shift), expected)
+
+
+def test_one_fraction_among_whole_numbers_is_found():
+    assert counting.are_whole(np.arange(9.0))
+    assert not counting.are_whole(np.append(np.arange(9.0), 2**30 + 2**-20))
+
+
+def test_rows_are_flagged_by_the_draws_of_their_positions():
+    labels, limits = RNG.integers(0, 3, 1000), np.array([0.0, 0.3, 1.0])
+    own = draws.uniform(5, 1000, 70)
+    flags, kept = counting.draws_below(5, 70, labels.astype(float), limits)
+    assert_identical(flags, own < limits[labels])
+    assert_identical(kept, own[flags])

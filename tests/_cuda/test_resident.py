@@ -1,0 +1,181 @@
+"""The steps around a tree stay on the GPU, and give the host's bytes."""
+
+import gc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bonsai import BonsaiClassifier, BonsaiRegressor
+from bonsai._metrics import classification, regression
+from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
+from tests.support.harness import weights_of
+
+pytestmark = pytest.mark.gpu
+
+SHARED = {"multi_strategy": "multi_output_tree"}
+WEIGHTS = pytest.mark.parametrize("kind", [None, "whole", "spread"])
+
+
+def assert_same_fit(model, X, y, kind=None, **keywords):
+    weights = weights_of(kind, np.random.default_rng(0), len(y))
+    model.set_params(device="cpu").fit(X, y, weights, **keywords)
+    expected, history = file_bytes(model), model.history_
+    model.set_params(device="cuda").fit(X, y, weights, **keywords)
+    for key, losses in history.items():
+        assert_identical(model.history_[key], losses)
+    assert file_bytes(model) == expected
+
+
+@WEIGHTS
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "absolute_error"},
+        {"objective": "absolute_error", "max_leaves": 3000, "min_data_in_leaf": 1},
+        {"objective": "quantile", "quantile": [0.9, 0.01, 0.25], "subsample": 0.5},
+        {"objective": "quantile", "quantile": [0.9, 0.5], "subsample": 0.5} | SHARED,
+        {"objective": "huber", "huber_delta": 0.7, "grower": "oblivious", "max_depth": 10},
+        {"objective": "huber", "sampler": "goss"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("ties", [False, True])
+def test_leaves_are_refitted_as_on_the_host(params, kind, ties):
+    X, y = make_table(30_000, missing=0.05)
+    y = (y / 4).round() - 3 if ties else y - 14
+    assert_same_fit(BonsaiRegressor(**FIXED | {"n_estimators": 4} | params), X, y, kind)
+
+
+@WEIGHTS
+@pytest.mark.parametrize("n_classes", [0, 2, 5])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"sampler": "goss"},
+        {"sampler": "goss", "goss_top_rate": 0.9, "goss_other_rate": 0.1} | SHARED,
+        {"dart_drop_rate": 0.5, "categorical_features": [3]},
+        {"dart_drop_rate": 0.5, "grower": "oblivious"} | SHARED,
+        {"subsample": 0.7, "max_leaves": 2000, "min_data_in_leaf": 1, "min_child_hess": 0} | SHARED,
+    ],
+    ids=str,
+)
+def test_sampling_dropping_and_shared_trees_give_the_hosts_model(params, n_classes, kind):
+    X, y = make_table(30_000, missing=0.05)
+    X[:, 3] = (12 * X[:, 3]).round()
+    estimator = BonsaiClassifier if n_classes else BonsaiRegressor
+    target = as_classes(y, n_classes) if n_classes else np.column_stack([y, y.round() * 1e-9])
+    assert_same_fit(estimator(**FIXED | {"n_estimators": 5} | params), X, target, kind)
+
+
+@WEIGHTS
+@pytest.mark.parametrize("labels", [[0, 1], [1, 2], [0, 1, 2, 3]])
+def test_a_classifiers_metrics_have_the_hosts_bits(labels, kind):
+    X, y = make_table(300_000 if kind is None else 30_000)
+    binary = ["precision", "recall", "f1", "jaccard", "roc_auc"]
+    names = [name for name in classification.METRICS if len(labels) == 2 or name not in binary]
+    model = BonsaiClassifier(**FIXED, n_estimators=3, scoring=names, early_stopping_rounds=3)
+    model.set_params(validation_fraction=0.9)
+    assert_same_fit(model, X, np.array(labels)[as_classes(y, len(labels))], kind)
+
+
+@WEIGHTS
+@pytest.mark.parametrize("objective", ["squared_error", "poisson", "two targets", "quantiles"])
+def test_a_regressors_metrics_have_the_hosts_bits(objective, kind):
+    X, y = make_table(30_000)
+    model = BonsaiRegressor(**FIXED, n_estimators=3, early_stopping_rounds=3)
+    names = list(regression.METRICS)
+    if objective == "quantiles":
+        names = ["neg_mean_pinball_loss"]
+        model.set_params(objective="quantile", quantile=[0.51, 0.49, 0.5])
+    elif objective == "two targets":
+        y, names = np.column_stack([y, -y]), [name for name in names if "deviance" not in name]
+    else:
+        model.set_params(objective=objective)
+    assert_same_fit(model.set_params(scoring=names), X, y, kind)
+
+
+def test_a_fit_that_only_the_garbage_collector_frees_is_freed_once():
+    X, y = make_table(2000)
+
+    def fit_and_forget():
+        kept = []
+        kept.append(kept)
+        model = BonsaiRegressor(**FIXED, n_estimators=2, device="cuda")
+        with pytest.raises(ZeroDivisionError) as caught:  # whose frames hold the booster
+            model.fit(X, y, X_val=X, y_val=y, callbacks=lambda _: 1 / 0)
+        kept.append(caught)
+
+    gc.collect()
+    assert traffic_of(lambda: (fit_and_forget(), gc.collect()))["allocations"] == 0
+
+
+def test_a_deviance_of_predictions_that_fall_below_zero_is_refused():
+    X, y = make_table(2000)
+    model = BonsaiRegressor(**FIXED, n_estimators=1, scoring="neg_mean_poisson_deviance")
+    with pytest.raises(ValueError, match="predictions above zero"):
+        model.set_params(device="cuda", learning_rate=5).fit(X, y, X_val=X, y_val=y)
+
+
+def mixed_frame(n_rows):
+    X, y = make_table(n_rows, 8, missing=0.02)
+    rng = np.random.default_rng(0)
+    ids, few = (300 * rng.random(n_rows) ** 2).astype(int), rng.integers(-1, 40, n_rows)
+    frame = pd.DataFrame(X).add_prefix("x").astype({"x1": "f4", "x2": "f4", "x3": "Float64"})
+    return frame.assign(
+        id=pd.Categorical(ids),
+        level=pd.Categorical.from_codes(few, range(40), ordered=True),
+        count=rng.integers(0, 2**40, n_rows),
+        small=rng.integers(-9, 9, n_rows, np.int8),
+        flag=X[:, 4] > 0.5,
+        date=pd.Timestamp(2020, 1, 1) + pd.to_timedelta(rng.integers(0, 9000, n_rows), "h"),
+    ), y + 3 * rng.normal(size=300)[ids] + few / 10 + 9 * rng.normal(size=300)[ids] * np.nan_to_num(
+        X[:, 3]
+    )
+
+
+@WEIGHTS
+@pytest.mark.parametrize("task", ["squared_error", "absolute_error", 2, 3, 20])
+def test_frames_and_their_encodings_give_the_hosts_model(task, kind):
+    X, y = mixed_frame(20_000)
+    if isinstance(task, str):
+        model = BonsaiRegressor(objective=task, missing=3, early_stopping_rounds=3)
+    else:
+        model, y = BonsaiClassifier(), as_classes(y, task)
+    assert_same_fit(model.set_params(**FIXED, n_estimators=3), X, y, kind)
+
+
+@pytest.mark.parametrize("max_bin", [255, 1000])
+def test_a_sample_of_a_long_frame_is_cut_as_on_the_host(max_bin):
+    model = BonsaiRegressor(**FIXED, n_estimators=3, max_bin=max_bin)
+    assert_same_fit(model, *mixed_frame(250_000), "fractional")
+    assert ("slope 1 on x3" in model.model_.dump()) is (max_bin == 255)  # or sets suffice
+
+
+def test_a_default_fit_of_a_frame_gives_the_hosts_model():
+    assert_same_fit(BonsaiRegressor(), *mixed_frame(5000))
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "params"),
+    [
+        (0, {"objective": "quantile", "subsample": 0.5}),
+        (0, {"objective": "huber", "huber_delta": 1.0}),
+        (0, {"dart_drop_rate": 0.5}),
+        (0, {"objective": "poisson", "scoring": list(regression.METRICS)[:2]}),
+        (2, {"sampler": "goss"}),
+        (2, {"scoring": ["roc_auc", "f1", "neg_brier_score"]}),
+        (5, {"subsample": 0.5, "scoring": ["roc_auc_ovr", "neg_log_loss"]} | SHARED),
+    ],
+    ids=str,
+)
+def test_nothing_by_row_crosses_the_bus_between_rounds(n_classes, params):
+    X, y = make_table(600_000)
+    model = (BonsaiClassifier if n_classes else BonsaiRegressor)(**FIXED | params, device="cuda")
+    y = as_classes(y, n_classes) if n_classes else y
+    first, second = (
+        traffic_of(model.set_params(n_estimators=rounds).fit, X, y, X_val=X, y_val=y)
+        for rounds in (1, 11)
+    )
+    moved = sum(second[way] - first[way] for way in ("bytes_up", "bytes_down"))
+    assert moved / 10 < len(X)
