@@ -237,7 +237,8 @@ def assign_entries(
     Write each entry's bin to `changes`, as its exclusive or with that one.
     """
     cdef const Matrix* matrix = &table.matrix
-    cdef Py_ssize_t feature, line, first, n_features = matrix.n_features, n_entries = changes.shape[0]
+    cdef Py_ssize_t feature, line, first
+    cdef Py_ssize_t n_features = matrix.n_features, n_entries = changes.shape[0]
     cdef Py_ssize_t n_lines = matrix.n_rows if matrix.sparse.by_row else n_features
     expect(
         table.is_sparse
@@ -252,8 +253,10 @@ def assign_entries(
     for feature in range(n_features):
         first = first_edge[feature]
         usual[feature] = bin_of(as_read(matrix, 0), &edges[first], first_edge[feature + 1] - first)
+    if n_entries == 0:
+        return usual.base
     for line in prange(
-        n_lines if n_entries else 0, nogil=True, num_threads=n_threads, schedule="dynamic", chunksize=256
+        n_lines, nogil=True, num_threads=n_threads, schedule="dynamic", chunksize=256
     ):
         bin_line(matrix, line, &edges[0], &first_edge[0], &usual[0], &changes[0], n_entries)
     return usual.base

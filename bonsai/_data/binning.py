@@ -14,8 +14,10 @@ from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.device import DeviceSource
+from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.raw import RawTable
 from bonsai._data.sparse_cuts import cut_sparse
+from bonsai._data.storage import without_zeros
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import Communicator
@@ -59,11 +61,14 @@ def learn_binning(
         Every row of the table; as a copy on the GPU, if finding the cuts uploaded them all.
     """
     schema, max_bin = table.learn_schema(outline, params, rows, weights), int(params["max_bin"])
-    source = table.source(schema)
+    source, is_sparse = table.source(schema), table.is_sparse
+    is_local = placement.gpu is None and not weights.communicator.is_shared
+    if is_local and isinstance(source, HostSource) and (entries := without_zeros(source.table)):
+        source, is_sparse = HostSource(entries), True
     own = source if rows is None else source.take(rows)
     sample, sample_weights = _take_sample(own, weights)
     thins = schema.n_features > MANY_FEATURES
-    if all(weights.communicator.gather(table.is_sparse)):
+    if all(weights.communicator.gather(is_sparse)):
         whole = None if sample is own else own.on_host()
         parts = schema.n_codes, max_bin, thins, placement.n_threads, weights.communicator
         return Binning(schema, cut_sparse(sample.on_host(), sample_weights, whole, *parts)), source

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from bonsai._core.binning import assign_entries, read_columns
 from bonsai._core.matrix import Table
 from bonsai._data.bin_mapper import BinMapper, DenseBins
 from bonsai._data.sparse_bins import Column, SparseBins
+from bonsai._runtime.aliases import Indices
 
 Bins = DenseBins | SparseBins
 
@@ -21,6 +23,7 @@ _ROW_COST, _ENTRY_COST, _BIN_COST = 10, 4.5, 100
 _MANY_BINS = 64
 _MOST_GROWTH = 16  # values for each entry, if a sparse matrix is to get dense bins
 _SAMPLE_ROWS = 64
+_MANY_FEATURES, _BLOCK_FEATURES = 256, 16
 
 
 def bin_table(table: Table, mapper: BinMapper, n_threads: int) -> Bins:
@@ -98,9 +101,35 @@ def _find_usual(bins: DenseBins) -> tuple[NDArray[np.uint16], float]:
     n_features, n_rows = bins.shape
     if not n_rows:
         return np.zeros(n_features, np.uint16), 0.0
-    # The golden ratio spreads the rows evenly, and in step with no period that the table may have.
-    rows = (np.arange(_SAMPLE_ROWS) * 0.6180339887 % 1 * n_rows).astype(np.int64)
-    sample = np.sort(np.asarray(bins.take(rows, axis=1)), kind="stable")
+    sample = np.sort(np.asarray(bins.take(_sample_rows(n_rows), axis=1)), kind="stable")
     middle = sample[:, _SAMPLE_ROWS // 2]  # the bin of most rows, if there is one
     n_others = np.count_nonzero(sample != middle[:, np.newaxis])
     return middle.astype(np.uint16), n_others / _SAMPLE_ROWS
+
+
+def without_zeros(table: Table) -> Table | None:
+    """Return a wide, dense table as a sparse one if nearly all of it is zero, and else None.
+
+    One quick pass then takes the place of cutting and binning every value.
+    """
+    n_rows, n_features = table.shape
+    if table.is_sparse or n_features < _MANY_FEATURES:
+        return None
+    sample = np.empty((n_features, _SAMPLE_ROWS))
+    read_columns(table.take(_sample_rows(n_rows)), 0, sample)
+    if np.count_nonzero(sample) * _MOST_GROWTH >= sample.size:
+        return None
+    parts, room = [], np.empty((_BLOCK_FEATURES, n_rows), "f4" if table.is_float32 else "f8")
+    for first in range(0, n_features, _BLOCK_FEATURES):
+        read_columns(table, first, block := room[: n_features - first])
+        places = np.flatnonzero(block != 0)
+        sizes = np.diff(places.searchsorted(np.arange(len(block) + 1) * n_rows))
+        parts.append((block.ravel()[places], (places % n_rows).astype(np.int32), sizes))
+    values, rows, sizes = map(np.concatenate, zip(*parts, strict=True))
+    matrix = sparse.csc_matrix((values, rows, np.append(0, sizes.cumsum())), shape=table.shape)
+    return Table(matrix)
+
+
+def _sample_rows(n_rows: int) -> Indices:
+    """The golden ratio spreads them evenly, and in step with no period that a table may have."""
+    return (np.arange(_SAMPLE_ROWS) * 0.6180339887 % 1 * n_rows).astype(np.int64)

@@ -96,7 +96,7 @@ def _text(fitted: Fitted) -> str:
         "max_feature_idx": model.schema.n_columns - 1,
         **({"objective": objective} if objective else {}),
         "feature_names": _plain_names(model.schema.titles()),
-        "feature_infos": [_summary(model, f, categories) for f in range(model.schema.n_columns)],
+        "feature_infos": _summaries(model, categories),
         "tree_sizes": map(len, trees),
     }
     return (
@@ -257,9 +257,14 @@ def _plain_names(names: Iterable[str]) -> list[str]:
     return list(plain)
 
 
-def _summary(model: Ensemble, feature: int, categories: Mapping[int, _Numbering]) -> str:
-    """Return a column's ids, or the range of its cuts, as that of the data is not kept."""
-    if feature in categories:
-        return ":".join(map(str, np.flatnonzero(categories[feature].codes >= 0))) or "none"
-    cuts = np.nan_to_num(model.mapper.cuts(feature)).tolist() or [0.0]
-    return f"[{cuts[0]}:{cuts[-1]}]"
+def _summaries(model: Ensemble, categories: Mapping[int, _Numbering]) -> list[str]:
+    """Return each column's ids, or the range of its cuts, as that of the data is not kept."""
+    mapper, n_columns = model.mapper, model.schema.n_columns
+    ends = np.nan_to_num(
+        mapper.edges[np.array([mapper.first_edge[:-1], mapper.first_edge[1:] - 3])]
+    )
+    ends[:, mapper.n_bins == 2] = 0
+    summaries = [f"[{low}:{high}]" for low, high in ends.T[:n_columns].tolist()]
+    for feature, own in categories.items():
+        summaries[feature] = ":".join(map(str, np.flatnonzero(own.codes >= 0))) or "none"
+    return summaries

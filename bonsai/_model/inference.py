@@ -139,9 +139,13 @@ class Inference:
     ) -> Iterator[Floats]:
         """Yield the scores after each round."""
         scores, step = self._start(source, offsets), self._ensemble.n_outputs
+        table = source.on_host()
+        matrix, rows, missing, mapper, columns = table.parts
+        if table.is_sparse and mapper is None:  # a round reads few of the columns
+            table = Table(matrix.tocsc(), rows, missing, None, columns)
         for first in range(0, len(self._ensemble.forest), step):
             n_threads = _threads(source, n_jobs, step)
-            self.predictor.walk(source.on_host(), first, first + step, n_threads, scores)
+            self.predictor.walk(table, first, first + step, n_threads, scores)
             yield scores.copy()
 
     def leaves(self, source: Source, n_jobs: int | None, first: int, end: int) -> NDArray[np.int32]:

@@ -1,6 +1,7 @@
 """SciPy's sparse matrices and arrays."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -67,6 +68,7 @@ def test_sparse_and_dense_forms_give_the_same_results(form, grower, device):
     for method in (dense.predict, dense.apply, dense.predict_contributions):
         assert_identical(method(matrix), method(X))
         assert_identical(method(FORMS[form](X[3:4])), method(X[3:4]))
+    assert_identical(list(dense.staged_predict(matrix)), list(dense.staged_predict(X)))
 
 
 @pytest.mark.parametrize("form", ["csr_array", "csc_array", "coo_array"])
@@ -163,6 +165,7 @@ def test_cuts_and_bins_are_the_dense_forms_also_from_a_sample(
     values *= rng.random(values.shape) < 10 ** rng.uniform(-3.2, 0.2, n_columns)
     values[rng.random(values.shape) < 0.001] = np.nan
     params = {"sample_weight": rng.integers(0, 4, 900), "missing": missing, "max_bin": 300}
+    monkeypatch.setattr(binning, "without_zeros", lambda table: None)
     own, dense = (contents_of(Dataset(X, **params)).matrix for X in (FORMS[form](values), values))
     assert_identical(own.mapper.edges, dense.mapper.edges)
     assert_identical(own.mapper.first_edge, dense.mapper.first_edge)
@@ -196,6 +199,7 @@ def test_sparse_bins_serve_validation_views_encodings_and_warm_starts(params, gr
     for is_sparse in (True, False):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(storage, "_ROW_COST", 0 if is_sparse else np.inf)
+            patch.setattr(binning, "without_zeros", lambda table: None)
             dataset = Dataset(matrix if is_sparse else matrix.toarray(), **binned)
             assert isinstance(contents_of(dataset).matrix.bins, SparseBins) == is_sparse
             own = BonsaiClassifier(n_estimators=4, grower=grower, warm_start=True, **params)
@@ -236,3 +240,21 @@ def test_shap_values_of_a_very_wide_matrix_are_sparse(n_outputs):
     assert shown.feature_names == [f"x{column}" for column in used]
     assert_identical(shown.values, whole.values[:, used])
     assert_identical(shown.data, whole.data[:, used])
+
+
+@pytest.mark.parametrize("form", ["array", "frame"])
+def test_a_dense_table_of_zeros_is_read_once_and_gives_the_same_model(monkeypatch, form):
+    matrix, target = words(3000, 700)
+    rows, params = matrix.toarray(), {"missing": 2}
+    if form == "frame":
+        shops = pd.Series(np.arange(3000) % 40 * (target > 2)).astype(str)
+        days = pd.Timestamp(2020, 1, 1) + pd.to_timedelta(np.arange(3000), "D")
+        rows = pd.DataFrame(rows > 0).add_prefix("x").assign(shop=shops, day=days, start=target / 9)
+        params = {"offset_column": "start"}
+    estimator = BonsaiRegressor(n_estimators=4, early_stopping_rounds=2, **params)
+    with monkeypatch.context() as patch:
+        patch.setattr(binning.cutting, "find_cuts", lambda *own: pytest.fail("cut as dense"))
+        Dataset(rows, **params)
+    own = file_bytes(estimator.fit(rows, target))
+    monkeypatch.setattr(binning, "without_zeros", lambda table: None)
+    assert file_bytes(estimator.fit(rows, target)) == own
