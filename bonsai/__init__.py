@@ -13,7 +13,9 @@ from bonsai._data.dataset import Dataset
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.cross_validation import BonsaiClassifierCV, BonsaiRegressorCV
 from bonsai._estimators.loading import load
+from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._estimators.survival import BonsaiSurvival
 from bonsai._model.model import Model
 from bonsai._runtime.devices import cuda_available
 from bonsai._runtime.versions import installed_version as _installed_version
@@ -23,8 +25,10 @@ __version__ = _installed_version("bonsai-boost")
 __all__ = [
     "BonsaiClassifier",
     "BonsaiClassifierCV",
+    "BonsaiRanker",
     "BonsaiRegressor",
     "BonsaiRegressorCV",
+    "BonsaiSurvival",
     "Dataset",
     "Model",
     "cuda_available",

@@ -6,6 +6,11 @@ try:
 except ImportError as error:
     raise ImportError("bonsai.dask needs Dask: pip install 'bonsai-boost[dask]'") from error
 
-from bonsai._dask.estimators import DaskBonsaiClassifier, DaskBonsaiRegressor
+from bonsai._dask.estimators import (
+    DaskBonsaiClassifier,
+    DaskBonsaiRanker,
+    DaskBonsaiRegressor,
+    DaskBonsaiSurvival,
+)
 
-__all__ = ["DaskBonsaiClassifier", "DaskBonsaiRegressor"]
+__all__ = ["DaskBonsaiClassifier", "DaskBonsaiRanker", "DaskBonsaiRegressor", "DaskBonsaiSurvival"]

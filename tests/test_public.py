@@ -72,6 +72,10 @@ def members_of(kind, instance):
 def example_of(kind):
     if kind.__module__ == "bonsai.dask":  # a fit sets what it sets on the class that this extends
         return None
+    if kind is bonsai.BonsaiRanker:
+        return kind().fit(X, y, groups=[0] * len(y))
+    if kind is bonsai.BonsaiSurvival:
+        return kind().fit(X, X.assign(a=y))
     return kind(X) if kind is bonsai.Dataset else kind().fit(X, y)
 
 
@@ -106,7 +110,12 @@ def signatures():
                 members[title] = members_of(value, example_of(value))
     for title, own in members.items():
         found |= {f"{title}.{name}": signature for name, signature in own.items()}
-    for kind in (bonsai.BonsaiRegressor, bonsai.BonsaiClassifier):
+    for kind in (
+        bonsai.BonsaiRegressor,
+        bonsai.BonsaiClassifier,
+        bonsai.BonsaiRanker,
+        bonsai.BonsaiSurvival,
+    ):
         found |= {f"bonsai.{kind.__name__}({word})": NOT_CALLED for word in words_taken(kind)}
     found["$ bonsai"] = options_of(program)
     return found | {f"$ bonsai {name}": options_of(each) for name, each in program.commands.items()}

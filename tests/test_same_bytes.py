@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
-from bonsai import BonsaiClassifier, BonsaiRegressor
+from bonsai import BonsaiClassifier, BonsaiRanker, BonsaiRegressor, BonsaiSurvival
 from bonsai._core.machine import instruction_sets
 from bonsai._estimators.parameters import RUN_PARAMETERS
 from bonsai._objectives.regression import BY_NAME
@@ -76,6 +76,7 @@ STORED = {task: (task, None, {}) for task in TASKS} | {
     "encodings": ("binary", "spread", {"categorical_features": [3], "encode_categories": True}),
     "two-byte bins": ("binary", None, {"max_bin": 700}),
     "shared trees": ("multiclass", "fractional", {"multi_strategy": "multi_output_tree"}),
+    **{task: (task, "fractional", {"subsample": 0.8}) for task in ("lambdarank", "cox", "aft")},
     "early stopping": ("multiclass", None, {"early_stopping_rounds": 2, "n_estimators": 30}),
 }
 
@@ -83,10 +84,19 @@ STORED = {task: (task, None, {}) for task in TASKS} | {
 def make_estimator(task, **params):
     if task in N_CLASSES:
         return BonsaiClassifier(**SHARED | CLASSIFIER | params)
+    if task in ("lambdarank", "cox", "aft"):
+        own = {name: value for name, value in SHARED.items() if name != "multi_strategy"}
+        return (BonsaiRanker if task == "lambdarank" else BonsaiSurvival)(
+            objective=task, **own | params
+        )
     return BonsaiRegressor(**SHARED | REGRESSOR | {"objective": task} | params)
 
 
 def target_of(task, y):
+    if task in ("cox", "aft"):
+        return np.c_[np.arange(len(y)) % 3 > 0, y]
+    if task == "lambdarank":
+        return as_classes(y, 4)
     return as_classes(y, N_CLASSES[task]) if task in N_CLASSES else y
 
 
@@ -104,7 +114,8 @@ def stored_fit(case, grower, device):
         "spread": np.ldexp(0.5 + u[0], (24 * u[1]).astype(int) - 12),
     }.get(weight_kind)
     model = make_estimator(task, grower=grower, device=device, **params)
-    model.fit(X, target_of(task, y), weights)
+    queries = {"groups": np.arange(1000) ** 2 % 31} if task == "lambdarank" else {}
+    model.fit(X, target_of(task, y), weights, **queries)
     forest = model.model_._ensemble.forest
     trees = b"".join(part.tobytes() for part in (forest.feature, forest.threshold, forest.value))
     parts = {"trees": trees, "file": file_bytes(model)}

@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 import click
+import numpy as np
 import pyarrow as pa
 from sklearn.datasets import make_friedman1
 
@@ -16,9 +17,11 @@ from bonsai._cli.config import (
     defaults_as_toml,
     implied_task,
     read_parameters,
+    task_of,
     with_typed_keys,
 )
 from bonsai._data.schema import Schema
+from bonsai._estimators.arguments import VALIDATION
 from bonsai._estimators.base import with_model
 from bonsai._estimators.parameters import Parameters
 from bonsai._io import examples
@@ -28,10 +31,10 @@ from bonsai._io.files import Data, read_data
 from bonsai._io.libsvm import Libsvm
 from bonsai._io.sheet import listed
 from bonsai._io.streams import STANDARD_STREAM
-from bonsai._io.targets import CLASSIFICATION, REGRESSION
+from bonsai._io.targets import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
 from bonsai._model.model import ensemble_of
 
-_BENCH_ROWS, _BENCH_COLUMNS = 100_000, 20
+_BENCH_ROWS, _BENCH_COLUMNS, _BENCH_QUERY = 100_000, 20, 50
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -101,9 +104,9 @@ def fit(
         rows = examples.for_validation(
             read_data(valid, reading, train.precedent, names), task, train
         )
-        validation = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weights}
+        validation = rows.keywords(VALIDATION)
     estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
-    estimator.fit(train.X, train.y, train.weights, **validation)
+    estimator.fit(**train.keywords(), **validation)
     ensemble = replace(ensemble_of(estimator.model_), reading=train.precedent.to_json())
     with_model(estimator, ensemble).save(model)
     if not quiet:
@@ -115,6 +118,13 @@ def fit(
 @options.model
 @click.option("--out", metavar="FILE", default=STANDARD_STREAM, help="A CSV, TSV or Parquet file.")
 @click.option("--proba", is_flag=True, help="Give each class's probability.")
+@click.option(
+    "--at",
+    metavar="TIME",
+    type=float,
+    multiple=True,
+    help="Give the chance of surviving this time.",
+)
 @click.option("--keep", metavar="COLUMN", multiple=True, help="A column to copy, such as an id.")
 @options.roles
 @options.reading
@@ -123,6 +133,7 @@ def predict(
     model: str,
     out: str,
     proba: bool,
+    at: tuple[float, ...],
     keep: tuple[str, ...],
     roles: Roles,
     reading: Reading,
@@ -131,7 +142,9 @@ def predict(
     output.check_destination(out, [data, model], is_model=False)
     estimator = bonsai.load(model)
     if proba and not isinstance(estimator, bonsai.BonsaiClassifier):
-        raise ValueError(f"--proba needs a classifier, but {model} is a regressor.")
+        raise ValueError(f"--proba needs a classifier, but {model} is for {task_of(estimator)}.")
+    if at and not isinstance(estimator, bonsai.BonsaiSurvival):
+        raise ValueError(f"--at needs a survival model, but {model} is for {task_of(estimator)}.")
     contents, schema = _read_for(estimator, data, reading, to_predict=True)
     kept = {}
     if isinstance(contents, Libsvm):
@@ -140,7 +153,7 @@ def predict(
     else:
         kept = {contents.names[i]: contents.columns[i] for i in contents.find_all(keep, "--keep")}
     X = examples.for_prediction(contents, roles, schema)
-    predicted = reports.predictions(estimator, X, proba)
+    predicted = reports.predictions(estimator, X, proba, at)
     if clashes := kept.keys() & predicted.keys():
         raise ValueError(f"Cannot --keep {min(clashes)!r}: the output has a column of that name.")
     output.write_table(pa.table(kept | predicted), out)
@@ -151,6 +164,7 @@ def predict(
 @options.model
 @options.target
 @options.weight
+@options.qid
 @options.roles
 @options.reading
 def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
@@ -160,7 +174,8 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     """
     estimator = bonsai.load(model)
     contents, schema = _read_for(estimator, data, reading, to_predict=False)
-    rows = examples.for_evaluation(contents, roles, schema, getattr(estimator, "classes_", None))
+    classes = getattr(estimator, "classes_", None)
+    rows = examples.for_evaluation(contents, roles, schema, classes, task_of(estimator))
     del contents  # its text takes more memory than the numbers
     scores = reports.evaluation(estimator, rows)
     for role, names in [("Target", rows.precedent.target), ("Weight", rows.precedent.weight)]:
@@ -200,10 +215,18 @@ def bench(
     elif roles != Roles():
         raise ValueError("Columns were named, but no DATA.")
     else:
-        X, y = make_friedman1(rows or _BENCH_ROWS, _BENCH_COLUMNS, noise=1, random_state=0)
-        train = Examples(X, y > y.mean() if task == CLASSIFICATION else abs(y))
+        train = _generated(rows or _BENCH_ROWS, task)
     estimator = ESTIMATORS[task or REGRESSION](**with_typed_keys(params, train.X, train.y))
     output.write_table(reports.timings(estimator, train, read_seconds))
+
+
+def _generated(n_rows: int, task: str | None) -> Examples:
+    X, y = make_friedman1(n_rows, _BENCH_COLUMNS, noise=1, random_state=0)
+    if task == RANKING:
+        return Examples(X, abs(y) // 6, groups=np.arange(n_rows) // _BENCH_QUERY)
+    if task == SURVIVAL:
+        return Examples(X, np.column_stack([y <= np.median(y), abs(y)]))
+    return Examples(X, y > y.mean() if task == CLASSIFICATION else abs(y))
 
 
 @program.command()

@@ -3,7 +3,9 @@
 import ast
 import contextlib
 import difflib
+import functools
 import json
+import operator
 import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,20 +14,29 @@ from bonsai._data.rules import is_number
 from bonsai._data.values import as_category
 from bonsai._estimators.access import default_parameters, rule_of
 from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.loading import Loaded
 from bonsai._estimators.parameters import RULES, Parameters
+from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._estimators.survival import BonsaiSurvival
 from bonsai._io import streams
-from bonsai._io.targets import CLASSIFICATION, REGRESSION
+from bonsai._io.targets import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
 
-Estimator = BonsaiRegressor | BonsaiClassifier
+Estimator = Loaded
 
 ESTIMATORS: dict[str, type[Estimator]] = {
     REGRESSION: BonsaiRegressor,
     CLASSIFICATION: BonsaiClassifier,
+    RANKING: BonsaiRanker,
+    SURVIVAL: BonsaiSurvival,
 }
 _NONE = "none"  # TOML has no null
 _UNLISTED = ("warm_start", "verbose")  # every fit is new, and --quiet governs progress
 _PYTHON_ONLY = (", or a callable", ", or a RandomState")
+
+
+def task_of(estimator: Estimator) -> str:
+    return next(task for task, kind in ESTIMATORS.items() if isinstance(estimator, kind))
 
 
 def read_parameters(path: str | None, settings: Sequence[str]) -> Parameters:
@@ -64,7 +75,8 @@ def _parse(text: str) -> Any:
 
 def _check(name: str, value: Any) -> None:
     if name == "objective":
-        (rule_of(BonsaiClassifier, name) | rule_of(BonsaiRegressor, name)).check(name, value)
+        rules = [rule_of(estimator, name) for estimator in ESTIMATORS.values()]
+        functools.reduce(operator.or_, rules).check(name, value)
     elif name not in RULES:
         close = difflib.get_close_matches(name, ["objective", *RULES], 1)
         hint = f"Did you mean {close[0]!r}?" if close else "'bonsai params' lists them."
@@ -111,17 +123,20 @@ def _spelling(key: Any) -> str:
 
 
 def defaults_as_toml(task: str | None) -> str:
-    """Without a task, the parameters of one task are comments, so that the text suits both."""
+    """Without a task, the parameters of one task are comments, so that the text suits all."""
     defaults = {own: default_parameters(ESTIMATORS[own]) for own in ESTIMATORS}
-    first, second = defaults.values()
-    shared = {n: v for n, v in first.items() if n in second and repr(second[n]) == repr(v)}
+    shared = {
+        name: value
+        for name, value in defaults[REGRESSION].items()
+        if all(name in own and repr(own[name]) == repr(value) for own in defaults.values())
+    }
     lines = [f'# The defaults, for --config. "{_NONE}" stands for None.']
     for own in [task] if task else ESTIMATORS:
         lines += ["", f"# Only for {own}"]
         for name, value in defaults[own].items():
             if name not in shared:
                 lines.append(("" if task else "# ") + _line(name, value, own))
-    lines += ["", "# For both tasks"]
+    lines += ["", "# For every task"]
     lines += [_line(n, v, REGRESSION) for n, v in shared.items() if n not in _UNLISTED]
     return "\n".join(lines) + "\n"
 

@@ -70,15 +70,26 @@ def _at_most_one(_: click.Context, __: click.Parameter, value: tuple[str, ...]) 
 
 model = click.option("--model", metavar="FILE", required=True, help="The model file.")
 task = click.option("--task", type=click.Choice(list(ESTIMATORS)), help="The kind of model.")
-target = _columns("--target", "The column to predict; several for regression on several.")
+target = _columns(
+    "--target",
+    "The column to predict; several for regression on several, or an event and its time.",
+)
 weight = click.option(
     "--weight", metavar="COLUMN", multiple=True, callback=_at_most_one, help="The rows' weights."
+)
+qid = click.option(
+    "--qid",
+    metavar="COLUMN",
+    multiple=True,
+    callback=_at_most_one,
+    help="The rows' queries, to rank.",
 )
 roles = _together(_columns("--ignore", "A column to leave out."), _gathered("roles", Roles))
 training = _together(
     target,
     task,
     weight,
+    qid,
     _columns("--categorical", "A column of categories, even if they look like numbers."),
     roles,
     click.option("--config", metavar="FILE.toml", help="Parameters; see 'bonsai params'."),

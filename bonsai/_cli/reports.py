@@ -1,7 +1,7 @@
 """The tables and texts that the commands print."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,11 @@ from bonsai._cli.config import Estimator
 from bonsai._data.rules import is_sequence
 from bonsai._data.values import Kind, as_category
 from bonsai._estimators.access import unwrap
+from bonsai._estimators.arguments import Sample
 from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.ranker import BonsaiRanker, judge
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._estimators.survival import BonsaiSurvival
 from bonsai._io.examples import Examples
 from bonsai._io.sheet import listed
 from bonsai._io.targets import CLASSIFICATION, REGRESSION
@@ -27,7 +30,12 @@ from bonsai._runtime.threads import resolve_threads
 _TIMED_PREDICTIONS = 3
 
 
-def predictions(estimator: Estimator, X: Any, proba: bool) -> dict[str, Any]:
+def predictions(
+    estimator: Estimator, X: Any, proba: bool, times: Sequence[float]
+) -> dict[str, Any]:
+    if isinstance(estimator, BonsaiSurvival) and times:
+        chances = estimator.predict_survival(X, times).T
+        return {f"survival_{as_category(t)}": own for t, own in zip(times, chances, strict=True)}
     if isinstance(estimator, BonsaiClassifier) and proba:
         labels = [as_category(c) if type(c) is float else c for c in estimator.classes_.tolist()]
         shares = estimator.predict_proba(X).T
@@ -54,6 +62,11 @@ def _quantiles(estimator: Estimator) -> tuple[float, ...]:
 def evaluation(estimator: Estimator, rows: Examples) -> Any:
     if isinstance(estimator, BonsaiClassifier):
         scores = _classification_scores(estimator, rows)
+    elif isinstance(estimator, BonsaiRanker):
+        predicted, known = estimator.predict(rows.X), Sample.of(rows.keywords())
+        scores = {name: judge(name, predicted, known) for name in ("ndcg@10", "map")}
+    elif isinstance(estimator, BonsaiSurvival):
+        scores = {"concordance": estimator.score(**rows.keywords())}
     else:
         scores = _regression_scores(estimator, rows)
     return _figures({"rows": len(rows.y)} | scores)
@@ -111,7 +124,7 @@ def importances(estimator: Estimator) -> Any:
 
 
 def timings(estimator: Estimator, rows: Examples, read_seconds: float | None) -> Any:
-    fit = _seconds(lambda: estimator.fit(rows.X, rows.y, rows.weights))
+    fit = _seconds(lambda: estimator.fit(**rows.keywords()))
     predict = min(_seconds(lambda: estimator.predict(rows.X)) for _ in range(_TIMED_PREDICTIONS))
     n_rows, n_features = rows.X.shape
     figures: dict[str, float] = {
@@ -140,7 +153,7 @@ def fit_summary(estimator: Estimator, rows: Examples, path: str) -> str:
     model, scoring = estimator.model_, estimator.params_["scoring"]
     schema = ensemble_of(model).schema
     names = schema.titles()
-    task = REGRESSION
+    task = config.task_of(estimator)
     if isinstance(estimator, BonsaiClassifier):
         task = f"{CLASSIFICATION} into {listed(estimator.classes_.tolist())}"
     lines = [f"Task: {task}", f"Data: {len(rows.y):,} rows, {model.n_features:,} features"]

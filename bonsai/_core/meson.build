@@ -44,6 +44,7 @@ core_modules = [
   'shap',
   'sparse_layout',
   'sparse_predict',
+  'survival',
 ]
 foreach name : core_modules
   python.extension_module(
@@ -71,7 +72,7 @@ endif
 # The kernels are specialised by inlining them with constant arguments. This needs Cython 3.3:
 # before it, some of Cython's own inline helpers are recursive.
 always_inline = ['-DCYTHON_INLINE=inline __attribute__((always_inline))']
-foreach module : ['byte_predict', 'evaluation', 'vector_leaves']
+foreach module : ['byte_predict', 'evaluation', 'ranking', 'vector_leaves']
   foreach instruction_set, flags : instruction_sets
     name = module + '_' + instruction_set
     python.extension_module(

@@ -32,6 +32,7 @@ from bonsai._core.exact import as_fraction
 include "arrays.pxi"
 include "kernels.pxi"
 include "forest.pxi"
+include "coupled.pxi"
 
 
 cdef extern from "device.h" namespace "bonsai" nogil:
@@ -84,6 +85,7 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     void score_forest(Fit* fit, Forest forest, double* on_device) except +
     void add_multiple(Fit* fit, const double* on_device, double factor) except +
     void sample_by_gradient(Fit* fit, Goss goss) except +
+    void sample_queries(Fit* fit, uint64_t key, double rate, const int32_t* queries) except +
     void sample_rows(
         Fit* fit, uint64_t key, double rate, int64_t first_row, int64_t n, int64_t position
     ) except +
@@ -262,6 +264,10 @@ cdef class CudaEngine(Engine):
             sample_rows(self.fit, key, rate, first_row, n, position)
             first_row += n
 
+    def sample_queries(self, uint64_t key, double rate, DeviceArray queries not None):
+        """Like `sample_rows`, with a draw for each of the rows' `queries`."""
+        sample_queries(self.fit, key, rate, <const int32_t*>data_of(queries, "int32", self.n_own))
+
     def select_rows(self, flags):
         self.put(SELECTION, flags, self.n_own, np.uint8)
 
@@ -286,6 +292,10 @@ cdef class CudaEngine(Engine):
 
     def view_scores(self):
         return self.view_plane(SCORES, self.n_outputs, np.float64)
+
+    def view_derivatives(self):
+        """Return the gradients and hessians, for `kernels` to write in place of this engine."""
+        return tuple(self.view_plane(own, self.n_outputs, "f8") for own in (GRADIENTS, HESSIANS))
 
     def view_weights(self):
         """Return the factors and the integers of `Weights`, each of which may be None."""

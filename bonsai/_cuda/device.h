@@ -9,8 +9,10 @@
 #include <string>
 
 #include "cells.h"
+#include "cox.h"
 #include "fixed_point.h"
 #include "losses.h"
+#include "ranking.h"
 #include "splits.h"
 
 namespace bonsai {
@@ -150,6 +152,13 @@ struct Ranked {
 };
 void find_areas(Queue *queue, Ranked rows, double *roc, double *precision);
 
+/* Everything is on a device. These take the steps of ranking.h and cox.h, and find room for the
+ * sums of `RiskSets` themselves. `results` has an entry for each query, and `losses` for each row. */
+void derive_lambdas(Queue *queue, Lists lists, const double *scores, double *g, double *h);
+void judge_lists(Queue *queue, Lists lists, Judging judging, const double *scores, double *results);
+void derive_cox(Queue *queue, RiskSets sets, const double *scores, double *g, double *h);
+void find_cox_losses(Queue *queue, RiskSets sets, const double *scores, double *losses);
+
 /* Integers on a device, and on the host each one's category. A negative one has the last. */
 struct Codes {
     const void *data;
@@ -232,6 +241,8 @@ void add_multiple(Fit *fit, const double *on_device, double factor); /* to the s
 /* Draw for n rows from `first_row` on, which stand at `position` among those of the whole fit.
  * If some rows are SHOWN, no others are drawn. */
 void sample_rows(Fit *fit, uint64_t key, double rate, int64_t first_row, int64_t n, int64_t position);
+/* Draw by each row's query, which is on the device, in place of its position. */
+void sample_queries(Fit *fit, uint64_t key, double rate, const int32_t *queries);
 void sample_by_gradient(Fit *fit, Goss goss);
 void count_exponents(Fit *fit, int output, int64_t *g, int64_t *h);
 Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features);

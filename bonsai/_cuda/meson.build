@@ -70,6 +70,7 @@ endforeach
 kernels = []
 foreach name : [
   'categories',
+  'cox',
   'curves',
   'cuts',
   'effects',
@@ -84,6 +85,7 @@ foreach name : [
   'metrics',
   'partition',
   'predict',
+  'ranking',
   'runtime',
   'selection',
   'shap',

@@ -1,6 +1,8 @@
 """The estimators that take Dask collections."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import dask
@@ -14,13 +16,16 @@ from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
 from bonsai._dask.partitions import as_delayed, has_rows, in_step, is_collection, join
 from bonsai._data.dataset import Features
-from bonsai._estimators.arguments import Arguments
+from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import check_presence
+from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.scoring import is_compiled, listed
+from bonsai._estimators.survival import BonsaiSurvival
+from bonsai._runtime.aliases import Floats
 
 
 class _OnCluster(BaseBonsai):
@@ -71,23 +76,28 @@ class _OnCluster(BaseBonsai):
     def _to_score(
         self, X: Any, y: Any, sample_weight: Any, offset: Any
     ) -> tuple[NDArray[Any], NDArray[Any], Any]:
-        """Compute all in one graph, or a shuffle could give each argument another order."""
-        given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-        collections = {name: values for name, values in given.items() if is_collection(values)}
-        if not collections:
+        if not any(map(is_collection, (X, y, sample_weight, offset))):
             return super()._to_score(X, y, sample_weight, offset)
-        others = {name: values for name, values in given.items() if name not in collections}
-        given |= in_step(collections, [name for name in others if has_rows(others[name])])
-        lazy = {name: as_delayed(given[name]) for name in collections}
+        predicted, known = self._to_judge(Sample(X, y, sample_weight, offset))
+        return np.asarray(known.y), predicted, known.sample_weight
+
+    def _to_judge(self, given: Sample) -> tuple[Floats, Sample]:
+        """Compute all in one graph, or a shuffle could give each argument another order."""
+        named = given.keywords()
+        collections = {name: values for name, values in named.items() if is_collection(values)}
+        if not collections:
+            return super()._to_judge(given)
+        others = [name for name in named if name not in collections and has_rows(named[name])]
+        named |= in_step(collections, others)
+        lazy = {name: as_delayed(named[name]) for name in collections}
         if "X" not in lazy:
-            given |= {name: join(own) for name, own in dask.compute(lazy)[0].items()}
-            return super()._to_score(**given)
+            named |= {name: join(own) for name, own in dask.compute(lazy)[0].items()}
+            return super()._to_judge(Sample.of(named))
+        predicted, known = super()._to_judge(Sample.of(named))
         predicted, blocks = dask.compute(
-            self.predict(given["X"], **{} if offset is None else {"offset": given["offset"]}),
-            {name: lazy[name] for name in ("y", "sample_weight") if name in lazy},
+            predicted, {name: own for name, own in lazy.items() if name not in ("X", "offset")}
         )
-        given |= {name: join(own) for name, own in blocks.items()}
-        return np.asarray(given["y"]), predicted, given["sample_weight"]
+        return predicted, replace(known, **{name: join(own) for name, own in blocks.items()})
 
     def _features(self, X: Any) -> Features:
         if is_collection(X):
@@ -101,6 +111,8 @@ class _OnCluster(BaseBonsai):
 def _refuse_inexact(given: Arguments, params: Parameters, owner: str, classifies: bool) -> None:
     if callable(params["objective"]):
         refused = "a callable objective, which would see only one worker's rows. Name a built-in"
+    elif params["objective"] == "cox":
+        refused = "objective='cox', whose risk sets span all workers' rows. Use objective='aft'"
     elif called := [own for own in listed(params["scoring"]) if not is_compiled(own, classifies)]:
         refused = (
             f"scoring={called[0]!r}, which needs all rows in one place. Name a compiled metric"
@@ -143,3 +155,33 @@ class DaskBonsaiClassifier(_OnCluster, BonsaiClassifier):
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """Return raw scores; lazily for a Dask collection."""
         return self._lazily("decision_function", X, offset)
+
+
+class DaskBonsaiRanker(_OnCluster, BonsaiRanker):
+    """A `BonsaiRanker` that fits on the current `distributed.Client`'s workers.
+
+    See `DaskBonsaiRegressor`. `groups` is a Dask collection too. A query is ranked whole wherever
+    its rows lie; if they lie on several workers, their scores travel in every round.
+    """
+
+    __module__ = "bonsai.dask"
+    _ordinary = BonsaiRanker
+
+
+class DaskBonsaiSurvival(_OnCluster, BonsaiSurvival):
+    """A `BonsaiSurvival` that fits on the current `distributed.Client`'s workers.
+
+    See `DaskBonsaiRegressor`. It needs ``objective="aft"``.
+    """
+
+    __module__ = "bonsai.dask"
+    _ordinary = BonsaiSurvival
+
+    def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> Any:
+        """Return the chances of outliving some times; lazily for a Dask collection."""
+        if not is_collection(X):
+            return super().predict_survival(X, times, offset=offset)
+        risks, curves = self.predict(X, offset=offset)[:, np.newaxis], self.to_local()._curves
+        own = functools.partial(curves, times=np.array(times))
+        meta = own(np.zeros((1, 1)))
+        return risks.map_blocks(own, chunks=(risks.chunks[0], meta.shape[1]), meta=meta[:0])

@@ -42,12 +42,22 @@ class DeviceScores:
         """Take host arrays with the copies that the GPU already has of them."""
         self._kept.update({_identity(own): (own, copy) for own, copy in pairs if own is not None})
 
-    def _uploaded(self, values: NDArray[Any] | None) -> DeviceArray | None:
+    def uploaded(self, values: NDArray[Any] | None) -> DeviceArray | None:
         if values is None:
             return None
         if (key := _identity(values)) not in self._kept:
             self._kept[key] = values, self._to_device(values)  # so that its address stays its own
         return self._kept[key][1]
+
+    def record(self, arrays: Any) -> Any:
+        """Return a named tuple of host arrays, with each `uploaded`."""
+        return type(arrays)(*map(self.uploaded, arrays))
+
+    def scratch(self, name: str, n: int) -> Self:
+        """Return room for one output of n values, which the next call with this name reuses."""
+        if (key := (name, (1, n))) not in self._kept:
+            self._kept[key] = cuda().DeviceArray.empty(key[1], np.float64, self.array.device)
+        return replace(self, array=self._kept[key])
 
     def _to_device(self, values: NDArray[Any]) -> DeviceArray:
         return cuda().to_device(values, self.array.device, self.n_threads)
@@ -63,7 +73,7 @@ class DeviceScores:
 
         Like `sorted` and `logarithms`, it is valid until the next of the same kind.
         """
-        result = self._convert(name, self._uploaded(targets))
+        result = self._convert(name, self.uploaded(targets))
         assert result is not None
         return result
 
@@ -83,7 +93,7 @@ class DeviceScores:
         self, code: int, parameters: Floats, targets: Floats | None, weights: Weights, cap: float
     ) -> Fraction | None:
         """See evaluation.pyx."""
-        given = map(self._uploaded, (targets, weights.factors, weights.copies))
+        given = map(self.uploaded, (targets, weights.factors, weights.copies))
         total: Fraction | None = self.kernels.sum_losses(code, parameters, self.array, *given, cap)
         return total
 
@@ -92,15 +102,21 @@ class DeviceScores:
         own = self.sum_losses(0, np.zeros(1), None, weights, math.inf)
         return weights.divide(weights.communicator.add_exact(own))
 
+    def weighted_sum(self, factors: Floats) -> Fraction | None:
+        """Return the exact sum of one output times some factors."""
+        given = self.array, None, self.uploaded(factors), None, math.inf
+        total: Fraction | None = self.kernels.sum_losses(0, np.zeros(1), *given)
+        return total
+
     def count_outcomes(self, labels: Floats, integers: Indices | None, n_classes: int) -> Indices:
         """See evaluation.pyx."""
-        given = map(self._uploaded, (labels, integers))
+        given = map(self.uploaded, (labels, integers))
         counts: Indices = self.kernels.count_outcomes(self.array, *given, n_classes)
         return counts
 
     def areas(self, labels: NDArray[Any], weights: Indices, positive: int) -> tuple[float, float]:
         """Return `curves.areas` of one output, for one label against the rest."""
-        given = map(self._uploaded, (labels, weights))
+        given = map(self.uploaded, (labels, weights))
         areas: tuple[float, float] = self.kernels.areas(self.array, *given, positive)
         return areas
 

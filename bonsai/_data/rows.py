@@ -1,32 +1,36 @@
 """Everything that a fit knows about each of some rows, in one record."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from bonsai._data.queries import Queries
 from bonsai._data.sources import Source
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices, Mask
 from bonsai._runtime.communicator import ALONE, Communicator
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rows:
     """The rows that a fit learns from or watches, once its arguments are checked.
 
-    Each array has an entry for every row along its last axis, and `take` cuts them all. Something
-    more to know about a row, such as its query, is therefore one more field and nothing else.
+    Each array has an entry for every row along its last axis, and `take` cuts them all.
 
     Attributes
     ----------
     targets : array of shape (n_targets, n_rows)
-        A classifier's are the indices of the labels.
+        A classifier's are the indices of the labels, and a censored survival time is negated.
     sample_weight : array of shape (n_rows,), or None
         As given. Scorers use these.
     weight : array of shape (n_rows,), or None
         The same times the class weights. Training and the loss use these.
     offsets : array of shape (n_outputs, n_rows), or None
+    queries : Queries or None
     features : Source or None
         None until the schema is learnt, which is from the training rows alone.
     origin : array of shape (n_rows,), or None
@@ -41,6 +45,7 @@ class Rows:
     sample_weight: Floats | None = None
     weight: Floats | None = None
     offsets: Floats | None = None
+    queries: Queries | None = None
     features: Source | None = None
     origin: Indices | None = None
     may_repeat: bool = True
@@ -56,7 +61,15 @@ class Rows:
         for name in (field.name for field in fields(self)):
             if isinstance(values := getattr(self, name), np.ndarray):
                 taken[name] = values.take(rows, axis=-1)
+        if self.queries is not None:
+            taken["queries"] = self.queries.take(rows, taken["communicator"])
         return replace(self, **taken, features=self.features and self.features.take(rows))
+
+    def draws(self, key: int) -> Floats:
+        """Return a uniform draw for each row. The rows of a query share theirs."""
+        if self.queries is not None:
+            return self.queries.draws(key)
+        return self.communicator.uniform(key, len(self))
 
     def of_positive_weight(self) -> Self:
         if self.weight is None or not self.communicator.any(not self.weight.all()):
@@ -78,14 +91,19 @@ class Rows:
         return self._exact("sample_weight")
 
     def _exact(self, name: str) -> Weights:
-        # Not a cached_property: before Python 3.12 that holds one lock for all instances, and this
-        # waits for the other members, which may be threads of the same process.
-        made: dict[str, Weights] = vars(self).setdefault("_exact_weights", {})
-        if name not in made:
-            made[name] = Weights.of(
-                getattr(self, name), len(self), self.communicator, self.may_repeat
-            )
-        return made[name]
+        values = getattr(self, name)
+        return self.memo(
+            name, lambda: Weights.of(values, len(self), self.communicator, self.may_repeat)
+        )
+
+    def memo(self, key: Any, make: Callable[[], Made]) -> Made:
+        """Return what `make` works out from these rows, which it does only once."""
+        # Not a cached_property: before Python 3.12 that holds one lock for all instances, and
+        # `make` may wait for the other members, which may be threads of the same process.
+        made: dict[Any, Made] = vars(self).setdefault("_memo", {})
+        if key not in made:
+            made[key] = make()
+        return made[key]
 
     def start_scores(self, base_scores: Floats) -> Floats:
         """Return the scores before any tree, of shape (n_outputs, n_rows); maybe read-only."""

@@ -29,9 +29,9 @@ class Wrapper:
 
 
 class Fitted(NamedTuple):
-    """A fitted `BonsaiRegressor` or `BonsaiClassifier`, with its parts.
+    """A fitted estimator that wraps no other, with its parts.
 
-    `ensemble` is as a file would hold it, and `classes` is None for a regressor.
+    `ensemble` is as a file would hold it, and `classes` is None unless it classifies.
     """
 
     estimator: BaseBonsai

@@ -11,7 +11,7 @@ from bonsai._runtime.aliases import Indices
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
 
-ROW_ARGUMENTS = ("X", "y", "sample_weight", "offset")
+ROW_ARGUMENTS = ("X", "y", "sample_weight", "offset", "groups")
 VALIDATION = "_val"  # ends the names of the validation set's
 
 
@@ -26,6 +26,7 @@ class Sample:
     y: Any
     sample_weight: Any = None
     offset: Any = None
+    groups: Any = None
     communicator: Communicator = ALONE
 
     @classmethod

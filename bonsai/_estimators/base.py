@@ -1,4 +1,4 @@
-"""What the regressor and the classifier share."""
+"""What the estimators share."""
 
 import copy
 import functools
@@ -22,13 +22,13 @@ from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.explanation import as_explanation
 from bonsai._estimators.hold_out import check_hold_out_is_unseen
 from bonsai._estimators.parameters import (
-    IMPLIED,
     RULES,
     Parameters,
     Unsaved,
     check_constraints_held,
     resolve,
     unsettled,
+    with_implied,
 )
 from bonsai._estimators.preparation import choose_offset, prepare
 from bonsai._estimators.tasks import Task
@@ -42,7 +42,7 @@ from bonsai._runtime.devices import on_host
 from bonsai._runtime.files import write_atomically
 from bonsai._training import automatic
 from bonsai._training.evaluation import History, continued, empty_history
-from bonsai._training.loop import train
+from bonsai._training.loop import Training, train
 from bonsai._training.settings import Overrides
 
 Estimator = TypeVar("Estimator", bound="BaseBonsai")
@@ -121,16 +121,16 @@ class BaseBonsai(BaseEstimator):
         -------
         self
         """
+        train = Sample(X, y, sample_weight, offset)
+        validation = Sample(X_val, y_val, sample_weight_val, offset_val)
+        return self._fit(Arguments(train, validation, callbacks))
+
+    def _fit(self, given: Arguments) -> Self:
         RULES["warm_start"].check("warm_start", self.warm_start)
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
         params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
-        if warm and X_val is None:
+        if warm and given.validation.X is None:
             check_hold_out_is_unseen(params, self.params_)
-        given = Arguments(
-            Sample(X, y, sample_weight, offset),
-            Sample(X_val, y_val, sample_weight_val, offset_val),
-            callbacks,
-        )
         self._adopt(self._train(given, params, warm))
         return self
 
@@ -149,7 +149,9 @@ class BaseBonsai(BaseEstimator):
             lambda y, n_rows, weight: self._make_task(
                 params, y, n_rows, weight, warm, communicator
             ),
-            lambda task, ensemble: with_model(self, ensemble, **attributes(task)),
+            lambda task, ensemble: with_model(
+                self, ensemble, **attributes(task), **self._afterwards(training, ensemble)
+            ),
             earlier,
             type(self).__name__,
             self._overrides,
@@ -162,7 +164,14 @@ class BaseBonsai(BaseEstimator):
         ensemble, history = train(replace(training, settings=settings, shift=shift))
         if earlier is not None:
             history = continued(self.history_, earlier.n_rounds, history)
-        return attributes(task) | {"model_": Model(ensemble), "history_": history}
+        fitted = attributes(task) | {"model_": Model(ensemble), "history_": history}
+        return fitted | {
+            name: make() for name, make in self._afterwards(training, ensemble).items()
+        }
+
+    def _afterwards(self, training: Training, ensemble: Ensemble) -> dict[str, Callable[[], Any]]:
+        """Return makers of the attributes that need the trees. A scorer's copy gets the makers."""
+        return {}
 
     def _adopt(self, fitted: dict[str, Any]) -> None:
         """Become fitted in one step, so that an interrupt cannot leave a mixture."""
@@ -210,6 +219,11 @@ class BaseBonsai(BaseEstimator):
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
         targets, weights = on_host(y, "y"), on_host(sample_weight, "sample_weight")
         return np.asarray(targets), np.asarray(predicted), weights
+
+    def _to_judge(self: Any, given: Sample) -> tuple[Floats, Sample]:
+        """Return the predictions, and the rest of a sample in this process."""
+        keywords = {} if given.offset is None else {"offset": given.offset}
+        return self.predict(given.X, **keywords), replace(given, X=None, offset=None)
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Return the leaf that each row reaches in each of `model_.trees`.
@@ -288,7 +302,7 @@ class BaseBonsai(BaseEstimator):
         defaults = self._default_parameters()
         state = defaults | state
         if "params_" in state:
-            state["params_"] = defaults | IMPLIED | state["params_"]
+            state["params_"] = with_implied(state["params_"], defaults)
         super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -1,6 +1,7 @@
-"""The parts of the estimators' docstrings that are the same in both."""
+"""The parts of the estimators' docstrings that are the same in all."""
 
 import inspect
+import re
 from typing import TypeVar
 
 _PARAMETERS = """\
@@ -98,5 +99,12 @@ Estimator = TypeVar("Estimator", bound=type)
 def with_shared_docs(estimator: Estimator) -> Estimator:
     if estimator.__doc__:  # python -OO drops docstrings
         text = inspect.cleandoc(estimator.__doc__)
-        estimator.__doc__ = text.format(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
+        own = inspect.signature(estimator).parameters
+        entries = re.split(r"\n(?=\w)", _PARAMETERS)
+        kept = "\n".join(
+            e
+            for e in entries
+            if re.split("[ ,]", e)[0] in own and f"\n{e.split()[0]} :" not in text
+        )
+        estimator.__doc__ = text.format(parameters=kept, attributes=_ATTRIBUTES)
     return estimator

@@ -4,20 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from bonsai._core import draws
 from bonsai._data import selection
 from bonsai._data.rows import Rows
 
 
 def hold_out(
-    rows: Rows, fraction: float, key: int, *, stratify: bool, every_class: bool
+    rows: Rows, fraction: float, key: int, classes: NDArray[Any] | None, *, every_class: bool
 ) -> tuple[Rows, Rows]:
     """Split into training and validation rows. Every class keeps a row for training.
 
     Many scorers are undefined unless they meet `every_class`. Each then gives a row to validation
     too, and a class of one row is in both parts.
     """
-    strata = rows.targets[0].astype(np.intp) if stratify else np.zeros(len(rows), np.intp)
+    strata = np.zeros(len(rows), np.intp) if classes is None else classes.astype(np.intp)
     communicator = rows.communicator
     sizes = selection.totals(
         strata, None, 1 + max(communicator.gather(strata.max(initial=0))), communicator
@@ -33,6 +35,21 @@ def hold_out(
         quotas[sizes.argmax()] = 1
     held = selection.lowest(communicator.uniform(key, len(rows)), strata, quotas, communicator)
     return rows.take(~held), rows.take(held | (every_class & (sizes[strata] == 1)))
+
+
+def hold_out_queries(rows: Rows, fraction: float, key: int) -> tuple[Rows, Rows]:
+    """Split likewise, by whole queries."""
+    queries = rows.queries
+    assert queries is not None
+    if queries.count < 2:
+        raise ValueError(
+            "early_stopping_rounds needs a query to hold out, and there is only one whose labels "
+            "differ. Pass X_val, y_val and groups_val, or more queries."
+        )
+    quota = min(max(int(fraction * queries.count + 0.5), 1), queries.count - 1)
+    held = np.zeros(queries.count, bool)
+    held[np.argsort(draws.uniform(key, queries.count), kind="stable")[:quota]] = True
+    return rows.take(~held[queries.numbers]), rows.take(held[queries.numbers])
 
 
 def check_hold_out_is_unseen(params: Mapping[str, Any], earlier: Mapping[str, Any]) -> None:

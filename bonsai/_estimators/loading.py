@@ -4,17 +4,23 @@ import os
 
 from bonsai._estimators import storage
 from bonsai._estimators.classifier import BonsaiClassifier
-from bonsai._estimators.parameters import IMPLIED, RULES, Unsaved, unsettled
+from bonsai._estimators.parameters import RULES, Unsaved, unsettled, with_implied
+from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
+from bonsai._estimators.survival import BonsaiSurvival
 from bonsai._model import container
 
-_ESTIMATORS: dict[str, type[BonsaiRegressor] | type[BonsaiClassifier]] = {
+Loaded = BonsaiRegressor | BonsaiClassifier | BonsaiRanker | BonsaiSurvival
+
+_ESTIMATORS: dict[str, type[Loaded]] = {
     "regressor": BonsaiRegressor,
     "classifier": BonsaiClassifier,
+    "ranker": BonsaiRanker,
+    "survival": BonsaiSurvival,
 }
 
 
-def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
+def load(path: str | os.PathLike[str]) -> Loaded:
     """Return the fitted estimator that `save` wrote. No code from the file is run.
 
     `device`, `n_jobs`, `verbose` and `warm_start` are not saved, and have their defaults.
@@ -37,7 +43,7 @@ def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
                 "if a later release saved it, upgrade bonsai-boost"
             )
         estimator = _ESTIMATORS[kind](**params)
-        fitted["params_"] = defaults | IMPLIED | fitted["params_"]
+        fitted["params_"] = with_implied(fitted["params_"], defaults)
         for name, value in fitted["params_"].items():
             rule = estimator._objectives if name == "objective" else RULES[name]
             # Among resolved parameters, only a function can have become a marker.
@@ -45,6 +51,8 @@ def load(path: str | os.PathLike[str]) -> BonsaiRegressor | BonsaiClassifier:
                 rule.check(name, value)
         if names := unsettled(fitted["params_"]):
             raise ValueError(f"its {names[0]} is not resolved")
+        if ("_baseline" in fitted) != (fitted["params_"]["objective"] == "cox"):
+            raise ValueError("it has a baseline hazard and is no Cox model, or the reverse")
         estimator._adopt(fitted)
         if ("classes_" in fitted) != (kind == "classifier") or (
             estimator._objective().n_outputs != estimator.model_.n_outputs

@@ -72,6 +72,7 @@ RULES: dict[str, Rule] = {
     "quantile": _one_or_list(_FRACTION) | _AUTO,
     "huber_delta": _one_or_list(number("(0, inf)")) | _AUTO,
     "tweedie_power": number("[1, 2]") | _AUTO,
+    "aft_scale": number("[1e-3, 100]") | _AUTO,
     "n_estimators": integer(1) | _AUTO,
     "learning_rate": number("(0, inf)") | _AUTO,
     "grower": one_of("auto", *GROWERS),
@@ -140,6 +141,8 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
     _settle_grower(params, earlier)
     if _OWN_DEFAULTS.keys() <= params.keys():
         _settle_objective(params)
+    if params["objective"] == "cox" and _is_auto(params["aft_scale"]):
+        params["aft_scale"] = 1.0
     if earlier is not None:
         is_alike = params["objective"] == earlier["objective"] or callable(params["objective"])
         params |= {name: earlier[name] for name in unsettled(params) if is_alike or name in PILOT}
@@ -153,11 +156,16 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
     return params
 
 
+def with_implied(resolved: Parameters, defaults: Parameters) -> Parameters:
+    """Complete the resolved parameters of a file or pickle that is older than some of them."""
+    return {name: IMPLIED.get(name, value) for name, value in defaults.items()} | resolved
+
+
 def unsettled(params: Parameters) -> list[str]:
     """Return the automatic parameters that only the data can settle."""
     return [
         name
-        for name in (*PILOT, *PENALTIES, *_OWN_DEFAULTS, "objective", "multi_strategy")
+        for name in (*PILOT, *PENALTIES, *_OWN_DEFAULTS, "aft_scale", "objective", "multi_strategy")
         if _is_auto(params.get(name))
     ]
 
@@ -250,6 +258,7 @@ def make_settings(
     """
     monotone = _monotone(params["monotone_constraints"], schema)
     params = params | {name: (IMPLIED | PILOT | PENALTIES).get(name) for name in unsettled(params)}
+    params = IMPLIED | params  # an estimator of one output has no multi_strategy
     shared = {field.name for field in dataclasses.fields(Settings)} & params.keys()
     return Settings(
         **{name: params[name] for name in shared},

@@ -20,6 +20,7 @@ from bonsai._data.dataset import (
     open_table,
     read_features,
 )
+from bonsai._data.queries import Queries
 from bonsai._data.rows import Rows
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement, Source
@@ -28,7 +29,6 @@ from bonsai._data.sources.raw import RawTable, reads_by_column
 from bonsai._data.weights import Weights
 from bonsai._estimators.absent_classes import check_classes_were_learnt, without_absent_classes
 from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
-from bonsai._estimators.hold_out import hold_out
 from bonsai._estimators.parameters import Parameters, make_settings, unsettled
 from bonsai._estimators.scoring import listed, make_metrics
 from bonsai._estimators.tasks import Task
@@ -39,6 +39,7 @@ from bonsai._objectives.custom import regression_class
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.threads import resolve_threads
 from bonsai._training import automatic, strategy
+from bonsai._training.aft_scale import choose_scale
 from bonsai._training.encoding import encode
 from bonsai._training.loop import Callback, Training
 from bonsai._training.settings import SHARED_TREE, Overrides, Purpose, Settings
@@ -73,14 +74,9 @@ def prepare(
     offset = choose_offset(sample.offset, opened.offsets, "offset", is_needed=bool(had_offsets))
     rows = read_rows(replace(sample, sample_weight=weight, offset=offset), task, task.targets, "")
     rows, validation = rows.of_positive_weight(), None
+    rows = task.to_learn_from(rows)
     if given.validation.X is None and settings.early_stopping_rounds:
-        rows, validation = hold_out(
-            rows,
-            params["validation_fraction"],
-            settings.key(Purpose.HOLD_OUT),
-            stratify=task.classes is not None,
-            every_class=task.classes is not None and params["scoring"] is not None,
-        )
+        rows, validation = task.hold_out(rows, params, settings.key(Purpose.HOLD_OUT))
     _warn_of_small_weights(rows.weights, params)
     if earlier is not None and task.classes is not None:
         check_classes_were_learnt(task.classes, earlier, rows)
@@ -151,6 +147,9 @@ def _settled(
         params |= own
         objective = regression_class(params["objective"])(params, len(training.rows.targets))
         training = started(replace(training, objective=objective))
+    if "aft_scale" in names:
+        training = started(replace(training, objective=choose_scale(training)))
+        (params["aft_scale"],) = training.objective.parameters
     return training
 
 
@@ -192,11 +191,15 @@ def read_rows(sample: Sample, task: Task, targets: Floats, suffix: str) -> Rows:
     offsets = checks.as_offsets(sample.offset, n_rows, objective.n_outputs, f"offset{suffix}")
     if offsets is not None:
         objective.check_offsets(offsets, f"offset{suffix}")
+    queries = None
+    if sample.groups is not None:
+        queries = Queries.read(sample.groups, n_rows, f"groups{suffix}", communicator)
     return Rows(
         targets=targets,
         sample_weight=weight,
         weight=task.weigh(targets, weight),
         offsets=None if offsets is None else offsets.T,
+        queries=queries,
         communicator=communicator,
     )
 
@@ -300,7 +303,9 @@ def _read_validation(
     features = read_features(sample.X, binning, owner, "X_val")
     sample = replace(sample, offset=choose_offset(sample.offset, features.offsets, "offset_val"))
     targets = task.encode(sample.y, features.source.shape[0], "y_val")
-    return read_rows(sample, task, targets, VALIDATION).of_positive_weight(), features
+    rows = read_rows(sample, task, targets, VALIDATION).of_positive_weight()
+    task.check_can_judge(rows)
+    return rows, features
 
 
 def _try_named_scorers(training: Training, scoring: Any) -> None:

@@ -15,13 +15,15 @@ from bonsai._data import rules
 from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
 from bonsai._estimators.arguments import Sample
-from bonsai._metrics import classification, regression
+from bonsai._metrics import classification, ranking, regression, survival
 from bonsai._metrics.base import Loss, Metric
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import inference_of
 from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import LogLoss
+from bonsai._objectives.ranking import LambdaRank
 from bonsai._objectives.regression import Regression
+from bonsai._objectives.survival import Aft, Cox
 from bonsai._runtime.aliases import Floats
 from bonsai._training.evaluation import Scorer, Snapshot
 
@@ -31,11 +33,18 @@ SCORER = (
     | rules.Rule(
         lambda value: (
             isinstance(value, str)
-            and (value in regression.METRICS or value in metrics.get_scorer_names())
+            and (
+                _is_own(value) or value in regression.METRICS or value in metrics.get_scorer_names()
+            )
         ),
-        "a name from sklearn.metrics.get_scorer_names()",
+        "a name from sklearn.metrics.get_scorer_names(), or a metric of ranking or survival",
     )
 )
+
+
+def _is_own(name: str) -> bool:
+    """Return whether this is a metric of a ranker or of a survival model."""
+    return name == survival.NAME or bool(ranking.NAME.fullmatch(name))
 
 
 def listed(scoring: Any) -> list[Any]:
@@ -44,7 +53,7 @@ def listed(scoring: Any) -> list[Any]:
 
 def is_compiled(scorer: Any, is_classifier: bool) -> bool:
     known = classification.METRICS if is_classifier else regression.METRICS
-    return scorer is None or (isinstance(scorer, str) and scorer in known)
+    return scorer is None or (isinstance(scorer, str) and (scorer in known or _is_own(scorer)))
 
 
 def make_metrics(
@@ -93,6 +102,12 @@ class _Named(Metric):
 def _compiled(scorer: Any, objective: Objective, classes: NDArray[Any] | None) -> Metric | None:
     if scorer is None:
         return Loss(objective)
+    if isinstance(objective, LambdaRank | Cox | Aft):
+        return _of_own_kind(scorer, objective) if isinstance(scorer, str) else None
+    if isinstance(scorer, str) and _is_own(scorer):
+        raise ValueError(
+            f"it is for {'BonsaiSurvival' if scorer == survival.NAME else 'BonsaiRanker'}"
+        )
     if not is_compiled(scorer, classes is not None):
         return None
     if isinstance(objective, Regression):
@@ -100,6 +115,19 @@ def _compiled(scorer: Any, objective: Objective, classes: NDArray[Any] | None) -
     assert isinstance(objective, LogLoss)
     assert classes is not None
     return _Named(classification.METRICS[scorer](objective, classes.tolist()), scorer)
+
+
+def _of_own_kind(name: str, objective: Objective) -> Metric:
+    """scikit-learn's scorers know neither queries nor censoring."""
+    if not isinstance(objective, LambdaRank):
+        if name != survival.NAME:
+            raise ValueError(f"a survival model takes {survival.NAME!r} or a callable")
+        return survival.Concordance()
+    if not ranking.NAME.fullmatch(name):
+        raise ValueError(
+            "a ranker takes 'ndcg', 'map', either with a cutoff as in 'ndcg@10', or a callable"
+        )
+    return ranking.ListMetric(name)
 
 
 def _called(
@@ -113,7 +141,9 @@ def _called(
     def call(part: str, scores: Floats, snapshot: Snapshot) -> float:
         estimator, sample = make_estimator(snapshot()), samples[part]
         weights = parts[part][1].sample_weight
-        keywords = {} if weights is None else {"sample_weight": weights}
+        keywords: dict[str, Any] = {} if weights is None else {"sample_weight": weights}
+        if (queries := parts[part][1].queries) is not None:
+            keywords["groups"] = queries.numbers
         own = function
         if isinstance(scorer, str) and scorer == "top_k_accuracy":  # the rows may lack a class
             own = metrics.make_scorer(

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from bonsai._data import rules
 from bonsai._estimators.parameters import RUN_PARAMETERS, Parameters, Unsaved
 from bonsai._model import container, file
+from bonsai._model.baseline import Baseline
 from bonsai._model.model import Model, ensemble_of
 from bonsai._training.evaluation import PARTS
 
 _HISTORY = "history_"  # starts the names of its arrays
+_BASELINE = "baseline_times", "baseline_hazards"
 _LONGEST_PADDING = 1 << 10  # of a fixed-width string type beyond its longest label
 _MOST_CHARACTERS = 1 << 24  # of all labels at a fixed width; beyond it they load as objects
 
@@ -27,6 +29,9 @@ def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
     }
     if "classes_" in fitted:
         header["classes"] = _encode_classes(fitted["classes_"])
+    baseline = fitted.get("_baseline")
+    if baseline := baseline() if callable(baseline) else baseline:
+        arrays |= dict(zip(_BASELINE, baseline, strict=True))
     history = {_HISTORY + key: losses for key, losses in fitted["history_"].items()}
     return container.pack(header, arrays | history)
 
@@ -44,6 +49,9 @@ def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
         raise ValueError("its histories differ in length")
     if "classes" in header:
         fitted["classes_"] = _decode_classes(header["classes"])
+    if _BASELINE[0] in arrays:
+        fitted["_baseline"] = tuple(container.typed(arrays, name, "f8") for name in _BASELINE)
+        Baseline(*fitted["_baseline"]).check()
     params = {name: _decode(value) for name, value in header["parameters"].items()}
     if held := [name for name in RUN_PARAMETERS if name in params or name in fitted["params_"]]:
         raise ValueError(f"it sets {held[0]!r}, which no model file does")

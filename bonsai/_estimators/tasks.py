@@ -1,4 +1,4 @@
-"""What differs between regression and classification in reading y and weights."""
+"""What differs between the kinds of estimator in reading y and weights."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
 from bonsai._data.checks import as_row_values, check_length, check_unmasked
+from bonsai._data.rows import Rows
 from bonsai._data.weights import Weights
+from bonsai._estimators.hold_out import hold_out
 from bonsai._estimators.parameters import Parameters
 from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import log_loss
@@ -40,6 +42,19 @@ class Task:
     def weigh(self, targets: Floats, sample_weight: Floats | None) -> Floats | None:
         """Return the rows' whole weights."""
         return sample_weight
+
+    def to_learn_from(self, rows: Rows) -> Rows:
+        """Check the rows of positive weight, and return those that can teach anything."""
+        return rows
+
+    def check_can_judge(self, validation: Rows) -> None:
+        pass
+
+    def hold_out(self, rows: Rows, params: Parameters, key: int) -> tuple[Rows, Rows]:
+        """Split into training and validation rows."""
+        strata = None if self.classes is None else rows.targets[0]
+        every_class = strata is not None and params["scoring"] is not None
+        return hold_out(rows, params["validation_fraction"], key, strata, every_class=every_class)
 
 
 class RegressionTask(Task):

@@ -20,6 +20,7 @@ from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._objectives import regression
 from bonsai._objectives.base import Objective
 from bonsai._objectives.links import IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT, Sorted
+from bonsai._objectives.ranking import LambdaRank
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.files import write_atomically
 
@@ -37,6 +38,7 @@ _BY_CLASS: dict[type[Objective], str] = {
     regression.Quantile: "quantile",
     regression.Gamma: "gamma",
     regression.Tweedie: "tweedie",
+    LambdaRank: "lambdarank",
 }
 
 

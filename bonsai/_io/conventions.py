@@ -28,6 +28,7 @@ class Precedent(Reading):
 
     target: tuple[str, ...] = ()
     weight: tuple[str, ...] = ()
+    qid: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     date_formats: Mapping[str, str] = field(default_factory=dict)
 
@@ -61,7 +62,7 @@ def _are_texts(value: Any) -> bool:
 _IS_VALID: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("na", "target", "columns"), _are_texts),
     **dict.fromkeys(("encoding", "date_format"), lambda value: type(value) is str),
-    "weight": lambda value: _are_texts(value) and len(value) < 2,
+    **dict.fromkeys(("weight", "qid"), lambda value: _are_texts(value) and len(value) < 2),
     "separator": is_separator,
     "decimal": lambda value: value in (".", ","),
     "date_formats": lambda value: type(value) is dict and _are_texts([*value.values()]),

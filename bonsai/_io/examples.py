@@ -29,6 +29,7 @@ class Roles:
     weight: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    qid: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Examples:
     y: NDArray[Any]
     weights: Floats | None = None
     precedent: Precedent = field(default_factory=Precedent)
+    groups: NDArray[Any] | None = None
+
+    def keywords(self, suffix: str = "") -> dict[str, Any]:
+        """Return the arguments of `fit`."""
+        named = {"X": self.X, "y": self.y, "sample_weight": self.weights, "groups": self.groups}
+        return {name + suffix: values for name, values in named.items() if values is not None}
 
     def schema(self) -> Schema:
         """Return what a fit will know of the columns, with no category pooled."""
@@ -55,13 +62,19 @@ def for_training(
     """Return the task and the rows to fit. The file decides what kind each column is."""
     if isinstance(data, Libsvm):
         _refuse_names(data, roles)
+        if task == targets.SURVIVAL:
+            raise ValueError(f"Survival takes two targets, and {data.source} is a libsvm file.")
+        task = targets.RANKING if task is None and any(data.qids) else task
         task = task or targets.infer_task(data.targets(), f"The label of {data.source}")
+        groups = data.queries() if task == targets.RANKING else None
         precedent = Precedent(first_index=data.first_index())
-        return task, Examples(data.features(), data.targets(), None, precedent)
+        return task, Examples(data.features(), data.targets(), None, precedent, groups)
     if not roles.target:
         raise ValueError(f"Name the column to predict with --target: {listed(data.names)}.")
     target, weight = _find_targets(data, roles)
-    others = {*target, *weight, *data.find_all(roles.ignore, "--ignore")}
+    task = task or (targets.RANKING if roles.qid else None)
+    qid = _find_qid(data, roles, task, [*target, *weight])
+    others = {*target, *weight, *qid, *data.find_all(roles.ignore, "--ignore")}
     features = [data.find(data.names[i], "") for i in data.named if i not in others]
     if not features:
         raise ValueError(f"{data.source} has no column left to be a feature.")
@@ -82,7 +95,9 @@ def for_training(
         lambda i: (columns.as_categories if i in categorical else columns.as_detected)(data, i),
     )
     weights = targets.read_weights(data, weight)
-    return task, Examples(pa.table(read, names), y, weights, data.as_precedent(target, weight))
+    groups = targets.read_queries(data, qid[0]) if qid else None
+    precedent = data.as_precedent(target, weight, qid)
+    return task, Examples(pa.table(read, names), y, weights, precedent, groups)
 
 
 def for_validation(data: Data, task: str, train: Examples) -> Examples:
@@ -92,18 +107,22 @@ def for_validation(data: Data, task: str, train: Examples) -> Examples:
     classes = None
     if task == targets.CLASSIFICATION:
         classes = np.unique(np.array(list(set(train.y.tolist())), train.y.dtype))
-    return for_evaluation(data, Roles(), train.schema(), classes)
+    return for_evaluation(data, Roles(), train.schema(), classes, task)
 
 
 def for_evaluation(
-    data: Data, roles: Roles, schema: Schema, classes: NDArray[Any] | None
+    data: Data, roles: Roles, schema: Schema, classes: NDArray[Any] | None, task: str
 ) -> Examples:
     if isinstance(data, Libsvm):
         X, y = for_prediction(data, roles, schema), data.targets()
+        if task == targets.RANKING:
+            return Examples(X, y, groups=data.queries())
         labels = Sheet(data.source, ["label"], [pa.chunked_array([y])], Reading())
         return Examples(X, y if classes is None else as_classes(labels, 0, classes))
     others = _find_unused(data, roles, schema)
     target, weight = _find_targets(data, roles if roles.target else _as_in_fit(data, roles, others))
+    qid = _find_qid(data, roles, task, [*target, *weight])
+    others += qid
     target = target or [_spare_column(data, schema, [*weight, *others])]
     fitted = [data.find(name, "") for name in data.precedent.target if data.has(name)]
     target = fitted if sorted(fitted) == sorted(target) else target
@@ -114,12 +133,13 @@ def for_evaluation(
         raise ValueError("Classification takes one --target.")
     X = read_features(data, schema, features)
     y = (
-        targets.read_numbers(data, target)
+        targets.read_for(task, data, target)
         if classes is None
         else as_classes(data, target[0], classes)
     )
     weights = targets.read_weights(data, weight)
-    return Examples(X, y, weights, data.as_precedent(target, weight))
+    groups = targets.read_queries(data, qid[0]) if qid else None
+    return Examples(X, y, weights, data.as_precedent(target, weight, qid), groups)
 
 
 def for_prediction(data: Data, roles: Roles, schema: Schema) -> Any:
@@ -155,6 +175,19 @@ def _find_targets(sheet: Sheet, roles: Roles) -> tuple[list[int], list[int]]:
     if len({*target, *weight}) < len(target) + len(weight):
         raise ValueError("--target and --weight must name different columns.")
     return target, weight
+
+
+def _find_qid(sheet: Sheet, roles: Roles, task: str | None, taken: Sequence[int]) -> list[int]:
+    """Return a ranker's column of queries: the one named, the fit's, or else "qid"."""
+    if task != targets.RANKING:
+        if roles.qid:
+            raise ValueError(f"--qid is for ranking, but the task is {task}.")
+        return []
+    (name,) = roles.qid or sheet.precedent.qid or ("qid",)
+    index = sheet.find(name, "for the rows' queries, which --qid names")
+    if index in taken:
+        raise ValueError("--qid must name another column than --target and --weight.")
+    return [index]
 
 
 def _find_unused(sheet: Sheet, roles: Roles, schema: Schema) -> list[int]:

@@ -1,4 +1,4 @@
-"""The libsvm format: a label, then index:value pairs. Rows to predict may lack the label."""
+"""The libsvm format: a label, maybe a qid, then index:value pairs. Rows to predict need no label."""
 
 import io
 import re
@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.datasets import load_svmlight_file
 
 from bonsai._data.checks import warn
 from bonsai._runtime.aliases import Floats
 
 _LINE = re.compile(rb"([+-]?[\d.]+([eE][+-]?\d+)?(?!\S))?(\s*(?<!\S)(qid|\d+):[^\s:,;]+)*")
+_QID = rb"\n[ \t]*[^\s#]+(?:[ \t]+qid:([^\s#]+))?"
 _PAIR_FIRST = rb"\n(?=[ \t]*\w+:)"
 
 
@@ -22,6 +24,12 @@ class Libsvm:
     labels: Floats  # NaN where a row has none
     stated: int | None  # the first index
     fitted: int | None  # that of the training file
+    qids: list[bytes]  # empty where a row has none
+
+    def queries(self) -> NDArray[np.bytes_]:
+        if not all(self.qids):
+            raise ValueError(f"Row {self.qids.index(b'') + 1} of {self.source} has no qid.")
+        return np.array(self.qids)
 
     def targets(self) -> Floats:
         if (absent := np.isnan(self.labels)).any():
@@ -75,9 +83,9 @@ def read_libsvm(data: bytes, source: str, stated: int | None, fitted: int | None
     data = b"\n" + (data if b"\n" in data else data.replace(b"\r", b"\n"))
     if not re.search(rb"\n[ \t]*[^\s:#]+(?!\S)", data):  # without labels, zeros leave a line empty
         data = re.sub(rb"\n(?=[ \t\r]*\n)", b"\nnan", data)
+    data = re.sub(_PAIR_FIRST, b"\nnan ", data)
     try:
-        labelled = io.BytesIO(re.sub(_PAIR_FIRST, b"\nnan ", data))
-        matrix, labels = load_svmlight_file(labelled, zero_based=True)
+        matrix, labels = load_svmlight_file(io.BytesIO(data), zero_based=True)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"Cannot read {source} as libsvm: {error}") from error
-    return Libsvm(source, matrix, labels, stated, fitted)
+    return Libsvm(source, matrix, labels, stated, fitted, re.findall(_QID, data))

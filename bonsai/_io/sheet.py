@@ -34,7 +34,9 @@ class Sheet:
     used_marks: set[str] = field(default_factory=set)
     date_formats: dict[str, str] = field(default_factory=dict)
 
-    def as_precedent(self, target: Sequence[int], weight: Sequence[int]) -> Precedent:
+    def as_precedent(
+        self, target: Sequence[int], weight: Sequence[int], qid: Sequence[int]
+    ) -> Precedent:
         """Return what was said of this file, and what reading its columns has settled."""
         used = min(self.used_marks) if len(self.used_marks) == 1 else None
         return replace(
@@ -44,6 +46,7 @@ class Sheet:
             first_index=None,
             target=tuple(self.names[index] for index in target),
             weight=tuple(self.names[index] for index in weight),
+            qid=tuple(self.names[index] for index in qid),
             columns=tuple(self.names) if self.reading.no_header else (),
             date_formats=self.date_formats,
         )

@@ -1,4 +1,4 @@
-"""Targets and weights, and which task a target calls for."""
+"""Targets, weights and queries, and which task a target calls for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,7 @@ from bonsai._io.sheet import Column, Sheet, any_true, is_text
 from bonsai._runtime.aliases import Floats
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
+RANKING, SURVIVAL = "ranking", "survival"
 _MOST_CODED_CLASSES = 20
 
 
@@ -21,6 +22,8 @@ def read_targets(
     sheet: Sheet, indices: Sequence[int], task: str | None, categorical: Sequence[int]
 ) -> tuple[str, NDArray[Any]]:
     """Return the task, which is inferred if it is None, and y."""
+    if task in (RANKING, SURVIVAL):
+        return task, read_for(task, sheet, indices)
     if len(indices) > 1 and task == CLASSIFICATION:
         raise ValueError("Classification takes one --target.")
     if len(indices) > 1 or task == REGRESSION:
@@ -50,6 +53,33 @@ def read_targets(
     if labels.dtype.kind == "f" and (is_fraction := labels != np.floor(labels)).any():
         raise sheet.fault(index, pa.array(is_fraction), "is not a class. Give --task regression.")
     return task, labels
+
+
+def read_for(task: str, sheet: Sheet, indices: Sequence[int]) -> Floats:
+    """Return the y of a task that has no classes."""
+    if task == RANKING and len(indices) != 1:
+        raise ValueError("Ranking takes one --target.")
+    if task == SURVIVAL and len(indices) != 2:
+        raise ValueError("Survival takes two targets: give --target EVENT --target TIME.")
+    y = read_numbers(sheet, indices)
+    if task == SURVIVAL and (is_bad := ~np.isin(y[:, 0], (0, 1))).any():
+        problem = (
+            "is not 0 or 1, for whether the event was seen. Give --target EVENT --target TIME."
+        )
+        raise sheet.fault(indices[0], pa.array(is_bad), problem)
+    if task in (RANKING, SURVIVAL) and (is_bad := y.reshape(len(y), -1)[:, -1] < 0).any():
+        what = "grade of relevance" if task == RANKING else "time"
+        raise sheet.fault(indices[-1], pa.array(is_bad), f"is negative, so it is no {what}.")
+    return y
+
+
+def read_queries(sheet: Sheet, index: int) -> NDArray[Any]:
+    """Return a number for each row's query."""
+    ids = columns.as_categories(sheet, index, is_literal=True)
+    ids = ids.cast(ids.type.value_type)
+    if any_true(is_missing := ids.is_null(nan_is_null=True)):
+        raise sheet.fault(index, is_missing, "leaves its row without a query. Delete the row.")
+    return np.asarray(pc.index_in(ids, ids.unique()))
 
 
 def infer_task(y: NDArray[Any], title: str) -> str:

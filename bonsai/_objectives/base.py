@@ -1,6 +1,7 @@
 """What training, prediction and export ask of a loss."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -95,6 +96,10 @@ class Objective:
         """Return the estimator's parameters that were left to the data."""
         return {}
 
+    def for_effects(self, rows: Rows) -> "Objective | None":
+        """Return the loss that categories' effects are learnt under, if not this one."""
+        return None
+
     def shift(self, seen: Rows, unseen: Rows) -> Floats:
         """Return what to add to each output, to make up for the noise that trees have learnt.
 
@@ -125,9 +130,9 @@ class Objective:
             residuals, weights, leaves, selected, n_leaves, quantile, delta, n_threads
         )
 
-    def noise_share(self, loss_share: float) -> float:
-        """Turn the share of the loss that a fit leaves into a share of the target's variance."""
-        return loss_share
+    def noise_share(self, before: float, after: float) -> float:
+        """Turn the losses before and after a fit into the share of the variance that it leaves."""
+        return after / before
 
     @property
     def loss_reads_raw_scores(self) -> bool:
@@ -150,6 +155,23 @@ class Objective:
             mean_formula(self.formula, (parameter,), y[None], own[None], rows.weights, n_threads)
             for parameter, y, own in zip(self.parameters, targets, scores, strict=True)
         ]
+
+
+# From scores, it writes the unweighted gradients and hessians, on the host or all on a GPU.
+Derive = Callable[[Raw, Any, Any], None]
+
+
+class CoupledObjective(Objective):
+    """A loss of one output, in which a row's derivatives depend on other rows' scores.
+
+    No engine compiles it. Its `deriver` takes the place of `set_gradients`.
+    """
+
+    formula, parameters = "squared", (0.0,)
+
+    def deriver(self, rows: Rows, n_threads: int) -> Derive:
+        """Return a function for one booster. All members of a cluster call both together."""
+        raise NotImplementedError
 
 
 def mean_formula(

@@ -113,9 +113,9 @@ class Pinball(Robust):
     def statistic(self, output: int) -> tuple[float, float]:
         return self.parameters[output], 0.0
 
-    def noise_share(self, loss_share: float) -> float:
+    def noise_share(self, before: float, after: float) -> float:
         """The loss grows with the error itself, and not with its square."""
-        return loss_share * loss_share
+        return (after / before) * (after / before)
 
 
 class AbsoluteError(Pinball):

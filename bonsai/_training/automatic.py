@@ -269,7 +269,7 @@ def _share_left(training: Training) -> float:
     after = measure(Loss(objective), booster, settings)
     if not (0 < before < math.inf and after < before):
         return 1.0
-    return max(objective.noise_share(after / before), 0.001)
+    return max(objective.noise_share(before, after), 0.001)
 
 
 def _power(base: float, exponent: float) -> float:

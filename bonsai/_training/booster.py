@@ -81,12 +81,12 @@ class Booster:
 
     def derivatives(self) -> tuple[Floats, Floats]:
         """Return the unweighted gradients and hessians, valid until the next round."""
-        self._objective.set_gradients(self._outputs, self.rows)
+        self._steps.derive()
         return self._outputs.derivatives()
 
     def copy_derivatives(self) -> tuple[Floats | DeviceArray, Floats | DeviceArray]:
         """Return a copy of them, where the fit runs."""
-        self._objective.set_gradients(self._outputs, self.rows)
+        self._steps.derive()
         return self._steps.copy_derivatives()
 
     def forest(self, n_rounds: int | None = None) -> Forest:
@@ -128,7 +128,7 @@ class Booster:
 
     def _grow_round(self, factor: float) -> list[Forest]:
         outputs, objective = self._outputs, self._objective
-        objective.set_gradients(outputs, self.rows)
+        self._steps.derive()
         if self._settings.overrides.host_gradients:
             outputs.set_gradients(*outputs.derivatives())
         self._steps.select_rows(self.n_rounds)

@@ -61,7 +61,13 @@ class Grouping:
 
     @classmethod
     def of(cls, categories: Indices, n: int, key: int, communicator: Communicator) -> "Grouping":
-        folds = (N_FOLDS * communicator.uniform(key, len(categories))).astype(np.int64)
+        return cls.drawn(categories, n, communicator.uniform(key, len(categories)), communicator)
+
+    @classmethod
+    def drawn(
+        cls, categories: Indices, n: int, draws: Floats, communicator: Communicator
+    ) -> "Grouping":
+        folds = (N_FOLDS * draws).astype(np.int64)
         counts = communicator.reduce(np.bincount(categories, minlength=n).astype(np.int64))
         return cls(categories * N_FOLDS + folds, counts, communicator)
 

@@ -129,7 +129,9 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
             placement = settings.placement
             grouping = DeviceGrouping.of_codes(coded.codes, of_codes, n_entries, key, placement)
         else:
-            grouping = Grouping.of(of_codes[coded.codes], n_entries, key, communicator)
+            grouping = Grouping.drawn(
+                of_codes[coded.codes], n_entries, training.rows.draws(key), communicator
+            )
         counts = grouping.counts.astype(np.float64)
         cells = grouping.cells.astype(code_type(N_FOLDS * n_entries))
         if np.ptp(counts[counts > 0]):  # a row is not among the others, and nor is a new one
@@ -182,7 +184,7 @@ class _Pilot:
         self._training, self._objective = training, training.objective
         self._first: dict[str, Derivatives] = {}
         self._adjusted: _Adjusted | None = None
-        is_alone = not training.rows.communicator.is_shared
+        is_alone = not training.rows.communicator.is_shared and training.rows.queries is None
         self.is_on_gpu = training.settings.gpu is not None and is_alone
 
     def _start(self) -> None:
@@ -194,6 +196,9 @@ class _Pilot:
             rows = replace(rows, offsets=offsets)
             base_scores = self._objective.start_scores(rows, training.settings.n_threads)
             start = replace(start, base_scores=base_scores)
+        elif (own := self._objective.for_effects(rows)) is not None:
+            self._objective = own
+            start = replace(start, base_scores=own.start_scores(rows, training.settings.n_threads))
         self._settings = _pilot_settings(training)
         self._booster = Booster(start, rows, training.matrix, self._objective, self._settings)
 

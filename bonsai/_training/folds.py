@@ -79,7 +79,8 @@ class Folds:
         n_telling = max(min(n_turns, _ROWS_AN_EVENT * dealt.n_events), 1)
         n_wanted = math.ceil(N_FOLDS * HIDDEN_ROWS / n_telling)
         n_wanted += n_wanted == N_FOLDS - 1  # for little more, every row is judged
-        n_used = max(min(N_FOLDS, n_wanted, most_rows // n_turns), 1)
+        n_rows = n_turns if rows.queries is None else rows.weights.n_all_rows
+        n_used = max(min(N_FOLDS, n_wanted, most_rows // n_rows), 1)
         folds = (n_turns + 1 - turns) % N_FOLDS  # the first is in the middle of the highest five
         self.hidden = [folds == fold for fold in range(n_used)]
         self._is_unseen = folds < n_used
@@ -114,9 +115,13 @@ def deal(training: Training) -> Turns:
     The turns follow the target, so that each fold gets its share of a rare class or a long tail.
     Rows with the same bins take one turn together, since a tree that has seen one has seen them
     all. But where few rows are distinct, new rows will repeat them too, and each takes its own.
+    The rows of a query take one turn, at random.
     """
     rows, key = training.rows, training.settings.key(Purpose.PROBE_FOLDS)
     communicator = rows.communicator
+    if (queries := rows.queries) is not None:
+        order = np.argsort(draws.uniform(key, queries.count), kind="stable")
+        return Turns(order[queries.numbers], queries.count, queries.count)
 
     def numbered(own: NDArray[np.generic]) -> tuple[int, Indices]:
         distinct, groups = np.unique(np.concatenate(communicator.gather(own)), return_inverse=True)

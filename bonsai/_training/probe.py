@@ -18,7 +18,7 @@ from bonsai._training.folds import Folds, Point, deal
 from bonsai._training.loop import Training
 from bonsai._training.settings import Purpose
 
-_LEAST_TURNS = 10
+_LEAST_TURNS, _LEAST_QUERIES = 10, 50
 # A round's rate is a share of the shrinkage so far, within bounds. It starts low, for pure noise.
 _RATE_SHARE, _LOWEST_RATE, _FIRST_RATE, _HIGHEST_RATE = 0.08, 0.04, 0.1, 0.4
 _LEAST_ROUNDS, _RACE_ROUNDS, _MOST_ROUNDS = 12, 24, 64
@@ -88,8 +88,10 @@ def _sampled(training: Training, most_rows: int) -> Training:
     rows, settings = training.rows, training.settings
     if rows.weights.n_all_rows <= most_rows:
         return training
-    draws = rows.communicator.uniform(settings.key(Purpose.PROBE_ROWS), len(rows))
-    rows = rows.take(draws < most_rows / rows.weights.n_all_rows)
+    share = most_rows / rows.weights.n_all_rows
+    if rows.queries is not None:
+        share = max(share, _LEAST_QUERIES / rows.queries.count)
+    rows = rows.take(rows.draws(settings.key(Purpose.PROBE_ROWS)) < share)
     assert rows.features is not None
     matrix = bin_source(rows.features, training.matrix.mapper, settings.placement)
     return replace(training, rows=replace(rows, features=matrix), matrix=matrix)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._data.rows import Rows
 from bonsai._data.selection import value_at
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats
@@ -63,3 +64,15 @@ def goss(
     top |= tied & (communicator.uniform(tie_key, n_rows) < tie_rate)
     drawn = communicator.uniform(row_key, n_rows) < other_rate
     return (top | drawn).view(np.uint8), np.where(top, 1.0, 1 / other_rate)
+
+
+def goss_by_query(
+    gradients: Floats, rows: Rows, settings: Settings, round_index: int
+) -> tuple[NDArray[np.uint8], Floats]:
+    """Do the same with whole queries, each as large as its largest weighted gradient."""
+    queries = rows.queries
+    assert queries is not None
+    sizes = np.abs(gradients[0]) if rows.weight is None else np.abs(gradients[0]) * rows.weight
+    each = Weights.of(None, queries.count)
+    flags, factors = goss(queries.largest(sizes)[np.newaxis], each, settings, round_index)
+    return flags[queries.numbers], factors[queries.numbers]

@@ -12,7 +12,7 @@ from bonsai._data.binned import BinnedMatrix
 from bonsai._data.device_scores import DeviceScores, Raw
 from bonsai._data.rows import Rows
 from bonsai._model.forest import Forest
-from bonsai._objectives.base import Objective
+from bonsai._objectives.base import CoupledObjective, Objective
 from bonsai._runtime.aliases import Floats, Indices, Mask
 from bonsai._runtime.devices import DeviceArray
 from bonsai._training import sampling
@@ -47,6 +47,9 @@ class Steps:
         self._selected: NDArray[np.uint8] | None = None  # if the host fills the leaves
         self.engine, self.outputs = self._make_engines()
         self.outputs.set_loss(objective.code, np.array(objective.parameters), rows.targets)
+        self._derive = None
+        if isinstance(objective, CoupledObjective):
+            self._derive = objective.deriver(rows, settings.n_threads)
 
     def _make_engines(self) -> tuple[Engine, Engine]:
         matrix, weights, settings = self._matrix, self._rows.weights, self._settings
@@ -59,6 +62,13 @@ class Steps:
 
     def raw(self) -> Raw:
         return self.outputs.scores()
+
+    def derive(self) -> None:
+        """Set the derivatives at the current scores."""
+        if self._derive is None:
+            self._objective.set_gradients(self.outputs, self._rows)
+        else:
+            self._derive(self.outputs.scores(), *self.outputs.derivatives())
 
     def copy_derivatives(self) -> tuple[Floats | DeviceArray, Floats | DeviceArray]:
         gradients, hessians = self.outputs.derivatives()
@@ -74,9 +84,15 @@ class Steps:
             self.engine.select_rows(self._selected)
         elif settings.sampler == "goss":
             gradients, hessians = self.outputs.derivatives()
-            self._selected, factors = sampling.goss(gradients, weights, settings, round_index)
+            self._selected, factors = (
+                sampling.goss(gradients, weights, settings, round_index)
+                if self._rows.queries is None
+                else sampling.goss_by_query(gradients, self._rows, settings, round_index)
+            )
             self.outputs.set_gradients(gradients * factors, hessians * factors)
             self.engine.select_rows(self._selected)
+        elif settings.subsample < 1 and self._rows.queries is not None:
+            self.engine.select_rows(self._draw(round_index))
         elif settings.subsample < 1:
             self.engine.sample_rows(settings.key(Purpose.ROWS, round_index), settings.subsample)
             if self._objective.refits_leaves or self.outputs is not self.engine:
@@ -84,6 +100,10 @@ class Steps:
 
     def _draw(self, round_index: int) -> NDArray[np.uint8]:
         rows = self._rows
+        if rows.queries is not None:
+            return sampling.bernoulli_flags(self._settings, round_index, rows.queries.count).take(
+                rows.queries.numbers
+            )
         return sampling.bernoulli_flags(self._settings, round_index, len(rows), rows.communicator)
 
     @property
@@ -165,14 +185,27 @@ class DeviceSteps(Steps):
     def raw(self) -> Raw:
         return self._raw
 
+    def derive(self) -> None:
+        if self._derive is None:
+            super().derive()
+        elif self._is_member:
+            derivatives = np.empty((2, 1, len(self._rows)))
+            self._derive(self.outputs.scores(), *derivatives)
+            self.outputs.set_gradients(*derivatives)
+        else:
+            self._derive(self._raw, *self._gpu.view_derivatives())
+
     def copy_derivatives(self) -> tuple[DeviceArray, DeviceArray]:
         gradients, hessians = self._gpu.copy_derivatives()
         return gradients, hessians
 
     def select_rows(self, round_index: int) -> None:
-        settings = self._settings
-        if self._is_member:
+        settings, queries = self._settings, self._rows.queries
+        if self._is_member or (queries is not None and settings.sampler == "goss"):
             super().select_rows(round_index)
+        elif queries is not None and settings.subsample < 1:
+            key, numbers = settings.key(Purpose.ROWS, round_index), queries.numbers
+            self._gpu.sample_queries(key, settings.subsample, self._raw.uploaded(numbers))
         elif settings.sampler == "goss" and self._shown is None:
             self._gpu.sample_by_gradient(*sampling.Goss.of(settings, len(self._rows), round_index))
         elif settings.subsample < 1 or self._shown is not None:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
+from bonsai import BonsaiClassifier, BonsaiRanker, BonsaiRegressor, BonsaiSurvival, Dataset
 from tests.support import FIXED, as_classes, make_table, through
 from tests.support.cluster import fit_share, on_workers
 
@@ -41,6 +41,14 @@ def grow_on_entries(estimator, params):
         [sparse.csr_array(X[:, :8] * (X[:, 8:16] > 0.7)), sparse.eye(len(X), 99)]
     )
     estimator(**SMALL | params).fit(entries, as_classes(y, 2))
+
+
+def couple_rows():
+    params = {name: value for name, value in SMALL.items() if name != "multi_strategy"}
+    params |= {"subsample": 0.9, "early_stopping_rounds": 2}
+    groups, labels = np.sqrt(np.arange(len(X))).astype(int), as_classes(y, 3)
+    BonsaiRanker(**params).fit(X[:, :4], labels, 1 + labels, groups=groups)
+    BonsaiSurvival(**params).fit(X[:, :4], np.c_[labels > 0, groups])
 
 
 def join_a_cluster(estimator, target):
@@ -76,6 +84,7 @@ WATCHED = [
     (BonsaiRegressor, {"scoring": "neg_mean_poisson_deviance", "encode_categories": False}),
 ]
 CASES = [
+    couple_rows,
     *(partial(grow_and_predict, *case) for case in GROWN),
     partial(grow_on_entries, BonsaiClassifier, {"dart_drop_rate": 0.9, "min_data_in_leaf": 1}),
     partial(grow_on_entries, BonsaiRegressor, {"grower": "oblivious"}),

@@ -5,14 +5,15 @@
 #include "arithmetic.h"
 
 /* Each loss's code, its name in Python, and whether its hessian is always 1. A loss has at most one
- * parameter: the quantile, Huber's delta or the Tweedie power. */
+ * parameter: the quantile, Huber's delta, the Tweedie power or the scale of log times. */
 #define EACH_LOSS(ROW)           \
     ROW(SQUARED, "squared", 1)   \
     ROW(PINBALL, "pinball", 1)   \
     ROW(HUBER, "huber", 1)       \
     ROW(LOGISTIC, "logistic", 0) \
     ROW(TWEEDIE, "tweedie", 0)   \
-    ROW(SOFTMAX, "softmax", 0)
+    ROW(SOFTMAX, "softmax", 0)   \
+    ROW(AFT, "aft", 0)
 
 #define LOSS_CODE(code, name, unit) code,
 #define LOSS_NAME(code, name, unit) name,
@@ -44,6 +45,30 @@ FORMULA Derivatives logistic_derivatives(double y, double score, double e) {
     return d;
 }
 
+/* Accelerated failure time: the log of a time is minus the score, plus logistic noise times `scale`.
+ * `y` is the time of an event, or minus that of a censoring. Return that noise. */
+FORMULA double aft_residual(double scale, double y, double score) {
+    return (portable_log(fabs(y)) + score) / scale;
+}
+
+/* Those of the loss times the square of the scale, so that the hessian has no unit. The second
+ * derivative vanishes in both tails, and its floor keeps a step from going far past the residual. */
+FORMULA Derivatives aft_derivatives(double scale, double y, double score) {
+    double z = aft_residual(scale, y, score), e = portable_exp(-fabs(z));
+    double likely = 1.0 / (1.0 + e), unlikely = e * likely, p = z >= 0.0 ? likely : unlikely;
+    double g = y > 0.0 ? 2.0 * p - 1.0 : p, h = (y > 0.0 ? 2.0 : 1.0) * likely * unlikely;
+    double least = fabs(g) / (2.0 + fabs(z));
+    Derivatives d = {g * scale, h > least ? h : least};
+    return d;
+}
+
+/* Minus the log likelihood of the noise, less its minimum. */
+FORMULA double aft_loss(double scale, double y, double score) {
+    double z = aft_residual(scale, y, score), exponent;
+    double s = split_for_log1p(portable_exp(-fabs(z)), &exponent), tail = log_of_parts(exponent, s);
+    return y > 0.0 ? fabs(z) + 2.0 * (tail - (LN2_HIGH + LN2_LOW)) : (z > 0.0 ? z : 0.0) + tail;
+}
+
 /* For every loss but SOFTMAX, which couples a row's scores. */
 FORMULA Derivatives row_derivatives(Loss loss, double parameter, double y, double score) {
     Derivatives d = {score - y, 1.0};
@@ -61,6 +86,8 @@ FORMULA Derivatives row_derivatives(Loss loss, double parameter, double y, doubl
         double b = y * portable_exp((1.0 - parameter) * score);
         d.g = a - b;
         d.h = (1.0 - share) * a + share * b;
+    } else if (loss == AFT) {
+        d = aft_derivatives(parameter, y, score);
     }
     return d;
 }
@@ -94,6 +121,7 @@ FORMULA double row_loss(Loss loss, double parameter, double y, double score) {
     if (loss == PINBALL) return size * (error > 0.0 ? parameter : 1.0 - parameter);
     if (loss == HUBER && size > parameter) return parameter * (size - 0.5 * parameter);
     if (loss == TWEEDIE) return tweedie_loss(parameter, y, score);
+    if (loss == AFT) return aft_loss(parameter, y, score);
     if (loss == LOGISTIC) {
         double exponent, s = split_for_log1p(portable_exp(-fabs(score)), &exponent);
         return wrong_margin(y, score) + log_of_parts(exponent, s);
