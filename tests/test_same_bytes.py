@@ -181,6 +181,7 @@ def draw_paths(rng):
         "instruction_set": pick(rng, *instruction_sets()),
         "host_gradients": pick(rng, False, False, True),
         "exhaustive": pick(rng, False, False, False, True),
+        "interpreted": pick(rng, False, True),
         "wide_sums": pick(rng, False, False, False, True),
         "n_slots": pick(rng, None, None, 4, 7),
         "batch": pick(rng, None, None, 1, 3, 16),

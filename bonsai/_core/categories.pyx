@@ -9,10 +9,11 @@ overfits less than an order for each node.
 from libc.math cimport fabs, ldexp, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, qsort
+from libc.string cimport memset
 
-from bonsai._core.arguments cimport expect
 from bonsai._core.formulas cimport N_EXPONENTS, rows_counted, to_double
 from bonsai._core.memory cimport reserve
+from bonsai._core.tree_log cimport SET_SIZE, SET_WORDS
 
 import numpy as np
 
@@ -100,26 +101,14 @@ cdef class CategoryOrder:
                 rank_categories(sums + first, n, total, prior, variance, keyed, &self.ranks[first])
         return self.engine.order_categories(&self.ranks[0])
 
-    def sets(self, const int32_t[::1] features, const int32_t[::1] bins):
-        """Return `set_size` and `set_words` for the last tree's splits; see `Forest`."""
-        cdef const int64_t[::1] first_category = self.engine.first_category
-        cdef Py_ssize_t split, code, first, start = 0
-        expect(bins.shape[0] == features.shape[0], "a bin for each split")
-        sizes = np.zeros(features.shape[0], np.int32)
-        cdef int32_t[::1] size_view = sizes
-        for split in range(features.shape[0]):
-            expect(0 <= features[split] < self.engine.n_features, "features of the fit")
-            size_view[split] = (
-                first_category[features[split] + 1] - first_category[features[split]] + 30
-            ) // 32
-            start += size_view[split]
-        words = np.zeros(start, np.uint32)
-        cdef uint32_t[::1] word_view = words
-        start = 0
-        for split in range(features.shape[0]):
-            first = first_category[features[split]]
-            for code in range(first_category[features[split] + 1] - first - 1):
-                if self.ranks[first + code] <= bins[split]:
-                    word_view[start + code // 32] |= <uint32_t>1 << code % 32
-            start += size_view[split]
-        return sizes, words
+    cdef int write_set(self, int feature, int last_rank, TreeLog log) except -1 nogil:
+        """Log a split's `set_size` and `set_words`; see `Forest`. A number has no words."""
+        cdef Py_ssize_t code, first = self.engine.first_category[feature]
+        cdef Py_ssize_t n_codes = self.engine.first_category[feature + 1] - first - 1
+        cdef int size = (n_codes + 31) // 32
+        (<int32_t*>log.extend(SET_SIZE, 1))[0] = size
+        cdef uint32_t* words = <uint32_t*>log.extend(SET_WORDS, size)
+        memset(words, 0, size * sizeof(uint32_t))
+        for code in range(n_codes):
+            words[code // 32] |= <uint32_t>(self.ranks[first + code] <= last_rank) << code % 32
+        return 0

@@ -1,10 +1,10 @@
 """Single passes over a value for each row, where numpy would make several and a copy for each."""
 
-from libc.math cimport ldexp
+from libc.math cimport fabs, ldexp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
 
 from bonsai._core.arguments cimport checked_address, expect
-from bonsai._core.formulas cimport random_uniform, round_gradient
+from bonsai._core.formulas cimport bits_of, from_bits, random_uniform, round_gradient
 
 import numpy as np
 
@@ -34,6 +34,35 @@ def sum_by_index(const Index[:] indices not None, weights, Py_ssize_t n, Py_ssiz
             sums[row & (lanes - 1), index] += 1 if given == NULL else given[row]
     expect(n_rows == 0 or index < <size_t>n, "indices within their range")
     return sums.base.sum(axis=0)
+
+
+def largest_size(const double[::1] values not None):
+    """Return the largest magnitude, 0 if there are no values, and NaN if any is."""
+    cdef Py_ssize_t row
+    cdef int64_t top = 0  # magnitudes order as integers
+    with nogil:
+        for row in range(values.shape[0]):
+            top = max(top, bits_of(fabs(values[row])))
+    return from_bits(top)
+
+
+def sum_rounded(
+    const int64_t[::1] indices not None, const double[::1] values not None, Py_ssize_t n, int shift
+):
+    """Sum the values by index, each times 2^shift and rounded. That must leave them under 2^51."""
+    cdef Py_ssize_t row
+    cdef double half = ldexp(1, shift // 2), rest = ldexp(1, shift - shift // 2)
+    cdef int64_t[::1] sums = np.zeros(n, np.int64)
+    cdef size_t index = 0
+    expect(indices.shape[0] == values.shape[0], "an index for each value")
+    with nogil:
+        for row in range(values.shape[0]):
+            index = indices[row]
+            if index >= <size_t>n:
+                break
+            sums[index] += round_gradient(values[row] * half, rest)
+    expect(values.shape[0] == 0 or index < <size_t>n, "indices within their range")
+    return sums.base
 
 
 def are_whole(const double[::1] values not None):

@@ -7,8 +7,7 @@ from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport Route, Search, Siblings, gain_noise, node_score, score_at
 from bonsai._core.grower cimport Grower, Node
 from bonsai._core.memory cimport Buffer, reserve
-
-import numpy as np
+from bonsai._core.tree_log cimport IS_SPLIT, TreeLog
 
 
 cdef class DepthwiseGrower(Grower):
@@ -131,16 +130,14 @@ cdef class DepthwiseGrower(Grower):
             if node.is_split and node.split.n_missing == 0:
                 node.split.missing_left = 2 * self.nodes[node.left].weight >= node.weight
 
-    cdef object export(self, const int32_t* order, int n):
-        cdef int32_t* splits = <int32_t*>reserve(&self.batch_buffer, n * sizeof(int32_t))
-        cdef int position, n_splits = 0
-        is_split = np.empty(n, np.uint8)
-        cdef uint8_t[::1] flags = is_split
+    cdef int write_splits(self, const int32_t* order, int n, TreeLog log) except -1 nogil:
+        cdef int position
+        cdef uint8_t* flags = <uint8_t*>log.extend(IS_SPLIT, n)
         for position in range(n):
             flags[position] = self.nodes[order[position]].is_split
-            splits[n_splits] = order[position]
-            n_splits += flags[position]
-        return (is_split, *self.export_arrays(splits, n_splits, order, n))
+            if flags[position]:
+                self.write_split(order[position], log)
+        return 0
 
 
 cdef enum:

@@ -1,4 +1,4 @@
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from bonsai._core.formulas cimport Packing, Route, Rules, Scale, Search, Siblings, Split, Sums
 from bonsai._core.memory cimport Buffer
@@ -52,3 +52,8 @@ cdef class Engine:
         self, const Route* tree, int n_nodes, int n_leaves, int64_t* weights
     ) except -1 nogil
     cdef int locate_rows(self, const Route* tree, int n_nodes) except -1 nogil
+
+    # For `Rounds`, which needs an engine on the host.
+    cdef int derive(self) except -1 nogil
+    cdef int draw_rows(self, uint64_t key, double rate, const uint8_t* shown) except -1 nogil
+    cdef int add_leaves(self, int output, const double* values) except -1 nogil

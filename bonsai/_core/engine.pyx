@@ -211,3 +211,15 @@ cdef class Engine:
     cdef int locate_rows(self, const Route* tree, int n_nodes) except -1 nogil:
         """Find the leaf of every row, selected or not."""
         return not_implemented()
+
+    cdef int derive(self) except -1 nogil:
+        """Derive the loss at the current scores."""
+        return not_implemented()
+
+    cdef int draw_rows(self, uint64_t key, double rate, const uint8_t* shown) except -1 nogil:
+        """Select each row of a lone process whose draw is below `rate`, if `shown` flags it."""
+        return not_implemented()
+
+    cdef int add_leaves(self, int output, const double* values) except -1 nogil:
+        """Add to each row's score the value of its leaf in the last tree."""
+        return not_implemented()

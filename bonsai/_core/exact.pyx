@@ -17,6 +17,7 @@ from bonsai._core.formulas cimport (
     sigmoid,
 )
 
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -45,11 +46,25 @@ def exact_sum(const double[::1] values, const int64_t[::1] copies=None, int n_th
     return as_fraction(parts.sum(axis=0))
 
 
-def as_fraction(totals):
+def fsum(const double[:] values not None):
+    """Return what `math.fsum` does, which for many values takes several times as long."""
+    cdef Py_ssize_t i
+    cdef int64_t[::1] limbs = np.zeros(2 * N_EXPONENTS, np.int64)
+    for i in range(values.shape[0]):
+        add_limbs(&limbs[0], limbs_of(values[i], 1))
+    if limbs[2 * (N_EXPONENTS - 1)]:
+        return math.fsum(values)
+    numerator, denominator = as_ratio(limbs)
+    return numerator / denominator
+
+
+def as_fraction(const int64_t[::1] totals not None):
     """Return what the sums of `Limbs`, two for each exponent, come to; None if it is not finite."""
-    if totals[2 * (N_EXPONENTS - 1)]:
-        return None
-    cdef const int64_t[::1] sums = totals
+    expect(totals.shape[0] == 2 * N_EXPONENTS, "two sums for each exponent")
+    return None if totals[2 * (N_EXPONENTS - 1)] else Fraction(*as_ratio(totals))
+
+
+cdef tuple as_ratio(const int64_t[::1] sums):
     cdef Py_ssize_t at, lowest = -1
     numerator = 0
     for at in range(sums.shape[0]):
@@ -57,7 +72,7 @@ def as_fraction(totals):
             lowest = max(at // 2, 1) if lowest < 0 else lowest
             numerator += <object>sums[at] << (max(at // 2, 1) - lowest + at % 2 * LIMB_BITS)
     lowest -= 1075  # the exponent of the numerator's unit
-    return Fraction(numerator << max(lowest, 0), (<object>1) << max(-lowest, 0))
+    return numerator << max(lowest, 0), (<object>1) << max(-lowest, 0)
 
 
 def log(double x):

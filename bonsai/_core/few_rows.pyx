@@ -72,6 +72,7 @@ cdef class FewRows:
     cdef Py_ssize_t n_columns
     cdef object arrow_names  # the same, which compare sooner than they are listed
     cdef dict decoders  # of each column's latest Arrow dictionary
+    cdef tuple latest_types  # of a polars frame: their names, and `polars_units`
 
     def __init__(self, names, Py_ssize_t n_columns):
         self.names, self.n_columns, self.decoders = list(names or ()), n_columns, {}
@@ -151,22 +152,39 @@ cdef class FewRows:
         cdef Py_ssize_t column, n_rows = X.height
         if not 0 < n_rows <= FEW or X.columns != self.names:
             return None
-        cdef list dtypes = X.dtypes, values
-        cdef list kinds = [type(dtype).__name__ for dtype in dtypes]
-        if POLARS_PLAIN.issuperset(kinds):
+        frame = X._df
+        cdef list units = self.polars_units(X, frame), values
+        if units is None:
+            return None
+        if not any(units):
             return [list(row) for row in X.rows()]
         cdef list rows = self.empty_rows(n_rows)
-        for column, series in enumerate(X._df.get_columns()):
-            if kinds[column] in POLARS_PLAIN:
+        for column, series in enumerate(frame.get_columns()):
+            if units[column] is None:
                 values = series.to_list()
-            elif kinds[column] in ("Date", "Datetime"):  # a datetime object would lose nanoseconds
-                unit = "D" if kinds[column] == "Date" else dtypes[column].time_unit
+            else:  # a datetime object would lose nanoseconds
                 ticks = X.to_series(column).cast(polars.Int64).to_list()
-                values = [as_instant(own, unit) for own in ticks]
-            else:
-                return None
+                values = [as_instant(own, units[column]) for own in ticks]
             put_column(rows, column, values)
         return rows
+
+    cdef list polars_units(self, X, frame):
+        """Return each date's unit and None for a plain column, or None if one is neither."""
+        describe = getattr(frame, "dtype_strings", None)  # several times as quick as `dtypes`
+        words = None if describe is None else describe()
+        cdef tuple latest = self.latest_types
+        if words is not None and latest is not None and latest[0] == words:
+            return latest[1]
+        cdef list units = []
+        for dtype in X.dtypes:
+            if (kind := type(dtype).__name__) in POLARS_PLAIN:
+                units.append(None)
+            elif kind in ("Date", "Datetime"):
+                units.append("D" if kind == "Date" else dtype.time_unit)
+            else:
+                return None
+        self.latest_types = words, units
+        return units
 
 
 cdef list extension_columns(values, arrays):

@@ -4,6 +4,7 @@ from bonsai._core.categories cimport CategoryOrder
 from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport Route, Rules, Search, Siblings, Split, Sums
 from bonsai._core.memory cimport Buffer
+from bonsai._core.tree_log cimport TreeLog
 
 
 cdef struct Node:
@@ -20,7 +21,7 @@ cdef struct Node:
 
 cdef class Grower:
     cdef Engine engine
-    cdef readonly CategoryOrder categories
+    cdef CategoryOrder categories
     cdef double learning_rate, lambda_l1, lambda_l2, min_child_hess, min_gain_to_split
     cdef double node_fraction
     cdef int max_depth
@@ -38,10 +39,13 @@ cdef class Grower:
     cdef int32_t[::1] free_slots
     cdef Buffer node_buffer, pair_buffer, route_buffer, mask_buffer, order_buffer, weight_buffer
 
+    cdef int grow_into(
+        self, TreeLog log, int output, const uint8_t* features, uint64_t key
+    ) except -1 nogil
     cdef int begin(self, int output, uint64_t key) except -1 nogil
     cdef int grow_nodes(self) except -1 nogil
     cdef void choose_missing_sides(self, const int32_t* order, int n) noexcept nogil
-    cdef object export(self, const int32_t* order, int n)
+    cdef int write_splits(self, const int32_t* order, int n, TreeLog log) except -1 nogil
 
     cdef int make_children(self, int node) except -1 nogil
     cdef int take_slot(self) noexcept nogil
@@ -58,6 +62,5 @@ cdef class Grower:
     cdef void choose_features(self, int node, uint8_t* allowed) noexcept nogil
     cdef int order_nodes(self) except -1 nogil
     cdef int settle(self, const int32_t* order, int n) except -1 nogil
-    cdef object export_arrays(
-        self, const int32_t* splits, int n_splits, const int32_t* order, int n
-    )
+    cdef int write_split(self, int node, TreeLog log) except -1 nogil
+    cdef int write_leaves(self, const int32_t* order, int n, TreeLog log) except -1 nogil

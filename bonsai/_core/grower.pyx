@@ -19,6 +19,7 @@ from bonsai._core.formulas cimport (
     subtract_sums,
 )
 from bonsai._core.memory cimport reserve
+from bonsai._core.tree_log cimport BIN, COVER, FEATURE, GAIN, MISSING_LEFT, N_SPLITS, VALUE
 
 import numpy as np
 
@@ -45,9 +46,9 @@ cdef class Grower:
        and `plan_children`, which decide what is built, what is subtracted and in which slot.
     3. `order_nodes` lists the nodes breadth-first, whatever order they grew in.
     4. `settle` weighs the nodes, calls `choose_missing_sides` and has every row's leaf found.
-    5. `export` returns the tree as arrays, in the data's own units.
+    5. `write_splits` and `write_leaves` add the tree to a `TreeLog`, in the data's own units.
 
-    A subclass defines `grow_nodes`, `choose_missing_sides` and `export`.
+    A subclass defines `grow_nodes`, `choose_missing_sides` and `write_splits`.
 
     Parameters
     ----------
@@ -95,24 +96,36 @@ cdef class Grower:
 
         Returns
         -------
-        is_split, feature, bin, missing_left, gain, value, cover : arrays
-            A flag a node (none if oblivious), four arrays by split and two by leaf.
+        tuple of arrays
+            As from `TreeLog.take`.
         """
-        cdef int n
+        cdef TreeLog log = TreeLog()
         expect(0 <= output < self.engine.n_outputs, "an output of the fit")
         expect(features.shape[0] == self.engine.n_features, "a flag for each feature")
-        self.features = &features[0]
+        with nogil:
+            self.grow_into(log, output, &features[0], key)
+        return log.take()
+
+    cdef int grow_into(
+        self, TreeLog log, int output, const uint8_t* features, uint64_t key
+    ) except -1 nogil:
+        cdef Py_ssize_t feature, n_offered = 0, n_earlier = log.lengths[<int>FEATURE]
+        for feature in range(self.engine.n_features):
+            n_offered += features[feature] != 0
+        self.features = features
         self.engine_draws = (
             self.engine.draws_features
             and not self.interaction_sets.shape[0]
-            and draws_singly(np.count_nonzero(features), self.node_fraction)
+            and draws_singly(n_offered, self.node_fraction)
         )
-        with nogil:
-            self.begin(output, key)
-            self.grow_nodes()
-            n = self.order_nodes()
-            self.settle(<int32_t*>self.order_buffer.data, n)
-        return self.export(<int32_t*>self.order_buffer.data, n)
+        self.begin(output, key)
+        self.grow_nodes()
+        cdef int n = self.order_nodes()
+        cdef const int32_t* order = <int32_t*>self.order_buffer.data
+        self.settle(order, n)
+        self.write_splits(order, n, log)
+        (<int32_t*>log.extend(N_SPLITS, 1))[0] = log.lengths[<int>FEATURE] - n_earlier
+        return self.write_leaves(order, n, log)
 
     cdef int grow_nodes(self) except -1 nogil:
         """Split the root and its descendants."""
@@ -121,8 +134,9 @@ cdef class Grower:
     cdef void choose_missing_sides(self, const int32_t* order, int n) noexcept nogil:
         """Send missing values to the heavier side of each split that saw none."""
 
-    cdef object export(self, const int32_t* order, int n):
-        raise NotImplementedError
+    cdef int write_splits(self, const int32_t* order, int n, TreeLog log) except -1 nogil:
+        """Call `write_split` for each, and log `is_split` if the tree is dense."""
+        return 0
 
     cdef int begin(self, int output, uint64_t key) except -1 nogil:
         """Choose the tree's units, restate the settings in them and make the root."""
@@ -318,31 +332,27 @@ cdef class Grower:
                 self.route_of(order[position], &tree[order[position]])
         return self.engine.locate_rows(tree, self.n_nodes)
 
-    cdef object export_arrays(
-        self, const int32_t* splits, int n_splits, const int32_t* order, int n
-    ):
-        """Return the arrays of the given splits and of all leaves, in the data's own units."""
+    cdef int write_split(self, int node, TreeLog log) except -1 nogil:
+        cdef const Split* split = &self.nodes[node].split
+        cdef double gain = ldexp(self.nodes[node].gain, self.h_shift - 2 * self.g_shift)
+        (<int32_t*>log.extend(FEATURE, 1))[0] = split.feature
+        (<int32_t*>log.extend(BIN, 1))[0] = split.bin
+        (<uint8_t*>log.extend(MISSING_LEFT, 1))[0] = split.missing_left
+        (<double*>log.extend(GAIN, 1))[0] = gain
+        return self.categories.write_set(split.feature, split.bin, log)
+
+    cdef int write_leaves(self, const int32_t* order, int n, TreeLog log) except -1 nogil:
         cdef int position, leaf = 0
         cdef const Node* node
-        feature, bins = np.empty(n_splits, np.int32), np.empty(n_splits, np.int32)
-        missing_left, gain = np.empty(n_splits, np.uint8), np.empty(n_splits)
-        value, cover = np.empty((n + 1) // 2), np.empty((n + 1) // 2)
-        cdef int32_t[::1] feature_view = feature, bin_view = bins
-        cdef uint8_t[::1] missing_view = missing_left
-        cdef double[::1] gain_view = gain, value_view = value, cover_view = cover
-
-        for position in range(n_splits):
-            node = &self.nodes[splits[position]]
-            feature_view[position], bin_view[position] = node.split.feature, node.split.bin
-            missing_view[position] = node.split.missing_left
-            gain_view[position] = ldexp(node.gain, self.h_shift - 2 * self.g_shift)
+        cdef double* values = <double*>log.extend(VALUE, (n + 1) // 2)
+        cdef double* covers = <double*>log.extend(COVER, (n + 1) // 2)
         for position in range(n):
             node = &self.nodes[order[position]]
             if not node.is_split:
                 # Adding 0 turns -0 into 0.
-                value_view[leaf] = (
+                values[leaf] = (
                     self.learning_rate * ldexp(node.value, self.h_shift - self.g_shift) + 0.0
                 )
-                cover_view[leaf] = node.weight * self.engine.weight_unit
+                covers[leaf] = node.weight * self.engine.weight_unit
                 leaf += 1
-        return feature, bins, missing_left, gain, value, cover
+        return 0

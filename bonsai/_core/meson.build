@@ -40,10 +40,12 @@ core_modules = [
   'matrix',
   'oblivious_grower',
   'predict',
+  'rounds',
   'row_predict',
   'shap',
   'sparse_layout',
   'sparse_predict',
+  'tree_log',
 ]
 foreach name : core_modules
   python.extension_module(

@@ -7,8 +7,7 @@ from libc.string cimport memset
 from bonsai._core.formulas cimport Route, Search, Siblings, Split, Sums
 from bonsai._core.grower cimport Grower
 from bonsai._core.memory cimport Buffer, reserve
-
-import numpy as np
+from bonsai._core.tree_log cimport TreeLog
 
 
 cdef class ObliviousGrower(Grower):
@@ -117,9 +116,8 @@ cdef class ObliviousGrower(Grower):
                     self.nodes[node].split.missing_left = 2 * left_weight >= self.nodes[0].weight
             first = 2 * first + 1
 
-    cdef object export(self, const int32_t* order, int n):
-        cdef int32_t[32] leftmost
-        cdef int level, depth = self.nodes[n - 1].depth
-        for level in range(depth):
-            leftmost[level] = (1 << level) - 1
-        return (np.empty(0, np.uint8), *self.export_arrays(leftmost, depth, order, n))
+    cdef int write_splits(self, const int32_t* order, int n, TreeLog log) except -1 nogil:
+        cdef int level
+        for level in range(self.nodes[n - 1].depth):
+            self.write_split((1 << level) - 1, log)
+        return 0

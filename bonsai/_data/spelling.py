@@ -57,6 +57,8 @@ class Spellings:
 
         Without `parses`, text is only itself: among text, "07" is not "7".
         """
+        if type(value) is int and not self._sources:
+            return self._codes.get(value)
         form = value if not isinstance(value, str) else parsed(value) if parses else None
         if form is None:
             return None

@@ -72,7 +72,10 @@ class Weights:
 
     def divide(self, total: Fraction | None) -> float:
         """Return the mean, given an exact weighted sum."""
-        return math.nan if total is None else float(total / self.total)
+        if total is None:
+            return math.nan
+        (above, below), (weight, unit) = total.as_integer_ratio(), self.total.as_integer_ratio()
+        return above * unit / (below * weight)  # rounded once, and quicker than with fractions
 
     def by_class(self, labels: Floats | Indices, n_classes: int) -> Floats:
         """Return each class's weight in units. Sums of `integers` are exact in float64."""

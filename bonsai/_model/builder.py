@@ -25,18 +25,31 @@ class ForestBuilder:
         return len(self._ends) - 1
 
     def add_round(self, trees: Sequence[Forest]) -> None:
-        ends = list(self._ends[-1])
+        ends = self._ends[-1]
         for tree in trees:
-            for k, name in enumerate(self._names):
-                own, start = getattr(tree, name), ends[k]
-                ends[k] += len(own)
-                if ends[k] > len(self._arrays[k]):
-                    room = np.empty(2 * ends[k], own.dtype)
-                    room[:start] = self._arrays[k][:start]
-                    self._arrays[k] = room
-                if len(own):
-                    self._arrays[k][start : ends[k]] = own
+            ends = self._append(tree, ends)
         self._ends.append(ends)
+
+    def add_rounds(self, forest: Forest, n_rounds: int) -> None:
+        """Add a forest of whole rounds."""
+        before, size = self._ends[-1], len(forest) // n_rounds
+        self._append(forest, before)
+        ends = [forest.starts[LAYOUT[name][1]][size::size] for name in self._names]
+        self._ends += (np.transpose(ends) + before).tolist()
+
+    def _append(self, forest: Forest, starts: list[int]) -> list[int]:
+        """Write a forest's arrays from some places on, and return where they end."""
+        ends = []
+        for k, (name, start) in enumerate(zip(self._names, starts, strict=True)):
+            own = getattr(forest, name)
+            ends.append(end := start + len(own))
+            if end > len(self._arrays[k]):
+                room = np.empty(2 * end, own.dtype)
+                room[:start] = self._arrays[k][:start]
+                self._arrays[k] = room
+            if end > start:
+                self._arrays[k][start:end] = own
+        return ends
 
     def scale_rounds(self, rounds: Sequence[int], factor: float) -> None:
         """Multiply the leaves of some added rounds, in a copy that earlier views do not show."""

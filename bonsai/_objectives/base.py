@@ -105,6 +105,11 @@ class Objective:
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.compute_gradients()
 
+    @property
+    def leaves_all_to_engine(self) -> bool:
+        """Whether a round needs neither gradients nor leaves from this class."""
+        return type(self).set_gradients is Objective.set_gradients and not self.refits_leaves
+
     def statistic(self, output: int) -> tuple[float, float]:
         """Return the `quantile` and `delta` of `refit_leaves` that minimise the loss."""
         raise NotImplementedError

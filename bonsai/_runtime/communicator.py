@@ -57,6 +57,8 @@ class Communicator:
 
     def add_exact(self, own: Fraction | None) -> Fraction | None:
         """Add up the members' results of `exact_sum`."""
+        if not self.is_shared:
+            return own
         total = Fraction(0)
         for part in self.gather(own):
             if part is None:

@@ -242,8 +242,7 @@ def calibrate(training: Training) -> dict[str, Any]:
         start = replace(start, base_scores=scout.start_scores(rows, training.settings.n_threads))
     floor = 1 if training.settings.grower == "oblivious" else training.settings.min_data_in_leaf
     booster, settings = _pilot(replace(training, start=start, objective=scout), floor)
-    for _ in range(settings.n_estimators):
-        booster.add_round()
+    booster.add_rounds(settings.n_estimators)
     return training.objective.calibrated(rows.targets - booster.scores(), rows.weights)
 
 
@@ -264,8 +263,7 @@ def _share_left(training: Training) -> float:
         training, _FLOOR if is_oblivious else training.settings.min_data_in_leaf
     )
     before = measure(Loss(objective), booster, settings)
-    for _ in range(settings.n_estimators * strategy.pilot_factor(training)):
-        booster.add_round()
+    booster.add_rounds(settings.n_estimators * strategy.pilot_factor(training))
     after = measure(Loss(objective), booster, settings)
     if not (0 < before < math.inf and after < before):
         return 1.0

@@ -1,11 +1,15 @@
 """One round of boosting after another."""
 
+import itertools
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bonsai._core import draws
+from bonsai._core.rounds import DIVERGED, Rounds, run_side_by_side
 from bonsai._data.binned import BinnedMatrix
 from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
@@ -22,6 +26,23 @@ from bonsai._training.settings import Purpose, Settings
 from bonsai._training.steps import DeviceSteps, Steps
 from bonsai._training.tracking import scores_of
 from bonsai._training.vector_leaves import VectorLeaves
+
+if TYPE_CHECKING:
+    from bonsai._core.tree_log import Trees
+
+
+def is_compiled(rows: Rows, objective: Objective, settings: Settings) -> bool:
+    """Return whether `Rounds` can do all that a fit's rounds need."""
+    return objective.leaves_all_to_engine and not (
+        settings.gpu is not None
+        or rows.communicator.is_shared
+        or settings.shares_tree(objective.n_outputs)
+        or settings.sampler == "goss"
+        or settings.dart_drop_rate
+        or (settings.grower == "oblivious" and settings.monotone.any())
+        or settings.overrides.host_gradients
+        or settings.overrides.interpreted
+    )
 
 
 class Booster:
@@ -52,6 +73,7 @@ class Booster:
         self.rows, self._mapper, self._objective = rows, matrix.mapper, objective
         self._settings = settings
         self._n_earlier, self._builder = start.n_rounds, ForestBuilder(start.forest)
+        self.n_rounds = start.n_rounds
         self._rounds: list[list[Forest]] = []  # this fit's again, if DART may drop them
         self._scores: Floats | None = None
         categories = start.schema.feature_categories
@@ -66,10 +88,14 @@ class Booster:
         if self._shares_tree:
             self._last_round = start.forest[-objective.n_outputs :]
         self._outputs.set_scores(scores_of(start, rows, settings.n_threads))
-
-    @property
-    def n_rounds(self) -> int:
-        return self._n_earlier + len(self._builder)
+        self._compiled: Rounds | None = None
+        if is_compiled(rows, objective, settings):
+            purposes = Purpose.ROWS, Purpose.TREE_FEATURES, Purpose.NODE_FEATURES
+            keys = [settings.key(purpose) for purpose in purposes]
+            shown = None if hidden is None else (~hidden).view(np.uint8)
+            self._compiled = Rounds(
+                self._grower, settings, keys, self._fading, shown, objective.step_bound
+            )
 
     def scores(self) -> Floats:
         if self._scores is None:  # a GPU sends them once a round, however many metrics ask
@@ -91,7 +117,23 @@ class Booster:
 
     def forest(self, n_rounds: int | None = None) -> Forest:
         """Return a view of the trees of the first `n_rounds`, by default all."""
+        self._collect()
         return self._builder.forest((n_rounds or self.n_rounds) - self._n_earlier)
+
+    def _collect(self) -> None:
+        """Take over the trees that compiled rounds have logged."""
+        if self._compiled and (n_logged := self.n_rounds - self._n_earlier - len(self._builder)):
+            self._builder.add_rounds(self._forest_of(self._compiled.log.take()), n_logged)
+
+    def add_rounds(self, n_rounds: int, factors: Iterable[float] = ()) -> None:
+        """Do what so many calls of `add_round` do, with a factor for each or with none."""
+        each = factors or itertools.repeat(1.0, n_rounds)
+        if self._compiled is None:
+            for factor in each:
+                self.add_round(factor)
+        else:
+            self._compiled.run(self.n_rounds, each)
+            self._scores, self.n_rounds = None, self.n_rounds + n_rounds
 
     def add_round(self, factor: float = 1.0) -> list[Forest]:
         """Return the change: trees, an output after another, whose values the scores gained.
@@ -99,9 +141,11 @@ class Booster:
         Each is a forest of one tree, or else of a whole round whose trees have the same splits.
         `factor` multiplies the learning rate of a round that drops none.
         """
+        self._collect()
         self._scores, dropped = None, self._choose_dropped()
         trees, taken = self._replace(dropped) if dropped else (self._grow_round(factor), [])
         self._builder.add_round(trees)
+        self.n_rounds += 1
         if self._settings.dart_drop_rate:
             self._rounds.append(trees)
         return taken + trees
@@ -188,12 +232,16 @@ class Booster:
             settings.feature_fraction,
             settings.key(Purpose.TREE_FEATURES, self.n_rounds, output),
         )
-        is_split, feature, bins, missing_left, gain, value, cover = self._grower.grow(
-            output, features, settings.key(Purpose.NODE_FEATURES, self.n_rounds, output)
+        key = settings.key(Purpose.NODE_FEATURES, self.n_rounds, output)
+        return self._forest_of(self._grower.grow(output, features, key))
+
+    def _forest_of(self, trees: "Trees") -> Forest:
+        is_split, feature, bins, missing_left, gain, n_splits, set_size, set_words, value, cover = (
+            trees
         )
-        set_size, set_words = self._grower.categories.sets(feature, bins)
-        tree = Forest.single(
-            oblivious=settings.grower == "oblivious",
+        forest = Forest(
+            oblivious=np.full(len(n_splits), self._settings.grower == "oblivious", np.uint8),
+            n_splits=n_splits,
             is_split=is_split,
             feature=feature,
             threshold=np.where(set_size, 0.0, self._mapper.thresholds(feature, bins)),
@@ -205,16 +253,31 @@ class Booster:
             cover=cover,
         )
         if self._forgotten:  # no row has such a code, so the scores are as they were
-            tree = tree.with_missing(self._forgotten)
-        return tree
+            forest = forest.with_missing(self._forgotten)
+        return forest
+
+
+def add_side_by_side(
+    boosters: Sequence[Booster], factors: Sequence[Sequence[float]], n_threads: int
+) -> None:
+    """Give each booster a few rounds, one for each of its equally many factors.
+
+    Compiled boosters share out `n_threads`, each taking one. With 1, they take turns, and each
+    uses the threads of its own settings.
+    """
+    fits = [own._compiled for own in boosters if own._compiled]
+    if len(fits) < len(boosters) or min(n_threads, len(fits)) == 1:
+        for booster, own in zip(boosters, factors, strict=True):
+            booster.add_rounds(len(own), own)
+        return
+    run_side_by_side(fits, [own.n_rounds for own in boosters], factors, n_threads)
+    for booster in boosters:
+        booster._scores, booster.n_rounds = None, booster.n_rounds + len(factors[0])
 
 
 def _scaled(values: Floats, factor: float) -> Floats:
     if factor != 1:
         values = values * factor
     if not np.isfinite(values).all():
-        raise ValueError(
-            "Training diverged: a leaf value is no longer finite. Lower learning_rate, "
-            "or raise lambda_l2."
-        )
+        raise ValueError(DIVERGED)
     return values

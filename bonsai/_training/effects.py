@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core import counting
+from bonsai._core.exact import fsum
 from bonsai._data.sources import Placement
 from bonsai._data.sources.device import download
 from bonsai._runtime.aliases import Floats, Indices
@@ -78,26 +80,26 @@ class Grouping:
             return None
         cell_g, cell_h, squares_g, squares_h, exponent = sums
         sum_g, sum_h = _by_category(cell_g), _by_category(cell_h)
-        total_h, seen = math.fsum(sum_h), sum_h > 0
+        total_h, seen = fsum(sum_h), sum_h > 0
 
         # Products of two rows of one category: without effects, their mean is zero.
         weight, counts = sum_h[seen], self.counts[seen]
         is_shared = counts > 1
-        products = math.fsum(((sum_g * sum_g - squares_g)[seen] / weight)[is_shared])
-        pairs = math.fsum(((sum_h * sum_h - squares_h)[seen] / weight)[is_shared])
+        products = fsum(((sum_g * sum_g - squares_g)[seen] / weight)[is_shared])
+        pairs = fsum(((sum_h * sum_h - squares_h)[seen] / weight)[is_shared])
         sizes = squares_g[seen] / weight
-        deviation = math.sqrt(2 * math.fsum(sizes * sizes * (1 - 1 / counts)))
+        deviation = math.sqrt(2 * fsum(sizes * sizes * (1 - 1 / counts)))
         if not (pairs > 0 and products > _LEAST_DEVIATIONS * deviation):
             return None
         between = products / pairs
-        within = (math.fsum(squares_g) - between * math.fsum(squares_h)) / total_h
+        within = (fsum(squares_g) - between * fsum(squares_h)) / total_h
         shrinkage = max(within / between, _LEAST_SHRINKAGE * total_h / int(self.counts.sum()))
 
         others_g = np.repeat(sum_g, N_FOLDS) - cell_g
         others_h = np.repeat(sum_h, N_FOLDS) - cell_h
         steps = sum_g / (sum_h + shrinkage), others_g / (others_h + shrinkage)
         by_category, by_cell = (np.ldexp(own, exponent) + 0.0 for own in steps)
-        return Effects(by_category, by_cell, between * math.fsum(squares_h) / math.fsum(squares_g))
+        return Effects(by_category, by_cell, between * fsum(squares_h) / fsum(squares_g))
 
     def terms_at(
         self, gradients: Any, hessians: Any, weights: Floats | None, rows: Indices | slice
@@ -127,7 +129,7 @@ class Grouping:
         """Return None if no row has a hessian."""
         g, h, exponent = self._terms(gradients, hessians, weights)
         cell_h = self.sums(h)
-        if not (total_h := math.fsum(_by_category(cell_h))) > 0:
+        if not (total_h := fsum(_by_category(cell_h))) > 0:
             return None
         g = g - h * (self.sums(g).sum() / total_h)
         squares_g, squares_h = (_by_category(self.sums(own * own)) for own in (g, h))
@@ -135,15 +137,20 @@ class Grouping:
 
     def _normalised(self, values: Floats) -> tuple[Floats, int]:
         """Divide by the power of two that brings the largest of all members' just under 1."""
-        largest = np.array([np.abs(values).max(initial=0)])
-        exponent = math.frexp(self.communicator.reduce(largest, np.maximum)[0])[1]
+        exponent = self._largest_exponent(values)
         return _times_power_of_two(values, -exponent), exponent
+
+    def _largest_exponent(self, values: Floats) -> int:
+        largest = np.array([counting.largest_size(np.ascontiguousarray(values))])
+        return math.frexp(self.communicator.reduce(largest, np.maximum)[0])[1]
 
     def sums(self, values: Floats) -> Floats:
         """Return those of each cell."""
-        values, exponent = self._normalised(values)
-        terms = np.rint(_times_power_of_two(values, self._bits))
-        sums = np.bincount(self.cells, terms, N_FOLDS * len(self.counts)).astype(np.int64)
+        values, cells = np.ascontiguousarray(values), np.asarray(self.cells, np.int64)
+        exponent = self._largest_exponent(values)
+        sums = counting.sum_rounded(
+            cells, values, N_FOLDS * len(self.counts), self._bits - exponent
+        )
         return np.ldexp(self.communicator.reduce(sums).astype(np.float64), exponent - self._bits)
 
 
@@ -215,7 +222,7 @@ class DeviceGrouping(Grouping):
     def _all_sums(self, gradients: Any, hessians: Any, weights: Floats | None) -> Sums | None:
         g, h = self._device_terms(gradients, hessians, weights)
         cell_h = self._term_sums(h)
-        if not (total_h := math.fsum(_by_category(cell_h))) > 0:
+        if not (total_h := fsum(_by_category(cell_h))) > 0:
             return None
         g = g._replace(slope=self._term_sums(g).sum() / total_h)
         squares_g, squares_h = (

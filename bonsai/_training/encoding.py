@@ -224,8 +224,7 @@ class _Pilot:
         """Return None with several outputs, or with no other column."""
         if self._adjusted or len(self.first()) > 1 or not self._settings.usable.any():
             return self._adjusted
-        for _ in range(_PILOT_ROUNDS):
-            self._booster.add_round()
+        self._booster.add_rounds(_PILOT_ROUNDS)
         gradients, hessians = self._derive()
         forest, usable = self._booster.forest(), self._settings.usable
         gains = np.bincount(forest.feature, forest.gain, len(usable))

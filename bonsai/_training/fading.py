@@ -10,8 +10,6 @@ from bonsai._model.forest import Forest
 from bonsai._runtime.aliases import Mask
 from bonsai._training.settings import Settings
 
-_PERIOD = 8  # in rounds: what is left of an effect may matter once the larger errors are gone
-
 
 class Fading:
     """The features that each round may use.
@@ -20,27 +18,29 @@ class Fading:
     on as one longer fit would.
     """
 
+    period = 8  # in rounds: what is left of an effect may matter once the larger errors are gone
+
     def __init__(self, earlier: Forest, n_earlier: int, settings: Settings) -> None:
         self._usable = settings.usable
-        self._lives = np.full(len(self._usable), np.inf)  # in rounds, like the ages
+        self.lives = np.full(len(self._usable), np.inf)  # in rounds, like the ages
         for feature, shrinkage in settings.lifetimes.items():
-            self._lives[feature] = shrinkage / settings.learning_rate
-        self._ages = np.zeros(len(self._usable))
+            self.lives[feature] = shrinkage / settings.learning_rate
+        self.ages = np.zeros(len(self._usable))
         self._fades = bool(settings.lifetimes)
         if self._fades and n_earlier:
             features, firsts = np.unique(earlier.feature, return_index=True)
             trees = np.searchsorted(earlier.starts["split"], firsts, side="right") - 1
-            self._ages[features] = n_earlier - trees // (len(earlier) // n_earlier)
+            self.ages[features] = n_earlier - trees // (len(earlier) // n_earlier)
 
     def offered(self, round_index: int) -> Mask:
-        if self._fades and round_index % _PERIOD:
-            return self._usable & (self._ages < self._lives)
+        if self._fades and round_index % self.period:
+            return self._usable & (self.ages < self.lives)
         return self._usable
 
     def record(self, trees: list[Forest], factor: float) -> None:
         """Take a round's trees, and the factor on its learning rate."""
         if self._fades:
-            is_begun = self._ages > 0
+            is_begun = self.ages > 0
             for tree in trees:
                 is_begun[tree.feature] = True
-            self._ages += factor * is_begun
+            self.ages += factor * is_begun

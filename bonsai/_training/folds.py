@@ -1,5 +1,6 @@
 """The rows that a probe hides from its trees, and how well the trees predict them."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,7 +43,7 @@ class Point:
     parts: Floats
     shift: Floats
 
-    @property
+    @functools.cached_property
     def loss(self) -> float:
         return math.fsum(self.parts) if np.isfinite(self.parts).all() else math.inf
 
@@ -82,28 +83,29 @@ class Folds:
         n_used = max(min(N_FOLDS, n_wanted, most_rows // n_turns), 1)
         folds = (n_turns + 1 - turns) % N_FOLDS  # the first is in the middle of the highest five
         self.hidden = [folds == fold for fold in range(n_used)]
-        self._is_unseen = folds < n_used
-        self._seen, self._unseen = rows.take(~self.hidden[0]), rows.take(self._is_unseen)
+        is_unseen = folds < n_used
+        self._seen, self._unseen = rows.take(~self.hidden[0]), rows.take(is_unseen)
+        self._seen_rows, unseen_rows = np.flatnonzero(~self.hidden[0]), np.flatnonzero(is_unseen)
+        self._places = folds[unseen_rows] * len(rows) + unseen_rows  # among all folds' scores
         n_blocks = min(_N_BLOCKS, n_turns)
-        self._in_block = [turns[self._is_unseen] % n_blocks == block for block in range(n_blocks)]
-        self._blocks = [self._unseen.take(flags) for flags in self._in_block]
+        in_block = [turns[is_unseen] % n_blocks == block for block in range(n_blocks)]
+        self._block_rows = [np.flatnonzero(flags) for flags in in_block]
+        self._blocks = [self._unseen.take(flags) for flags in in_block]
         total = self._unseen.weights.total
         self._shares = np.array([float(block.weights.total / total) for block in self._blocks])
 
     def measure(self, scores: Sequence[Floats], shrinkage: float) -> Point:
         """Take each fold's scores of all rows."""
-        objective, unseen = self.training.objective, scores[0]
-        for own, hidden in zip(scores[1:], self.hidden[1:], strict=True):
-            unseen = np.where(hidden, own, unseen)
-        unseen = unseen.compress(self._is_unseen, axis=1)
+        objective = self.training.objective
+        unseen = np.concatenate(scores, axis=1).take(self._places, axis=1)
         shift = objective.shift(
-            replace(self._seen, offsets=scores[0].compress(~self.hidden[0], axis=1)),
+            replace(self._seen, offsets=scores[0].take(self._seen_rows, axis=1)),
             replace(self._unseen, offsets=unseen),
         )
         unseen = unseen + shift[:, np.newaxis]
         losses = [
-            objective.mean_loss(unseen.compress(flags, axis=1), block, block.weights, 1)
-            for flags, block in zip(self._in_block, self._blocks, strict=True)
+            objective.mean_loss(unseen.take(own, axis=1), block, block.weights, 1)
+            for own, block in zip(self._block_rows, self._blocks, strict=True)
         ]
         return Point(shrinkage, self._shares * losses, shift)
 

@@ -84,11 +84,11 @@ def train(training: Training) -> tuple[Ensemble, History]:
 
     bar = ProgressBar(settings.n_estimators) if settings.verbose else None
     listeners: Sequence[Callback] = [*training.callbacks, bar] if bar else training.callbacks
+    if evaluation is None and not listeners:
+        booster.add_rounds(max(settings.n_estimators - booster.n_rounds, 0))
     try:
         while booster.n_rounds < settings.n_estimators:
             change = booster.add_round()
-            if evaluation is None and not listeners:
-                continue
             snapshot = training.snapshot(booster.forest())
             losses = evaluation.add_round(change, booster, snapshot) if evaluation else {}
             if stopping and evaluation:

@@ -5,6 +5,7 @@ fit might have. Hidden rows are few and their loss is noisy, so a value that the
 only for a gain that stands out from its standard error.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,10 +14,10 @@ from typing import Any, NamedTuple
 
 from bonsai._data.binned import bin_source
 from bonsai._runtime.aliases import Floats
-from bonsai._training.booster import Booster
+from bonsai._training.booster import Booster, add_side_by_side, is_compiled
 from bonsai._training.folds import Folds, Point, deal
 from bonsai._training.loop import Training
-from bonsai._training.settings import Purpose
+from bonsai._training.settings import Purpose, Settings
 
 _LEAST_TURNS = 10
 # A round's rate is a share of the shrinkage so far, within bounds. It starts low, for pure noise.
@@ -27,6 +28,7 @@ _SHIFT_GAIN = 1.15  # a low rate learns as much noise as a trial with this much 
 _MARGIN = 0.01  # by which another kind of tree must win
 _SAMPLE_MARGIN, _MOST_MARGIN = 0.03, 0.3
 _STEEP_FALL, _BEYOND = 0.03, 1.7  # a loss that still falls so fast earns this much more shrinkage
+_SMALL_CELLS, _SMALL_BINS = 1 << 19, 1 << 14  # of a table whose trees cannot keep threads busy
 _LOSS = attrgetter("loss")
 
 
@@ -62,12 +64,21 @@ def probe(
     growth = math.sqrt(training.rows.weights.n_all_rows / sample.rows.weights.n_all_rows)
     unit = training.objective.slow_gain * growth  # the fit's shrinkage for one of a trial's
 
-    first, *others = (_Trial(folds, candidate, unit, most_shrinkage) for candidate in candidates)
-    first.run()
+    trials = [_Trial(folds, candidate, unit, most_shrinkage) for candidate in candidates]
+    first, *others = trials
+
+    def allowed_for(trial: _Trial) -> float:
+        allowance = trial.candidate.allowance
+        return 1 + allowance if allowance and first.is_cut_short and growth == 1 else 1.0
+
+    if _suit_a_thread_each(trials, sample):
+        _run(trials, first, 1.0, sample.settings.n_threads)
+    else:
+        for trial in trials:
+            _run([trial], first, 1.0 if trial is first else allowed_for(trial), 1)
     winner, changes = first, first.candidate.changes
     for trial in others:
-        allowed = 1 + trial.candidate.allowance * (first.is_cut_short and growth == 1)
-        trial.run(first, allowed)
+        allowed = allowed_for(trial)
         if trial.beats(first, growth) and trial.chosen.loss < winner.chosen.loss:
             winner, changes = trial, trial.candidate.changes
         elif allowed > 1 and trial.chosen.loss < allowed * winner.chosen.loss:
@@ -82,6 +93,36 @@ def probe(
     total = min(total, most_shrinkage)
     shift = winner.nearest(total / min(unit, _SHIFT_GAIN * growth)).shift / growth
     return Verdict(changes, total, shift)
+
+
+def _suit_a_thread_each(trials: Sequence["_Trial"], training: Training) -> bool:
+    """Return whether all folds of all trials should boost at once. Each holds its own memory."""
+    return (
+        training.settings.n_threads > 1
+        and math.prod(training.matrix.shape) <= _SMALL_CELLS
+        and training.matrix.mapper.n_bins.sum() <= _SMALL_BINS
+        and not any(trial.candidate.allowance for trial in trials)  # which awaits the first's end
+        and all(is_compiled(training.rows, training.objective, own.settings) for own in trials)
+    )
+
+
+def _run(trials: Sequence["_Trial"], first: "_Trial", allowed: float, n_threads: int) -> None:
+    """Boost each trial until it is over, or its loss is `allowed` times the first's.
+
+    The first has ended already, or else it leads the list, so no trial is ever ahead of it.
+    """
+    running = {trial: trial.make_boosters(is_alone=n_threads == 1) for trial in trials}
+    while True:
+        for trial in list(running):
+            trial.measure(running[trial])
+            if trial.is_over() or (trial is not first and trial.is_behind(first, allowed)):
+                del running[trial]
+        if not running:
+            return
+        planned = {trial: trial.plan_rounds() for trial in running}
+        boosters = [booster for own in running.values() for booster in own]
+        factors = [planned[trial] for trial, own in running.items() for _ in own]
+        add_side_by_side(boosters, factors, n_threads)
 
 
 def _sampled(training: Training, most_rows: int) -> Training:
@@ -108,35 +149,41 @@ class _Trial:
         self._folds, self.candidate = folds, candidate
         self._expected, self._most = candidate.shrinkage / unit, most / unit
         self.points: list[Point] = []
-        self.n_rounds = 0
-
-    def run(self, rival: "_Trial | None" = None, allowed: float = 1.0) -> None:
-        """Boost until the best shrinkage is passed, or the loss is `allowed` times a rival's."""
-        training, shrinkage = self._folds.training, 0.0
-        settings = replace(
-            training.settings,
-            **self.candidate.changes,
+        self.n_rounds, self._shrinkage = 0, 0.0
+        self.settings: Settings = replace(
+            folds.training.settings,
+            **candidate.changes,
             learning_rate=_HIGHEST_RATE,
             sampler="bernoulli",
             dart_drop_rate=0.0,
         )
+
+    def make_boosters(self, *, is_alone: bool) -> list[Booster]:
+        """Return one for each fold. That of a single fold may outlast others, and use threads."""
+        training, hidden, settings = self._folds.training, self._folds.hidden, self.settings
+        if not is_alone and len(hidden) > 1:
+            settings = replace(settings, n_threads=1)
         parts = training.start, training.rows, training.matrix, training.objective, settings
-        boosters = [Booster(*parts, hidden) for hidden in self._folds.hidden]
-        while True:
-            self.points.append(self._folds.measure([own.scores() for own in boosters], shrinkage))
-            if self._is_over() or (rival and self._is_behind(rival, allowed)):
-                return
-            for _ in range(4 if self.n_rounds >= 8 else 2):
-                rate = self._rate_after(shrinkage)
-                for booster in boosters:
-                    booster.add_round(rate / _HIGHEST_RATE)
-                shrinkage, self.n_rounds = shrinkage + rate, self.n_rounds + 1
+        return [Booster(*parts, own) for own in hidden]
+
+    def measure(self, boosters: Sequence[Booster]) -> None:
+        self.points.append(self._folds.measure([own.scores() for own in boosters], self._shrinkage))
+
+    def plan_rounds(self) -> list[float]:
+        """Count the rounds up to the next point as run, and return their factors on the rate."""
+        factors = []
+        for _ in range(4 if self.n_rounds >= 8 else 2):
+            rate = self._rate_after(self._shrinkage)
+            factors.append(rate / _HIGHEST_RATE)
+            self._shrinkage, self.n_rounds = self._shrinkage + rate, self.n_rounds + 1
+        return factors
 
     def _rate_after(self, shrinkage: float) -> float:
         rate = max(_RATE_SHARE * max(shrinkage, self._expected / 2), _LOWEST_RATE)
         return min(rate, max(shrinkage, _FIRST_RATE), _HIGHEST_RATE, self._most / _LEAST_ROUNDS)
 
-    def _is_over(self) -> bool:
+    def is_over(self) -> bool:
+        """Return whether the best shrinkage is passed."""
         best, last = min(self.points, key=_LOSS), self.points[-1]
         if self.n_rounds >= _MOST_ROUNDS or last.shrinkage >= self._most:
             return True
@@ -144,7 +191,7 @@ class _Trial:
             return False
         return last.shrinkage >= self._expected or best.gain_over(last, 2) > 0
 
-    def _is_behind(self, rival: "_Trial", allowed: float) -> bool:
+    def is_behind(self, rival: "_Trial", allowed: float) -> bool:
         theirs = allowed * min(map(_LOSS, rival.points[: len(self.points)]))
         return self.n_rounds >= _RACE_ROUNDS and bool(min(map(_LOSS, self.points)) >= theirs)
 
@@ -174,9 +221,9 @@ class _Trial:
         """The point that the rules expect."""
         return self.nearest(self._expected)
 
-    @property
+    @functools.cached_property
     def chosen(self) -> Point:
-        """The point with the largest assured gain over the usual one.
+        """The point with the largest assured gain over the usual one, once the trial is over.
 
         Against a usual point that overfits badly, all lower ones look alike, so they are compared
         anew. They must also beat a constant.

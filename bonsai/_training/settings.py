@@ -40,6 +40,7 @@ class Overrides:
 
     instruction_set: str | None = None
     host_gradients: bool = False
+    interpreted: bool = False  # run each round from Python
     exhaustive: bool = False  # score every candidate with the plain formula
     wide_sums: bool = False  # sum as if the narrow cells could overflow
     sparse_engine: bool | None = None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bonsai._core import draws
+from bonsai._core.exact import fsum
 from bonsai._data.selection import draws_below
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._training.effects import N_FOLDS, Contrast, Effects, Grouping
@@ -68,10 +69,10 @@ class _Regression:
     def __init__(self, grouping: Grouping, g: Floats, h: Floats) -> None:
         self._grouping, self._by_row = grouping, (g, h)
         self._g, self._h = self._sums(g), self._sums(h)
-        self._row_h = math.fsum(_total(self._h)) / max(int(grouping.counts.sum()), 1)
+        self._row_h = fsum(_total(self._h)) / max(int(grouping.counts.sum()), 1)
         self._means = _ratio(_others(self._g), _others(self._h))
         errors = g - h * self._means.ravel()[grouping.cells]
-        self._noise = math.fsum(_total(self._sums(errors * errors)))
+        self._noise = fsum(_total(self._sums(errors * errors)))
 
     def _sums(self, values: Floats) -> Floats:
         return self._grouping.sums(values).reshape(-1, N_FOLDS)
@@ -84,7 +85,7 @@ class _Regression:
         """Judge each fold's rows by the other folds' lines. Return None if they gain too little."""
         g, h, gx, hx, hxx = moments = self._moments(x)
         centres, products, spreads = _centred(*map(_others, moments))
-        spread = math.fsum(_total(spreads)) / (N_FOLDS - 1) / max(self._grouping.counts.sum(), 1)
+        spread = fsum(_total(spreads)) / (N_FOLDS - 1) / max(self._grouping.counts.sum(), 1)
         if not (spread > 2.0**-16 * self._row_h and self._noise > 0):  # x is set by the category
             return None
         along = gx - centres * g - self._means * (hx - centres * h)
@@ -93,7 +94,7 @@ class _Regression:
         for shrinkage in _SHRINKAGES:
             steps = products / (spreads + shrinkage * spread)
             gains = _total(steps * (2 * along - steps * across)) * (self._row_h / self._noise)
-            share, deviation = math.fsum(gains), math.sqrt(math.fsum(gains * gains))
+            share, deviation = fsum(gains), math.sqrt(fsum(gains * gains))
             if share > max(best.share if best else _LEAST_SHARE, _LEAST_DEVIATIONS * deviation):
                 best = _Fit(share, shrinkage * spread)
         return best

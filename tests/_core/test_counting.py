@@ -1,9 +1,11 @@
 """The single passes give what numpy's several would."""
 
+import math
+
 import numpy as np
 import pytest
 
-from bonsai._core import counting, draws
+from bonsai._core import counting, draws, exact
 from tests.support import assert_identical
 
 RNG = np.random.default_rng(0)
@@ -39,3 +41,20 @@ def test_rows_are_flagged_by_the_draws_of_their_positions():
     flags, kept = counting.draws_below(5, 70, labels.astype(float), limits)
     assert_identical(flags, own < limits[labels])
     assert_identical(kept, own[flags])
+
+
+@pytest.mark.parametrize("exponent", [-1060, -3, 0, 1000])
+def test_rounded_sums_equal_bincount(exponent):
+    indices, values = RNG.integers(0, 50, 1000), np.ldexp(RNG.uniform(-1, 1, 1000), exponent)
+    expected = np.bincount(indices, np.rint(np.ldexp(values, 30 - exponent)), 50).astype(np.int64)
+    assert_identical(counting.sum_rounded(indices, values, 50, 30 - exponent), expected)
+    assert counting.largest_size(values) == np.abs(values).max()
+    with pytest.raises(ValueError, match="within their range"):
+        counting.sum_rounded(indices, values, 10, 0)
+
+
+@pytest.mark.parametrize("last", [0.0, 1e-320, -1e300, np.inf])
+def test_the_compiled_fsum_equals_that_of_python(last):
+    values = np.append(RNG.normal(size=999) * 10.0 ** RNG.integers(-30, 30, 999), last)
+    for own in (values, values[::-3], values[:0], np.append(values[:-1], -values[:-1])):
+        assert_identical(exact.fsum(own), math.fsum(own))

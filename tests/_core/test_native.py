@@ -190,7 +190,6 @@ WRONG_CALLS = {
     "few leaf values": lambda fit: fit.engine.add_to_scores(0, ones(1)),
     "output past the end": lambda fit: fit.grower.grow(1, ones(3, dtype="u1"), 0),
     "short features": lambda fit: fit.grower.grow(0, ones(2, dtype="u1"), 0),
-    "set past the end": lambda fit: fit.grower.categories.sets(np.int32([3]), np.int32([0])),
     "no outputs": lambda fit: Predictor(fit.model._ensemble.forest, 0),
     "too many set words": lambda fit: Predictor(
         replace(fit.model._ensemble.forest, set_words=np.broadcast_to(np.uint32(0), 2**32)), 1

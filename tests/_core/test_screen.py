@@ -1,16 +1,18 @@
 """The single-precision screen loses no split, however far sums are from its 31 bits."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 
 from tests.support import through
 from tests.support.harness import assert_same_forest, grow, pick, plain, rngs
 
 
+@pytest.mark.parametrize("grower", ["depthwise", "oblivious"])
 @given(rngs)
-def test_splits_that_barely_win_pass_the_screen(rng):
+def test_splits_that_barely_win_pass_the_screen(grower, rng):
     n_rows = pick(rng, 60, 3000, 70_000)
-    base = rng.integers(0, pick(rng, 9, 250), n_rows).astype(float)
+    base = rng.integers(0, pick(rng, 3, 9, 250), n_rows).astype(float)
     base[rng.random(n_rows) < pick(rng, 0, 0.2)] = np.nan
     # Each column is the one before but for one row, so their best scores nearly tie.
     X = np.repeat(base[:, np.newaxis], 8, axis=1)
@@ -22,6 +24,7 @@ def test_splits_that_barely_win_pass_the_screen(rng):
     if h is not None:
         h[2] *= pick(rng, 1, 1e7)
     params = {
+        "grower": grower,
         "max_depth": 4,
         "min_data_in_leaf": pick(rng, 1, 20),
         "min_child_hess": pick(rng, 0.0, 1e-3, 10.0),

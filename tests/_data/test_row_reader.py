@@ -116,3 +116,12 @@ def test_dates_beyond_pythons_range_are_read():
     far = pl.DataFrame({"when": pl.Series([2 * 10**9]).cast(pl.Date)})
     [[instant]] = FewRows(("when",), 1).rows(far)
     assert (instant.ticks, instant.unit) == (2 * 10**9, "D")
+
+
+def test_each_polars_frame_is_read_in_its_own_types():
+    reader, ticks = FewRows(("when",), 1), pl.DataFrame({"when": [7]})
+    for unit in ("ms", "ms", "ns", "us"):
+        [[instant]] = reader.rows(ticks.cast(pl.Datetime(unit)))
+        assert (instant.ticks, instant.unit) == (7, unit)
+        assert reader.rows(ticks.cast(pl.Duration(unit))) is None
+    assert reader.rows(ticks) == [[7]]

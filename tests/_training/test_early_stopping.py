@@ -262,20 +262,24 @@ def test_ctrl_c_stops_within_a_round_and_leaves_the_estimator_as_it_was(state, d
         estimator.fit(X, y)
     before = dict(vars(estimator.set_params(n_estimators=20_000)))
     under_way, rounds, rounds_at_signal = threading.Event(), [], []
-    add_round = Booster.add_round
+    add_rounds = Booster.add_rounds
 
-    def counted(booster):
-        rounds.append(None)
-        if len(rounds) == 3:
-            under_way.set()
-        return add_round(booster)
+    def factors(n_rounds):
+        for _ in range(n_rounds):
+            rounds.append(None)
+            if len(rounds) == 3:
+                under_way.set()
+            yield 1.0
+
+    def counted(booster, n_rounds, given=()):
+        add_rounds(booster, n_rounds, factors(n_rounds) if n_rounds > 10_000 else given)
 
     def press():
         if under_way.wait(60):
             signal.raise_signal(signal.SIGINT)
             rounds_at_signal.append(len(rounds))
 
-    monkeypatch.setattr(Booster, "add_round", counted)
+    monkeypatch.setattr(Booster, "add_rounds", counted)
     keyboard = threading.Thread(target=press)
     try:
         keyboard.start()

@@ -6,6 +6,7 @@ those stages: over shards for the passes over rows, and over jobs for histograms
 
 cimport cython
 from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
@@ -16,6 +17,8 @@ from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport *
 from bonsai._core.memory cimport Buffer, address_of, raise_memory_error, reserve
 
+from weakref import WeakValueDictionary
+
 import numpy as np
 
 from bonsai._core.cpu.bundles import pack, plan_bundles
@@ -25,6 +28,7 @@ include "row_cells.pxi"
 include "gradients.pxi"
 include "partition.pxi"
 include "scan.pxi"
+include "levels.pxi"
 include "builder.pxi"
 include "tables.pxi"
 include "histograms.pxi"
@@ -46,11 +50,11 @@ cdef class CpuEngine(CpuScores):
     cdef int64_t* partial  # tables for the jobs that hold part of a node's rows
     cdef const int64_t* integer_weights
     cdef Buffer* slots
-    cdef int64_t[::1] first_in_slot  # like `first_bin`, with long histograms on whole cache lines
+    cdef BinLayout layout
     cdef int n_allocated_slots, cell_words
     cdef object cells
     cdef bint exhaustive
-    cdef Buffer run_buffer, gain_buffer, sum_buffer
+    cdef Buffer run_buffer, gain_buffer, sum_buffer, level_buffer
 
     # Of the tree that is growing.
     cdef int32_t[::1] active, active_bundles  # its features and their bundles
@@ -59,6 +63,8 @@ cdef class CpuEngine(CpuScores):
     cdef uint16_t[::1] ranks
     cdef uint8_t[::1] n_sides  # 2 for a feature with missing values, which can go either way
     cdef Split* level_best  # of each active feature, in an oblivious level
+    cdef double[::1] ceilings  # likewise: above its gain
+    cdef int64_t n_root_rows
     cdef bint has_located_selected
 
     def __init__(self, matrix, weights, int n_outputs, settings):
@@ -74,9 +80,9 @@ cdef class CpuEngine(CpuScores):
 
         cdef Bins* bins = &self.builder.bins
         cdef Py_ssize_t feature
-        self.first_in_slot = aligned_starts(matrix.mapper.n_bins)
-        bins.count, bins.first = &self.n_bins[0], &self.first_in_slot[0]
-        lay_out_bins(bins, matrix, self.memory, self.n_threads)
+        self.layout = layout_of(matrix, self.n_threads)
+        bins[0] = self.layout.bins
+        bins.ranks = <const uint16_t**>self.memory.allocate(self.n_features * sizeof(void*))
         self.ranks = np.zeros(self.first_category[self.n_features] + 1, np.uint16)
         for feature in np.flatnonzero(matrix.mapper.categorical):
             bins.ranks[feature] = &self.ranks[self.first_category[feature]]
@@ -92,6 +98,7 @@ cdef class CpuEngine(CpuScores):
         free(self.run_buffer.data)
         free(self.gain_buffer.data)
         free(self.sum_buffer.data)
+        free(self.level_buffer.data)
         free(self.plan.build_buffer.data)
         free(self.plan.merge_buffer.data)
 
@@ -103,13 +110,13 @@ cdef class CpuEngine(CpuScores):
         self.scratch = <Scratch*>self.memory.allocate(self.n_threads * sizeof(Scratch))
         for thread in range(self.n_threads):
             self.scratch[thread] = Scratch(
-                <uint64_t*>self.memory.allocate(PANEL * STRIP_STRIDE),
-                <int64_t*>self.memory.allocate(BLOCK_ROWS * cell),
-                <int64_t*>self.memory.allocate(BLOCK_ROWS * cell),
+                <uint64_t*>self.memory.reserve(PANEL * STRIP_STRIDE),
+                <int64_t*>self.memory.reserve(BLOCK_ROWS * cell),
+                <int64_t*>self.memory.reserve(BLOCK_ROWS * cell),
                 <uint32_t*>self.memory.allocate(listed * sizeof(uint32_t)),
                 <const char**>self.memory.allocate(MOST_LINES * sizeof(void*)),
                 <int64_t*>self.memory.allocate(tables),
-                <int64_t*>self.memory.allocate(PANEL * TABLE_STRIDE * sizeof(int64_t)),
+                <int64_t*>self.memory.allocate(tables // 4),
                 False,
                 <int64_t*>self.memory.allocate(TABLE_STRIDE * cell),
                 <int64_t*>self.memory.allocate(stride * cell),
@@ -123,6 +130,7 @@ cdef class CpuEngine(CpuScores):
         self.n_sides = np.empty(self.n_features, np.uint8)
         self.panels = <Panel*>self.memory.allocate(self.n_features * sizeof(Panel))
         self.level_best = <Split*>self.memory.allocate(self.n_features * sizeof(Split))
+        self.ceilings = np.empty(self.n_features)
         return 0
 
     cdef inline int threads_for(self, int64_t work) noexcept nogil:
@@ -235,7 +243,8 @@ cdef class CpuEngine(CpuScores):
 
     cdef int prepare_scan(self, const Siblings* pairs, int n, const Rules* rules) except -1 nogil:
         cdef int i
-        cdef Py_ssize_t size = self.first_in_slot[self.n_features] * self.packing.words
+        cdef Py_ssize_t n_cells = self.builder.bins.first[self.n_features] + SCREEN_CELLS
+        cdef Py_ssize_t size = n_cells * self.packing.words
         self.builder.scanner.rules = rules[0]
         self.builder.scanner.exhaustive = self.exhaustive or rules.bounded
         for i in range(n):
@@ -264,65 +273,122 @@ cdef class CpuEngine(CpuScores):
         self, Siblings* pairs, int n, const int64_t* flat, const Rules* rules
     ) except -1 nogil:
         """Each thread takes a share of every node's features."""
-        cdef Py_ssize_t size = self.flat_words(), at, share
-        cdef int i, k, feature, n_jobs = 0, n_threads = self.threads_for(SCAN_COST * n * size)
+        cdef Py_ssize_t size = self.flat_words(), at
+        cdef int i, n_jobs = 0, n_threads = self.threads_for(SCAN_COST * n * size)
         self.prepare_scan(pairs, n, rules)
         for i in range(n * n_threads):
             add_job(&self.plan.merge_buffer, &n_jobs, &pairs[i // n_threads], NULL, NULL, 0)
         cdef Job* jobs = <Job*>self.plan.merge_buffer.data
         for i in prange(n_jobs, num_threads=n_threads, schedule="static", chunksize=1):
-            share = i % n_threads
-            for k in range(
-                share * self.n_active // n_threads, (share + 1) * self.n_active // n_threads
-            ):
-                feature = self.active[k]
-                at = i // n_threads * size + self.first_cell[feature] * self.packing.words
-                scan_cells(&self.builder, &jobs[i], feature, flat + at, &self.scratch[threadid()])
+            at = i // n_threads * size
+            self.scan_share(&jobs[i], flat + at, i % n_threads, n_threads, threadid())
         collect(jobs, n_jobs)
         return 0
 
+    cdef void scan_share(
+        self, Job* job, const int64_t* flat, int share, int n_shares, int thread
+    ) noexcept nogil:
+        """Scan the features whose middle lies in one of some equal shares of the tree's bins."""
+        cdef int k, feature
+        cdef int64_t before = 0, n_cells = self.first_cell[self.n_features]
+        cdef const int64_t* cells
+        for k in range(self.n_active):
+            feature = self.active[k]
+            if 0 <= (before + self.n_bins[feature] // 2) * n_shares - share * n_cells < n_cells:
+                cells = flat + self.first_cell[feature] * self.packing.words
+                scan_cells(&self.builder, job, feature, cells, &self.scratch[thread])
+            before += self.n_bins[feature]
+
     cdef const int64_t* histogram(self, int slot, int feature) noexcept nogil:
         cdef int words = self.packing.words
-        return <const int64_t*>self.slots[slot].data + self.first_in_slot[feature] * words
+        return <const int64_t*>self.slots[slot].data + self.builder.bins.first[feature] * words
 
     cdef int score_level(
         self, const Search* nodes, int n, const Rules* rules, bint first
     ) except -1 nogil:
-        cdef int i, feature
-        cdef int64_t n_bins = self.first_bin[self.n_features]
-        cdef Packing packing = self.packing
-        cdef double* all_gains = <double*>reserve(&self.gain_buffer, 2 * n_bins * sizeof(double))
-        cdef double* gains
-        for i in prange(self.n_active, num_threads=self.threads_for(n * n_bins), schedule="static"):
-            feature = self.active[i]
-            if nodes.node == 0:
-                self.n_sides[feature] = 1 + (
-                    missing_sums(
-                        self.histogram(nodes.slot, feature),
-                        self.n_bins[feature],
-                        packing,
-                        packing.words,
-                    ).n
-                    > 0
-                )
+        """If the batch is a whole level, score only the features that the screen lets win."""
+        cdef int i, top
+        cdef int64_t n_bins = self.first_bin[self.n_features], n_left = 0
+        cdef double to_beat = 0
+        reserve(&self.gain_buffer, 2 * n_bins * sizeof(double))
+        if nodes.node == 0:
+            self.note_root(nodes)
+        for i in range(self.n_active):
             self.level_best[i].feature, self.level_best[i].score = -1, 0
-            if nodes.allowed != NULL and not nodes.allowed[feature]:
-                continue
-            gains = all_gains + 2 * self.first_bin[feature]
-            if first:
-                memset(gains, 0, self.n_sides[feature] * self.n_bins[feature] * sizeof(double))
-            score_feature(
-                &self.builder.bins,
-                feature,
-                self.n_sides[feature],
-                nodes,
-                n,
-                self.slots,
-                &self.builder.scanner,
-                gains,
-                &self.level_best[i],
-            )
+            self.ceilings[i] = INFINITY
+            if nodes.allowed != NULL and not nodes.allowed[self.active[i]]:
+                self.ceilings[i] = -1
+        if first and self.screen_level(nodes, n):
+            top = max(first_largest(&self.ceilings[0], self.n_active), 0)
+            if self.ceilings[top] > 0:
+                self.score_active(top, nodes, n, True)
+            to_beat, self.ceilings[top] = self.level_best[top].score, -1
+        for i in range(self.n_active):
+            n_left += self.n_bins[self.active[i]] if self.ceilings[i] >= to_beat else 0
+        for i in prange(
+            self.n_active, num_threads=self.threads_for(n * n_left), schedule="static", chunksize=2
+        ):
+            if self.ceilings[i] >= to_beat:
+                self.score_active(i, nodes, n, first)
         return 0
+
+    cdef void note_root(self, const Search* root) noexcept nogil:
+        cdef int i, feature
+        cdef const int64_t* cells
+        cdef Packing packing = self.packing
+        self.n_root_rows = root.total.n
+        for i in range(self.n_active):
+            feature = self.active[i]
+            cells = self.histogram(root.slot, feature)
+            self.n_sides[feature] = 1 + (
+                missing_sums(cells, self.n_bins[feature], packing, packing.words).n > 0
+            )
+
+    cdef int screen_level(self, const Search* nodes, int n) except -1 nogil:
+        """Lower the `ceilings`. Return 0 if that cannot be done, as for a part of a level."""
+        cdef int i, feature
+        cdef int64_t n_rows = 0, n_bins = self.first_bin[self.n_features]
+        cdef const Scanner* scanner = &self.builder.scanner
+        cdef LevelNode* described = <LevelNode*>reserve(&self.level_buffer, n * sizeof(LevelNode))
+        for i in range(n):
+            n_rows += nodes[i].total.n
+        if n_rows < self.n_root_rows or self.n_active == 0:
+            return 0
+        n = describe_level(nodes, n, self.slots, scanner, described)
+        if n < 0:
+            return 0
+        for i in prange(
+            self.n_active, num_threads=self.threads_for(n * n_bins), schedule="static", chunksize=2
+        ):
+            feature = self.active[i]
+            if self.ceilings[i] > 0:
+                self.ceilings[i] = level_ceiling(
+                    &self.builder.bins,
+                    feature,
+                    self.n_sides[feature],
+                    described,
+                    n,
+                    scanner,
+                    <float*>self.scratch[threadid()].histograms,
+                )
+        return 1
+
+    cdef void score_active(self, int i, const Search* nodes, int n, bint first) noexcept nogil:
+        cdef int feature = self.active[i]
+        cdef double* gains = <double*>self.gain_buffer.data + 2 * self.first_bin[feature]
+        if first:
+            memset(gains, 0, self.n_sides[feature] * self.n_bins[feature] * sizeof(double))
+        score_feature(
+            &self.builder.bins,
+            feature,
+            self.n_sides[feature],
+            nodes,
+            n,
+            self.slots,
+            &self.builder.scanner,
+            gains,
+            &self.level_best[i],
+        )
 
     cdef int choose_level(self, Search* nodes, int n, Split* best) except -1 nogil:
         cdef int i

@@ -43,6 +43,22 @@ cdef Job* add_job(
     return job
 
 
+cdef int end_of_share(
+    const Bins* bins, const Panel* panel, int64_t n_rows, int first, int n_shares
+) noexcept nogil:
+    """Return where a share of a panel's bundles ends, if so many are to take those from `first`."""
+    cdef int end = first + 1, i
+    cdef int64_t whole = 0, own = n_rows + SCAN_COST * bins.bundles[panel.bundles[first]].size, step
+    for i in range(first, panel.n_bundles):
+        whole += n_rows + SCAN_COST * bins.bundles[panel.bundles[i]].size
+    while end <= panel.n_bundles - n_shares:
+        step = n_rows + SCAN_COST * bins.bundles[panel.bundles[end]].size
+        if (2 * own + step) * n_shares > 2 * whole:
+            break
+        own, end = own + step, end + 1
+    return end
+
+
 cdef int share_by_bundles(
     Plan* plan,
     const Builder* builder,
@@ -52,11 +68,14 @@ cdef int share_by_bundles(
     int n_jobs,
 ) except -1 nogil:
     """Give each job all of a node's rows, and some of a panel's bundles."""
-    cdef int i, first, size
+    cdef int i, first = 0, size = 0
+    cdef int64_t n_rows = rows_of(&builder.shards, pair.built.node)
     cdef Job* job
     for i in range(n_jobs):
-        first = i * panel.n_bundles // n_jobs
-        size = (i + 1) * panel.n_bundles // n_jobs - first
+        first += size
+        size = panel.n_bundles - first
+        if i < n_jobs - 1:
+            size = end_of_share(&builder.bins, panel, n_rows, first, n_jobs - i) - first
         job = add_job(&plan.build_buffer, &plan.n_builds, pair, flat, panel.bundles + first, size)
         job.end_shard = builder.shards.count
     return 0
@@ -79,8 +98,8 @@ cdef int share_by_rows(
         job.first_shard = i * builder.shards.count // n_jobs
         job.end_shard = (i + 1) * builder.shards.count // n_jobs
         job.partial = plan.partial + i * builder.part_stride
-    while first < panel.n_bundles:
-        size = min((panel.n_bundles + n_jobs - 1) // n_jobs, panel.n_bundles - first)
+    for i in range(min(n_jobs, panel.n_bundles), 0, -1):
+        size = end_of_share(&builder.bins, panel, 0, first, i) - first
         job = add_job(&plan.merge_buffer, &plan.n_merges, pair, flat, panel.bundles + first, size)
         job.partial = plan.partial + first * stride * builder.scanner.packing.words
         job.n_parts = n_jobs

@@ -36,7 +36,7 @@ cdef struct Bins:
     Py_ssize_t wide_stride  # cells from one wide bundle's table to the next
     int wide_panel  # how many wide bundles are summed together: a power of two, within a panel
     const int32_t* count  # bins of each feature, the missing one included
-    const int64_t* first  # where each feature starts in a histogram
+    const int64_t* first  # where each feature starts in a histogram, and last the size of one
 
 
 cdef struct Run:
@@ -114,8 +114,8 @@ cdef void copy_to_panels(
 
 cdef object aligned_zeros(Py_ssize_t size):
     """Return bytes that start on a cache line."""
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64:]
+    cdef uint8_t[::1] raw = np.zeros(size + 64, np.uint8)
+    return raw.base[-<size_t>&raw[0] % 64:]
 
 
 cdef object aligned_starts(n_bins):
@@ -153,7 +153,38 @@ cdef class Memory:
         return address_of(array)
 
     cdef void* allocate(self, Py_ssize_t size) except NULL:
-        return <void*>self.keep(aligned_zeros(size))
+        cdef uint8_t[::1] block = aligned_zeros(size)
+        self.owned.append(block)
+        return &block[0]
+
+    cdef void* reserve(self, Py_ssize_t size) except NULL:
+        """Do the same for a buffer that is written before it is read. Its pages stay untouched."""
+        cdef uint8_t[::1] block = np.empty(size + 64, np.uint8)
+        self.owned.append(block)
+        return &block[-<size_t>&block[0] % 64]
+
+
+cdef class BinLayout:
+    """The part of `Bins` that depends on the matrix alone."""
+
+    cdef Bins bins
+    cdef Memory memory
+    cdef object __weakref__
+
+
+cdef object LAYOUTS = WeakValueDictionary()
+
+
+cdef BinLayout layout_of(matrix, int n_threads):
+    """Engines that live at the same time, such as those of a probe's folds, share one layout."""
+    key = id(matrix.bins), id(matrix.mapper)
+    cdef BinLayout layout = LAYOUTS.get(key)
+    if layout is None:
+        layout = BinLayout()
+        layout.memory = Memory(matrix)
+        lay_out_bins(&layout.bins, matrix, layout.memory, n_threads)
+        LAYOUTS[key] = layout
+    return layout
 
 
 cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -1:
@@ -163,7 +194,8 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     bins.n_rows, bins.n_features = matrix.shape
     bins.bin_bytes = <const uint8_t*>memory.keep(bin_bytes)
     bins.columns = <const uint8_t**>memory.allocate(n_features * sizeof(void*))
-    bins.ranks = <const uint16_t**>memory.allocate(n_features * sizeof(void*))
+    bins.count = <const int32_t*>memory.keep(matrix.mapper.n_bins)
+    bins.first = <const int64_t*>memory.keep(aligned_starts(matrix.mapper.n_bins))
     for feature in range(n_features):
         bins.columns[feature] = <const uint8_t*>memory.keep(columns[feature])
     bins.wide_stride = max(matrix.mapper.n_bins.max() + 8, TABLE_STRIDE)

@@ -12,6 +12,26 @@ cdef inline ByRow* start_of(ByRow[::1] values) noexcept nogil:
     return &values[0]
 
 
+cdef inline void add_values(
+    double* scores, const double* values, const int32_t* leaves, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t row
+    for row in range(n):
+        scores[row] += values[leaves[row]]
+
+
+cdef inline void draw_flags(
+    uint8_t* flags, Py_ssize_t first, Py_ssize_t n, uint64_t key, double rate, const uint8_t* shown
+) noexcept nogil:
+    """Flag those of the n rows from `first` on that are drawn, and `shown` unless that is NULL."""
+    cdef Py_ssize_t row
+    for row in range(first, first + n):
+        flags[row] = random_uniform(key, row) < rate
+    if shown != NULL:
+        for row in range(first, first + n):
+            flags[row] &= shown[row]
+
+
 cdef class CpuScores(Engine):
     """Holds each row's scores, derivatives, selection and last leaf. `CpuEngine` adds the trees."""
 
@@ -92,14 +112,17 @@ cdef class CpuScores(Engine):
 
     def compute_gradients(self):
         """Derive the loss at the current scores."""
-        cdef int shard
         expect(self.parameters.shape[0] > 0, "a loss to be set")
+        with nogil:
+            self.derive()
+
+    cdef int derive(self) except -1 nogil:
+        cdef int shard
         self.unit_hessians = has_unit_hessian(self.loss)
         self.has_counted_first = not self.weighted
-        for shard in prange(
-            self.n_threads, nogil=True, num_threads=self.n_threads, schedule="static"
-        ):
+        for shard in prange(self.n_threads, num_threads=self.n_threads, schedule="static"):
             self.derive_shard(shard)
+        return 0
 
     cdef void derive_shard(self, int shard) noexcept nogil:
         """Count the first output's exponents too, if they are known without the weights."""
@@ -150,6 +173,17 @@ cdef class CpuScores(Engine):
                 flags[i] = random_uniform(key, first + i) < rate
             flags += n
 
+    cdef int draw_rows(self, uint64_t key, double rate, const uint8_t* shown) except -1 nogil:
+        cdef Py_ssize_t block, start, size = self.builder.shards.block
+        cdef uint8_t* flags = start_of(self.selection)
+        self.selected = flags
+        for block in prange(
+            self.n_blocks(), num_threads=self.n_threads, schedule="static", chunksize=1
+        ):
+            start = block * size
+            draw_flags(flags, start, min(size, self.n_own - start), key, rate, shown)
+        return 0
+
     def select_rows(self, flags):
         """Select the rows whose flag is 1 for the trees that follow."""
         np.copyto(np.asarray(self.selection), flags)
@@ -157,17 +191,21 @@ cdef class CpuScores(Engine):
 
     def add_to_scores(self, int output, const double[::1] leaf_values):
         """Add to each row's score the value of its leaf in the last tree."""
-        cdef Py_ssize_t block, row, size = self.builder.shards.block
         expect(0 <= output < self.n_outputs, "an output of the fit")
         expect(leaf_values.shape[0] == self.n_leaves > 0, "a value for each leaf of the last tree")
+        with nogil:
+            self.add_leaves(output, &leaf_values[0])
+
+    cdef int add_leaves(self, int output, const double* values) except -1 nogil:
+        cdef Py_ssize_t block, start, size = self.builder.shards.block
         cdef double* scores = start_of(self.score_view[output])
-        cdef const double* values = &leaf_values[0]
         cdef const int32_t* leaf_of = start_of(self.leaf_of)
         for block in prange(
-            self.n_blocks(), nogil=True, num_threads=self.n_threads, schedule="static", chunksize=1
+            self.n_blocks(), num_threads=self.n_threads, schedule="static", chunksize=1
         ):
-            for row in range(block * size, min((block + 1) * size, self.n_own)):
-                scores[row] += values[leaf_of[row]]
+            start = block * size
+            add_values(scores + start, values, leaf_of + start, min(size, self.n_own - start))
+        return 0
 
     cdef inline Py_ssize_t n_blocks(self) noexcept nogil:
         return (self.n_own + self.builder.shards.block - 1) // self.builder.shards.block

@@ -66,50 +66,92 @@ FORMULA EightCells load_eight(const int64_t *cells, __m256i shifts, __m256i coun
 }
 #endif
 
+/* What the candidates of one node share, if the same sums join each left child. */
+typedef struct {
+    float slope, d_start, slack;           /* D = g - (slope * h + d_start) */
+    float a_start, b_start, least_product; /* a * b = (a_start + h) * (b_start - h) */
+    int32_t n_start, n_end; /* both children have rows enough if n + n_start < n_end */
+} Terms;
+
+/* G and S, in the screen's units. */
+FORMULA double whole_g(Sums total, const Screen *screen) { return total.g * screen->g_unit; }
+FORMULA double whole_h(Sums total, const Rules *rules, const Screen *screen) {
+    return ((double)total.h + 2.0 * rules->l2) * screen->h_unit;
+}
+
+FORMULA int can_screen(const Rules *rules, const Screen *screen, int words) {
+#ifdef __AVX2__
+    return words <= 2 && screen->g_unit != 0.0 && rules->l1 == 0.0;
+#else
+    return 0;
+#endif
+}
+
+FORMULA int is_in_range(double all_h) { return all_h >= 1.0 && all_h <= 0x1p50; }
+
+/* D is off by at most `error` and a part in 2^21, and (|D| + e)^2 is at most
+ * D^2 (1 + t) + e^2 (1 + 1/t). With t = 2^-8, a part in 2^7 also covers all other rounding. */
+FORMULA Terms terms_of(Sums extra, Sums total, const Rules *rules, const Screen *screen,
+                       int words) {
+    double all_g = whole_g(total, screen), all_h = whole_h(total, rules, screen);
+    double mean = all_g * (1.0 / all_h), l2 = rules->l2;
+    double dropped = words == 2; /* from a hessian, at most */
+    double first_a = ((double)extra.h + l2) * screen->h_unit;
+    double extra_g = (double)extra.g * screen->g_unit;
+    double error = 2.0 + 2.0 * dropped * fabs(mean) + 0x1p-20 * (fabs(all_g) + fabs(extra_g));
+    double least = ((double)rules->min_hess + l2) * screen->h_unit;
+    Terms terms = {(float)mean,
+                   (float)(mean * first_a - extra_g),
+                   (float)(257.0 * error * error),
+                   (float)first_a,
+                   (float)(all_h * (1.0 - 0x1p-21) - first_a - dropped),
+                   (float)(least * (all_h * (1.0 - 0x1p-40) - least)),
+                   (int32_t)(uint32_t)(extra.n - rules->min_rows + INT32_MIN),
+                   (int32_t)(total.n - 2 * rules->min_rows + 1 + INT32_MIN)};
+    return terms;
+}
+
+#ifdef __AVX2__
+typedef struct {
+    __m256 square, product; /* D^2 at most, and a * b at least */
+    __m256 has_rows;
+} EightBounds;
+
+FORMULA EightBounds bound_eight(const int64_t *cells, Terms terms, Screen screen, int count_bits,
+                                int words) {
+    int64_t g_shift = screen.g_shift, h_shift = words == 2 ? screen.h_shift : g_shift;
+    __m256i shifts = _mm256_setr_epi64x(g_shift, h_shift, g_shift, h_shift);
+    EightCells own = load_eight(cells, shifts, _mm256_set1_epi32((1 << count_bits) - 1), words);
+    __m256 d = own.g - (terms.slope * own.h + terms.d_start);
+    __m256i moved = _mm256_add_epi32(own.n, _mm256_set1_epi32(terms.n_start));
+    EightBounds bounds = {
+        d * d + terms.slack, (terms.a_start + own.h) * (terms.b_start - own.h),
+        _mm256_castsi256_ps(_mm256_cmpgt_epi32(_mm256_set1_epi32(terms.n_end), moved))};
+    return bounds;
+}
+#endif
+
 /* Judge the first n cumulative cells of a node, with `extra` joining each left child. */
 FORMULA Verdict screen_cells(const int64_t *cells, int n, Sums extra, Sums total, double score,
                              const Rules *rules, const Screen *screen, int count_bits, int words) {
 #ifdef __AVX2__
-    if (words > 2 || n < 8 || screen->g_unit == 0.0 || rules->l1 != 0.0) return UNSCREENED;
+    if (n < 8 || !can_screen(rules, screen, words)) return UNSCREENED;
     if (total.n < 2 * rules->min_rows) return FALLS_SHORT;
-    double g_unit = screen->g_unit, h_unit = screen->h_unit, l2 = rules->l2;
-    double all_g = (double)total.g * g_unit, all_h = ((double)total.h + 2.0 * l2) * h_unit;
-    if (!(all_h >= 1.0 && all_h <= 0x1p50)) return UNSCREENED;
-    double share = 1.0 / all_h, mean = all_g * share;
-    double c = (score * (g_unit * g_unit / h_unit) * (1.0 - 0x1p-40) - all_g * mean) * share;
+    double all_g = whole_g(total, screen), all_h = whole_h(total, rules, screen);
+    if (!is_in_range(all_h)) return UNSCREENED;
+    double share = 1.0 / all_h, unit = screen->g_unit * screen->g_unit / screen->h_unit;
+    double c = (score * unit * (1.0 - 0x1p-40) - all_g * (all_g * share)) * share;
     if (!(c > 0.0 && c < 0x1p60)) return UNSCREENED;
 
-    /* D is off by at most `error` and a part in 2^21, and (|D| + e)^2 is at most
-     * D^2 (1 + t) + e^2 (1 + 1/t). With t = 2^-8, a part in 2^7 also covers all other rounding. */
-    double dropped = words == 2; /* from a hessian, at most */
-    double first_a = ((double)extra.h + l2) * h_unit, extra_g = (double)extra.g * g_unit;
-    double error = 2.0 + 2.0 * dropped * fabs(mean) + 0x1p-20 * (fabs(all_g) + fabs(extra_g));
-    double least = ((double)rules->min_hess + l2) * h_unit;
-    __m256 slack = _mm256_set1_ps((float)(257.0 * error * error));
-    __m256 factor = _mm256_set1_ps((float)(c * (1.0 - 0x1p-7)));
-    __m256 a_start = _mm256_set1_ps((float)first_a);
-    __m256 b_start = _mm256_set1_ps((float)(all_h * (1.0 - 0x1p-21) - first_a - dropped));
-    __m256 least_product = _mm256_set1_ps((float)(least * (all_h * (1.0 - 0x1p-40) - least)));
-    __m256 slope = _mm256_set1_ps((float)mean);
-    __m256 d_start = _mm256_set1_ps((float)(mean * first_a - extra_g));
-
-    /* Both children have rows enough if a count, moved by `n_start`, is below `n_end`. */
-    __m256i n_start = _mm256_set1_epi32((int32_t)(uint32_t)(extra.n - rules->min_rows + INT32_MIN));
-    __m256i n_end = _mm256_set1_epi32((int32_t)(total.n - 2 * rules->min_rows + 1 + INT32_MIN));
-    int64_t g_shift = screen->g_shift, h_shift = words == 2 ? screen->h_shift : g_shift;
-    __m256i shifts = _mm256_setr_epi64x(g_shift, h_shift, g_shift, h_shift);
-    __m256i count_mask = _mm256_set1_epi32((1 << count_bits) - 1);
-
-    __m256 reached = _mm256_setzero_ps();
+    Terms terms = terms_of(extra, total, rules, screen, words);
+    __m256 factor = _mm256_set1_ps((float)(c * (1.0 - 0x1p-7))), reached = _mm256_setzero_ps();
+    __m256 least_product = _mm256_set1_ps(terms.least_product);
     const int64_t *at = cells + (n - 8) * words; /* the last eight first, as they may overlap */
     for (int64_t next = 0; next < n; at = cells + next * words, next += 8) {
-        EightCells own = load_eight(at, shifts, count_mask, words);
-        __m256 d = own.g - (slope * own.h + d_start);
-        __m256 product = (a_start + own.h) * (b_start - own.h);
-        if (words == 2) product = _mm256_max_ps(product, least_product);
-        __m256 passes = _mm256_cmp_ps(d * d + slack, factor * product, _CMP_GE_OQ);
-        __m256i has_rows = _mm256_cmpgt_epi32(n_end, _mm256_add_epi32(own.n, n_start));
-        reached = _mm256_or_ps(reached, _mm256_and_ps(passes, _mm256_castsi256_ps(has_rows)));
+        EightBounds own = bound_eight(at, terms, *screen, count_bits, words);
+        if (words == 2) own.product = _mm256_max_ps(own.product, least_product);
+        __m256 passes = _mm256_cmp_ps(own.square, factor * own.product, _CMP_GE_OQ);
+        reached = _mm256_or_ps(reached, _mm256_and_ps(passes, own.has_rows));
     }
     return _mm256_movemask_ps(reached) ? MAY_REACH : FALLS_SHORT;
 #else

@@ -6,31 +6,14 @@
 
 cdef extern from "accumulate.h" nogil:
     void accumulate(
-        const int64_t* table, int64_t n, int64_t* sums, const int64_t* parent, int words
+        const int64_t* table,
+        int64_t n,
+        int64_t* sums,
+        const int64_t* parent,
+        int64_t* sibling,
+        bint subtracts,
+        int words,
     )
-
-
-cdef inline void scan_pair(
-    const Builder* builder, Job* job, int feature, const int64_t* own, Scratch* scratch, int words
-) noexcept nogil:
-    """Scan a feature's histogram of the built node, then subtract for its sibling's."""
-    cdef const Search* subtracted = &job.pair.subtracted
-    cdef int n_bins = builder.bins.count[feature]
-    cdef Py_ssize_t b
-    cdef int64_t* sibling = scratch.histograms + (n_bins * words + LINE_WORDS - 1 & -LINE_WORDS)
-    scan_feature(own, n_bins, feature, &job.pair.built, &builder.scanner, &job.best[0], words)
-    if subtracted.node < 0:
-        return
-    cdef int64_t* parent = <int64_t*>builder.slots[subtracted.slot].data
-    parent += builder.bins.first[feature] * words
-    if subtracted.keep:
-        sibling = parent
-        for b in range(n_bins * words):
-            parent[b] -= own[b]
-    else:
-        for b in range(n_bins * words):
-            sibling[b] = parent[b] - own[b]
-    scan_feature(sibling, n_bins, feature, subtracted, &builder.scanner, &job.best[1], words)
 
 
 cdef inline const int64_t* rank_cells(
@@ -55,13 +38,19 @@ cdef inline void scan_table(
     cdef int64_t* own = scratch.histograms
     if built.keep:
         own = <int64_t*>builder.slots[built.slot].data + at
-    cdef const int64_t* parent = own
-    if subtracted.node >= 0:
-        parent = <int64_t*>builder.slots[subtracted.slot].data + at
+    cdef int64_t* sibling = scratch.histograms + (n_bins * words + LINE_WORDS - 1 & -LINE_WORDS)
+    cdef int64_t* parent
     if builder.bins.ranks[feature] != NULL:
         table = rank_cells(table, builder.bins.ranks[feature], n_bins, scratch.ranked_table, words)
-    accumulate(table, n_bins, own, parent, words)
-    scan_pair(builder, job, feature, own, scratch, words)
+    if subtracted.node < 0:
+        accumulate(table, n_bins, own, NULL, NULL, False, words)
+    else:
+        parent = <int64_t*>builder.slots[subtracted.slot].data + at
+        sibling = parent if subtracted.keep else sibling
+        accumulate(table, n_bins, own, parent, sibling, True, words)
+    scan_feature(own, n_bins, feature, built, &builder.scanner, &job.best[0], words)
+    if subtracted.node >= 0:
+        scan_feature(sibling, n_bins, feature, subtracted, &builder.scanner, &job.best[1], words)
 
 
 cdef void scan_cells(
