@@ -73,7 +73,7 @@ def example_of(kind):
     if kind.__module__ == "bonsai.dask":  # a fit sets what it sets on the class that this extends
         return None
     if kind is bonsai.BonsaiRanker:
-        return kind().fit(X, y, groups=[0] * len(y))
+        return kind().fit(X, X["a"], groups=[0] * len(y))
     if kind is bonsai.BonsaiSurvival:
         return kind().fit(X, X.assign(a=y))
     return kind(X) if kind is bonsai.Dataset else kind().fit(X, y)

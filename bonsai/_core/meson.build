@@ -40,11 +40,13 @@ core_modules = [
   'matrix',
   'oblivious_grower',
   'predict',
+  'rounds',
   'row_predict',
   'shap',
   'sparse_layout',
   'sparse_predict',
   'survival',
+  'tree_log',
 ]
 foreach name : core_modules
   python.extension_module(

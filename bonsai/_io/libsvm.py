@@ -1,4 +1,4 @@
-"""The libsvm format: a label, maybe a qid, then index:value pairs. Rows to predict need no label."""
+"""The libsvm format: a label, maybe a qid, then index:value pairs. Rows may lack the label."""
 
 import io
 import re

@@ -110,6 +110,11 @@ class Objective:
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.compute_gradients()
 
+    @property
+    def leaves_all_to_engine(self) -> bool:
+        """Whether a round needs neither gradients nor leaves from this class."""
+        return type(self).set_gradients is Objective.set_gradients and not self.refits_leaves
+
     def statistic(self, output: int) -> tuple[float, float]:
         """Return the `quantile` and `delta` of `refit_leaves` that minimise the loss."""
         raise NotImplementedError
@@ -168,6 +173,10 @@ class CoupledObjective(Objective):
     """
 
     formula, parameters = "squared", (0.0,)
+
+    @property
+    def leaves_all_to_engine(self) -> bool:
+        return False
 
     def deriver(self, rows: Rows, n_threads: int) -> Derive:
         """Return a function for one booster. All members of a cluster call both together."""

@@ -50,6 +50,6 @@ def _likeliest(training: Training, objective: Aft) -> Aft:
         best, lowest, n_worse = (found, loss, 0) if loss < lowest else (best, lowest, n_worse + 1)
         if n_worse == _PATIENCE:
             break
-        for booster in boosters * _STRIDE:
-            booster.add_round()
+        for booster in boosters:
+            booster.add_rounds(_STRIDE)
     return best
