@@ -9,7 +9,7 @@ import pyarrow as pa
 from sklearn.datasets import make_friedman1
 
 import bonsai
-from bonsai._cli import options, output, reports
+from bonsai._cli import labels, options, output, reports
 from bonsai._cli.config import (
     ESTIMATORS,
     Estimator,
@@ -19,6 +19,7 @@ from bonsai._cli.config import (
     with_typed_keys,
 )
 from bonsai._data.schema import Schema
+from bonsai._estimators.access import unwrap
 from bonsai._estimators.base import with_model
 from bonsai._estimators.parameters import Parameters
 from bonsai._io import examples
@@ -103,7 +104,7 @@ def fit(
         )
         validation = {"X_val": rows.X, "y_val": rows.y, "sample_weight_val": rows.weights}
     estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
-    estimator.fit(train.X, train.y, train.weights, **validation)
+    estimator.fit(train.X, train.named_targets(), train.weights, **validation)
     ensemble = replace(ensemble_of(estimator.model_), reading=train.precedent.to_json())
     with_model(estimator, ensemble).save(model)
     if not quiet:
@@ -160,7 +161,11 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     """
     estimator = bonsai.load(model)
     contents, schema = _read_for(estimator, data, reading, to_predict=False)
-    rows = examples.for_evaluation(contents, roles, schema, getattr(estimator, "classes_", None))
+    fitted = unwrap(estimator)
+    if fitted.is_multi_label:
+        roles = labels.with_targets(roles, fitted)
+    n_labels = fitted.ensemble.n_outputs if fitted.is_multi_label else 0
+    rows = examples.for_evaluation(contents, roles, schema, fitted.classes, n_labels)
     del contents  # its text takes more memory than the numbers
     scores = reports.evaluation(estimator, rows)
     for role, names in [("Target", rows.precedent.target), ("Weight", rows.precedent.weight)]:

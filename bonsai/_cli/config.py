@@ -101,7 +101,9 @@ def with_typed_keys(params: Parameters, X: Any, y: Any) -> Parameters:
         own = {k if k in keys else typed.get(_spelling(k), k): v for k, v in params[name].items()}
         return {name: own}
 
-    classes = list(set(y.tolist())) if "class_weight" in params else []
+    classes = []
+    if "class_weight" in params:
+        classes = list(set(y.tolist()) if y.ndim == 1 else range(y.shape[1]))
     features = [*range(X.shape[1]), *getattr(X, "column_names", ())]
     return params | retyped("class_weight", classes) | retyped("monotone_constraints", features)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn import metrics
 
-from bonsai._cli import config
+from bonsai._cli import config, labels
 from bonsai._cli.config import Estimator
 from bonsai._data.rules import is_sequence
 from bonsai._data.values import Kind, as_category
@@ -28,10 +28,12 @@ _TIMED_PREDICTIONS = 3
 
 
 def predictions(estimator: Estimator, X: Any, proba: bool) -> dict[str, Any]:
+    if (fitted := unwrap(estimator)).is_multi_label:
+        return labels.predictions(fitted, X, proba)
     if isinstance(estimator, BonsaiClassifier) and proba:
-        labels = [as_category(c) if type(c) is float else c for c in estimator.classes_.tolist()]
+        titles = [as_category(c) if type(c) is float else c for c in estimator.classes_.tolist()]
         shares = estimator.predict_proba(X).T
-        return {f"probability_{label}": own for label, own in zip(labels, shares, strict=True)}
+        return {f"probability_{label}": own for label, own in zip(titles, shares, strict=True)}
     predicted = estimator.predict(X)
     if predicted.ndim == 1:
         return {"prediction": predicted.tolist() if predicted.dtype.kind == "T" else predicted}
@@ -52,7 +54,9 @@ def _quantiles(estimator: Estimator) -> tuple[float, ...]:
 
 
 def evaluation(estimator: Estimator, rows: Examples) -> Any:
-    if isinstance(estimator, BonsaiClassifier):
+    if (fitted := unwrap(estimator)).is_multi_label:
+        scores = labels.scores(fitted, rows)
+    elif isinstance(estimator, BonsaiClassifier):
         scores = _classification_scores(estimator, rows)
     else:
         scores = _regression_scores(estimator, rows)
@@ -111,7 +115,7 @@ def importances(estimator: Estimator) -> Any:
 
 
 def timings(estimator: Estimator, rows: Examples, read_seconds: float | None) -> Any:
-    fit = _seconds(lambda: estimator.fit(rows.X, rows.y, rows.weights))
+    fit = _seconds(lambda: estimator.fit(rows.X, rows.named_targets(), rows.weights))
     predict = min(_seconds(lambda: estimator.predict(rows.X)) for _ in range(_TIMED_PREDICTIONS))
     n_rows, n_features = rows.X.shape
     figures: dict[str, float] = {
@@ -141,7 +145,9 @@ def fit_summary(estimator: Estimator, rows: Examples, path: str) -> str:
     schema = ensemble_of(model).schema
     names = schema.titles()
     task = REGRESSION
-    if isinstance(estimator, BonsaiClassifier):
+    if (fitted := unwrap(estimator)).is_multi_label:
+        task = f"{CLASSIFICATION} with the labels {listed(labels.titles(fitted))}"
+    elif isinstance(estimator, BonsaiClassifier):
         task = f"{CLASSIFICATION} into {listed(estimator.classes_.tolist())}"
     lines = [f"Task: {task}", f"Data: {len(rows.y):,} rows, {model.n_features:,} features"]
     if categorical := [names[feature] for feature in schema.categories]:

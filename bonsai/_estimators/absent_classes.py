@@ -10,7 +10,7 @@ from bonsai._data.rows import Rows
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
 from bonsai._objectives.base import NO_WEIGHT_SCORE
-from bonsai._objectives.classification import log_loss
+from bonsai._objectives.classification import LogLoss, log_loss
 from bonsai._runtime.aliases import Mask
 from bonsai._training.loop import Training
 
@@ -33,7 +33,8 @@ def without_absent_classes(
 ) -> tuple[Training, NDArray[Any]]:
     """Return a fit of the other classes, as if those rows had not been given, and its classes."""
     rows, validation, start = training.rows, training.validation, training.start
-    if len(classes) < 3 or rows.offsets is not None:
+    is_plain = isinstance(training.objective, LogLoss)  # a callable expects every class's score
+    if len(classes) < 3 or rows.offsets is not None or not is_plain:
         return training, classes
     flags = np.zeros(len(classes), bool)
     for part in (rows,) if validation is None else (rows, validation):

@@ -16,6 +16,7 @@ from bonsai._metrics.base import Metric
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import ensemble_of
 from bonsai._objectives.base import Objective
+from bonsai._objectives.multi_label import MultiLabel
 from bonsai._training.tracking import scores_of
 
 
@@ -31,13 +32,18 @@ class Wrapper:
 class Fitted(NamedTuple):
     """A fitted `BonsaiRegressor` or `BonsaiClassifier`, with its parts.
 
-    `ensemble` is as a file would hold it, and `classes` is None for a regressor.
+    `ensemble` is as a file would hold it, and `classes` is None for a regressor. Several labels
+    go by their names, if y had any.
     """
 
     estimator: BaseBonsai
     ensemble: Ensemble
     objective: Objective
     classes: NDArray[Any] | None
+
+    @property
+    def is_multi_label(self) -> bool:
+        return isinstance(self.objective, MultiLabel)
 
 
 def unwrap(estimator: Any) -> Fitted:
@@ -50,9 +56,7 @@ def unwrap(estimator: Any) -> Fitted:
         )
     check_is_fitted(estimator)
     own = estimator if isinstance(estimator, BaseBonsai) else estimator.estimator_
-    return Fitted(
-        own, ensemble_of(own.model_).discreet, own._objective(), getattr(own, "classes_", None)
-    )
+    return Fitted(own, ensemble_of(own.model_).discreet, own._objective(), own._class_titles())
 
 
 def default_parameters(kind: type[BaseBonsai]) -> Parameters:

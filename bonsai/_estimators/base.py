@@ -85,6 +85,10 @@ class BaseBonsai(BaseEstimator):
         """Return the objective that the model was fitted with."""
         raise NotImplementedError
 
+    def _class_titles(self) -> NDArray[Any] | None:
+        """Return what people call a classifier's classes or labels."""
+        return None
+
     def fit(
         self,
         X: Any,
@@ -105,7 +109,8 @@ class BaseBonsai(BaseEstimator):
         X : array, frame, Arrow table, sparse matrix or Dataset, of shape (n_rows, n_features)
             A pandas, polars or Arrow table may hold text, categories, dates and nulls. NaN is
             missing. Float arrays, also those on a GPU, and numeric columns are read in place.
-        y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            For a classifier, several columns are labels: zeros and ones, which may be sparse.
         sample_weight : array-like of shape (n_rows,), optional
             Rows of weight zero are left out.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
@@ -138,9 +143,7 @@ class BaseBonsai(BaseEstimator):
         """Return the fitted attributes, and leave this estimator as it is."""
 
         def attributes(task: Task) -> dict[str, Any]:
-            return {"params_": params} | (
-                {} if task.classes is None else {"classes_": task.classes}
-            )
+            return {"params_": params} | task.attributes()
 
         earlier, communicator = ensemble_of(self.model_) if warm else None, given.train.communicator
         training, task = prepare(
@@ -208,7 +211,8 @@ class BaseBonsai(BaseEstimator):
     ) -> tuple[NDArray[Any], NDArray[Any], Any]:
         """Return the targets, predictions and weights. A subclass's `predict` may lack `offset`."""
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
-        targets, weights = on_host(y, "y"), on_host(sample_weight, "sample_weight")
+        targets = y.toarray() if is_sparse(y) else on_host(y, "y")
+        weights = on_host(sample_weight, "sample_weight")
         return np.asarray(targets), np.asarray(predicted), weights
 
     def apply(self, X: Any) -> NDArray[np.int32]:
@@ -249,7 +253,7 @@ class BaseBonsai(BaseEstimator):
         Categories are codes in `data`, and themselves in `display_data`. Of a sparse X with more
         than 10,000 columns, it has only those that the trees read.
         """
-        features, labels = self._features(X), getattr(self, "classes_", None)
+        features, labels = self._features(X), self._class_titles()
         if is_sparse(X) and self.n_features_in_ > MOST_DENSE_COLUMNS:
             inference = inference_of(self.model_)
             values, columns = inference.used_contributions(*self._read(X, offset), self.n_jobs)

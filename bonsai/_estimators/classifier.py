@@ -11,9 +11,12 @@ from sklearn.metrics import accuracy_score
 from bonsai._data import rules
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
+from bonsai._estimators.multi_label import Indicator, MultiLabelTask, is_label_matrix
 from bonsai._estimators.parameters import Parameters
-from bonsai._estimators.tasks import ClassificationTask, factorize
+from bonsai._estimators.tasks import ClassificationTask, Task, factorize
+from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import LogLoss, log_loss
+from bonsai._objectives.multi_label import MultiLabel
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 
@@ -24,28 +27,32 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
 
     Parameters
     ----------
-    objective : "log_loss"
-        Logistic for two classes; softmax, with a raw score for each class, for more.
+    objective : "log_loss" or callable, default="log_loss"
+        Logistic for two classes, and for each of several labels; softmax, with a raw score for each
+        class, for more. A callable maps ``(y, raw)`` to an unweighted ``(gradient, hessian)``,
+        where y holds positions in `classes_`, or the label matrix. The scores stay log odds.
     class_weight : dict, "balanced" or None, default=None
-        Multiplies the weights of each class's rows, in the validation set too.
+        Multiplies the weights of each class's rows, in the validation set too. With several
+        labels, it weighs each one's ones against its zeros, and its keys are columns of y.
     {parameters}
 
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
-        The sorted labels, in their own type.
+        The sorted labels, in their own type. After a multi-label fit, the positions of y's columns.
     {attributes}
     """
 
     __module__ = "bonsai"
     _kind = "classifier"
-    _objectives = rules.one_of(LogLoss.name)
+    _objectives = rules.one_of(LogLoss.name) | rules.CALLABLE
+    _indicator: Indicator | None = None  # of a multi-label fit
     classes_: NDArray[Any]
 
     def __init__(
         self,
         *,
-        objective: str = "log_loss",
+        objective: Any = "log_loss",
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
         grower: str = "auto",
@@ -85,11 +92,14 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         self._store(locals())
 
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
-        """Return each row's likeliest label; `offset` is added to the raw scores, as in `fit`."""
+        """Return each row's likeliest class; `offset` is added to the raw scores, as in `fit`.
+
+        After a multi-label fit, return a matrix of y's type, with 1 where a label is likely.
+        """
         return self._labels(self._raw(X, offset))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
-        """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
+        """Return probabilities, with a column for each of `classes_` or of several labels."""
         return self._probabilities(self._raw(X, offset))
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
@@ -109,10 +119,12 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         return self._staged(X, offset, lambda _, scores: _squeezed(scores))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """Return the share of rows whose label is predicted."""
+        """Return the share of rows whose class is predicted, or all of whose labels are."""
         y, predicted, sample_weight = self._to_score(X, y, sample_weight, offset)
         # scikit-learn's metrics refuse objects other than text, and numpy's StringDType.
-        if y.dtype.kind in "OT" or predicted.dtype.kind in "OT":
+        if self._indicator:
+            y = y.astype(np.float64) if y.dtype == object else y
+        elif y.dtype.kind in "OT" or predicted.dtype.kind in "OT":
             _, codes = factorize(np.concatenate([predicted, y.ravel()], dtype=object), "y")
             predicted, y = np.split(codes, [len(predicted)])
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
@@ -121,14 +133,22 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         return self._objective().link.inverse(scores)
 
     def _labels(self, scores: Floats) -> NDArray[Any]:
+        if self._indicator:
+            return (scores > 0).astype(self._indicator["dtype"])
         if len(self.classes_) == 2:
             if len(scores) == 1:  # spares microseconds
                 return self.classes_[1:].copy() if scores.item() > 0 else self.classes_[:1].copy()
             return self.classes_[(scores.ravel() > 0.0).astype(np.intp)]
         return self.classes_[scores.argmax(axis=1)]
 
-    def _objective(self) -> LogLoss:
-        return log_loss(len(self.classes_))
+    def _objective(self) -> Objective:
+        """A callable and class weights play no part once the model is fitted."""
+        n_classes = len(self.classes_)
+        return MultiLabel([1.0] * n_classes) if self._indicator else log_loss(n_classes)
+
+    def _class_titles(self) -> NDArray[Any]:
+        names = self._indicator["names"] if self._indicator else None
+        return self.classes_ if names is None else np.array(names, object)
 
     def _make_task(
         self,
@@ -138,9 +158,20 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
         sample_weight: Floats | None,
         warm: bool,
         communicator: Communicator = ALONE,
-    ) -> ClassificationTask:
+    ) -> Task:
+        if warm and is_label_matrix(y) != bool(self._indicator):
+            had = "several labels" if self._indicator else "one class"
+            raise ValueError(f"warm_start cannot change the kind of y: the model has {had} a row.")
+        if is_label_matrix(y):
+            indicator = self._indicator if warm else None
+            return MultiLabelTask(params, y, n_rows, sample_weight, indicator, communicator)
         known = self.classes_ if warm else None
         return ClassificationTask(params, y, n_rows, sample_weight, known, communicator)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
 
 def _squeezed(scores: Floats) -> Floats:

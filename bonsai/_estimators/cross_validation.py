@@ -19,6 +19,7 @@ from bonsai._estimators.averaging import average, refit
 from bonsai._estimators.base import BaseBonsai, Estimator
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.folds import CV, leaves_rows_out, make_folds
+from bonsai._estimators.multi_label import MultiLabelTask
 from bonsai._estimators.parameters import Parameters, resolve
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.tasks import Task
@@ -108,6 +109,10 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         y, seed = _plain_targets(task), params["random_state"]
         scored = params["scoring"] is not None
         folds = make_folds(self.cv, X, y, groups, task, weighs, seed, scored=scored)
+        if isinstance(task, MultiLabelTask):  # the folds' y has no names
+            template = clone(template).set_params(
+                class_weight=task.by_position(params["class_weight"])
+            )
 
         whole = Sample(data, y, weights, offsets)
         members = [
@@ -117,9 +122,11 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
             for index, (train, validation) in enumerate(folds)
         ]
         if leaves_rows_out(folds, weighs):
-            self.estimator_ = refit(members, [len(fold.train) for fold in folds], whole)
+            fitted = refit(members, [len(fold.train) for fold in folds], whole)
         else:
-            self.estimator_ = average(members)
+            fitted = average(members)
+        fitted.__dict__.update(task.attributes())
+        self.estimator_ = fitted
         return self
 
     def _template(self) -> Estimator:
@@ -227,6 +234,11 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
 
     classes_ = _passed_on("classes_")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
         return self._fitted().predict_proba(X, offset=offset)
@@ -260,4 +272,6 @@ def _plain_targets(task: Task) -> NDArray[Any]:
     """Return y as an array, whatever it was given as."""
     if task.classes is not None:
         return task.classes[task.targets[0].astype(np.intp)]
+    if isinstance(task, MultiLabelTask):
+        return task.targets.T.astype(task.indicator["dtype"])
     return task.targets[0] if len(task.targets) == 1 else task.targets.T

@@ -9,6 +9,7 @@ from sklearn.model_selection import check_cv
 from bonsai._core import draws
 from bonsai._data import rules
 from bonsai._data.checks import check_length
+from bonsai._estimators.multi_label import MultiLabelTask
 from bonsai._estimators.tasks import Task
 from bonsai._objectives.links import LOG
 from bonsai._runtime.aliases import Indices, Mask
@@ -91,7 +92,7 @@ def _group_codes(groups: Any, weighs: Mask) -> Indices:
 
 
 def _dealt(n_folds: int, rows: Indices, groups: Indices, task: Task, seed: int) -> Iterator[Fold]:
-    """Shuffle the groups, sort them by their rarest class, and deal them to the folds in turn.
+    """Shuffle the groups, sort them by their rarest class or label, and deal them out in turn.
 
     scikit-learn's splitters refuse or warn when there are fewer rows of a class than folds.
     """
@@ -101,6 +102,10 @@ def _dealt(n_folds: int, rows: Indices, groups: Indices, task: Task, seed: int) 
         labels = task.targets[0, rows].astype(np.intp)
         rarity = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
         np.maximum.at(strata, groups, rarity[labels])
+    elif isinstance(task, MultiLabelTask):
+        ones = task.targets[:, rows] > 0
+        rarity = 1 + np.argsort(np.argsort(-ones.sum(axis=1), kind="stable"))
+        np.maximum.at(strata, groups, (ones * rarity[:, np.newaxis]).max(axis=0))
     order = np.lexsort((draws.uniform(draws.derive_key(seed), n_groups), strata))
     n_folds = min(n_folds, n_groups)
     homes = (np.argsort(order) % n_folds)[groups]

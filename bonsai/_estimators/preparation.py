@@ -64,6 +64,7 @@ def prepare(
         limits.check_bins_fit(n_rows, n_columns)
     weight = checks.as_weights(sample.sample_weight, n_rows, "sample_weight", sample.communicator)
     task = make_task(sample.y, n_rows, weight)
+    _check_has_loss(given, params, task)
     n_threads = resolve_threads(params["n_jobs"], n_rows * n_columns)
     settings = make_settings(params, opened.outline, n_threads, overrides)
     _check_fit(task, settings, earlier)
@@ -164,8 +165,11 @@ def check_presence(given: Arguments, params: Parameters, owner: str) -> None:
         raise ValueError("X_val was given without y_val.")
     elif (train.offset is None) != (validation.offset is None):
         raise ValueError("With X_val, give both offset and offset_val, or neither.")
-    watches = validation.X is not None or params["early_stopping_rounds"]
-    if watches and callable(params["objective"]) and None in listed(params["scoring"]):
+
+
+def _check_has_loss(given: Arguments, params: Parameters, task: Task) -> None:
+    watches = given.validation.X is not None or params["early_stopping_rounds"]
+    if watches and not task.objective.has_loss and None in listed(params["scoring"]):
         raise ValueError(
             "A callable objective has no loss to watch on validation rows: set scoring, such as "
             "scoring='neg_mean_squared_error'."

@@ -15,12 +15,14 @@ from bonsai._data import rules
 from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
 from bonsai._estimators.arguments import Sample
-from bonsai._metrics import classification, regression
+from bonsai._metrics import classification, multi_label, regression
 from bonsai._metrics.base import Loss, Metric
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import inference_of
 from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import LogLoss
+from bonsai._objectives.custom_classes import plain_of
+from bonsai._objectives.multi_label import MultiLabel
 from bonsai._objectives.regression import Regression
 from bonsai._runtime.aliases import Floats
 from bonsai._training.evaluation import Scorer, Snapshot
@@ -43,7 +45,7 @@ def listed(scoring: Any) -> list[Any]:
 
 
 def is_compiled(scorer: Any, is_classifier: bool) -> bool:
-    known = classification.METRICS if is_classifier else regression.METRICS
+    known = {*classification.METRICS, *multi_label.METRICS} if is_classifier else regression.METRICS
     return scorer is None or (isinstance(scorer, str) and scorer in known)
 
 
@@ -93,12 +95,17 @@ class _Named(Metric):
 def _compiled(scorer: Any, objective: Objective, classes: NDArray[Any] | None) -> Metric | None:
     if scorer is None:
         return Loss(objective)
-    if not is_compiled(scorer, classes is not None):
+    objective = plain_of(objective)
+    if isinstance(objective, MultiLabel) and is_compiled(scorer, True):
+        return _Named(multi_label.make_metric(scorer), scorer)
+    if isinstance(objective, MultiLabel) or not is_compiled(scorer, classes is not None):
         return None
     if isinstance(objective, Regression):
         return _Named(regression.METRICS[scorer](objective), scorer)
     assert isinstance(objective, LogLoss)
     assert classes is not None
+    if scorer not in classification.METRICS:
+        raise ValueError("it averages over a row's labels, and y has one class a row")
     return _Named(classification.METRICS[scorer](objective, classes.tolist()), scorer)
 
 

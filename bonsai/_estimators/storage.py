@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._data import rules
+from bonsai._estimators.multi_label import check_indicator
 from bonsai._estimators.parameters import RUN_PARAMETERS, Parameters, Unsaved
 from bonsai._model import container, file
 from bonsai._model.model import Model, ensemble_of
@@ -27,6 +28,8 @@ def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
     }
     if "classes_" in fitted:
         header["classes"] = _encode_classes(fitted["classes_"])
+    if indicator := fitted.get("_indicator"):
+        header["labels"] = indicator
     history = {_HISTORY + key: losses for key, losses in fitted["history_"].items()}
     return container.pack(header, arrays | history)
 
@@ -44,6 +47,8 @@ def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
         raise ValueError("its histories differ in length")
     if "classes" in header:
         fitted["classes_"] = _decode_classes(header["classes"])
+    if "labels" in header:
+        fitted["_indicator"] = check_indicator(header["labels"], fitted["classes_"])
     params = {name: _decode(value) for name, value in header["parameters"].items()}
     if held := [name for name in RUN_PARAMETERS if name in params or name in fitted["params_"]]:
         raise ValueError(f"it sets {held[0]!r}, which no model file does")

@@ -14,6 +14,7 @@ from bonsai._estimators.parameters import Parameters
 from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import log_loss
 from bonsai._objectives.custom import regression_class
+from bonsai._objectives.custom_classes import with_function
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
@@ -40,6 +41,10 @@ class Task:
     def weigh(self, targets: Floats, sample_weight: Floats | None) -> Floats | None:
         """Return the rows' whole weights."""
         return sample_weight
+
+    def attributes(self) -> dict[str, Any]:
+        """Return the fitted attributes that come from y."""
+        return {} if self.classes is None else {"classes_": self.classes, "_indicator": None}
 
 
 class RegressionTask(Task):
@@ -79,7 +84,7 @@ class ClassificationTask(Task):
         if known is None and communicator.is_shared:
             self.classes = _distinct(np.concatenate(communicator.gather(distinct)), "y")
         self.targets = self._indices(distinct, positions, "y")
-        self.objective = log_loss(len(self.classes))
+        self.objective = with_function(params.get("objective"), log_loss(len(self.classes)))
         self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
 
     def encode(self, y: Any, n_rows: int, name: str) -> Floats:

@@ -19,7 +19,7 @@ from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._objectives import regression
 from bonsai._objectives.base import Objective
-from bonsai._objectives.links import IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT, Sorted
+from bonsai._objectives.links import IDENTITY, LOG, LOGIT, LOGITS, MULTINOMIAL_LOGIT, Sorted
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.files import write_atomically
 
@@ -120,6 +120,8 @@ def _objective(objective: Objective, name: Any) -> str | None:
     link, n_outputs = objective.link, objective.n_outputs
     if link is LOGIT:
         return "binary sigmoid:1"
+    if link is LOGITS:
+        return f"multiclassova num_class:{n_outputs} sigmoid:1"
     if link is MULTINOMIAL_LOGIT:
         return f"multiclass num_class:{n_outputs}"
     if link in _BY_LINK and n_outputs == 1:

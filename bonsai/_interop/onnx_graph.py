@@ -38,7 +38,9 @@ def build(fitted: Fitted, missing_text: str | None) -> onnx.ModelProto:
     scores = _walk_trees(graph, model, trees, matrix)
     if (column := model.schema.offset_column) is not None:
         scores = graph.apply("Add", scores, graph.apply("Gather", matrix, [column], axis=1))
-    if fitted.classes is not None:
+    if fitted.is_multi_label:
+        _label(graph, scores, model.n_outputs)
+    elif fitted.classes is not None:
         _classify(graph, scores, fitted.classes)
     else:
         graph.output(
@@ -159,6 +161,15 @@ def _classify(graph: Graph, scores: str, classes: NDArray[Any]) -> None:
     graph.output("label", chosen, helper.np_dtype_to_tensor_dtype(labels.dtype))
     probabilities = graph.apply("Softmax", scores, axis=1)
     graph.output("probabilities", probabilities, TensorProto.DOUBLE, len(classes))
+
+
+def _label(graph: Graph, scores: str, n_labels: int) -> None:
+    is_set = graph.apply("Cast", graph.apply("Greater", scores, 0.0), to=TensorProto.INT64)
+    graph.output("label", is_set, TensorProto.INT64, n_labels)
+    # onnxruntime's Sigmoid rounds the lower tail to zero.
+    odds_against = _link(graph, graph.apply("Neg", scores), LOG)
+    probabilities = graph.apply("Reciprocal", graph.apply("Add", odds_against, 1.0))
+    graph.output("probabilities", probabilities, TensorProto.DOUBLE, n_labels)
 
 
 def _labels(classes: NDArray[Any]) -> NDArray[Any]:

@@ -40,6 +40,11 @@ class Examples:
     weights: Floats | None = None
     precedent: Precedent = field(default_factory=Precedent)
 
+    def named_targets(self) -> Any:
+        """Return y, as a table if it is several labels, so that the model learns their names."""
+        is_labels = self.y.ndim == 2 and self.y.dtype.kind == "i"
+        return pa.table(list(self.y.T), list(self.precedent.target)) if is_labels else self.y
+
     def schema(self) -> Schema:
         """Return what a fit will know of the columns, with no category pooled."""
         table, n_rows = RawTable(self.X), len(self.y)
@@ -89,6 +94,8 @@ def for_validation(data: Data, task: str, train: Examples) -> Examples:
     """Return rows whose columns are read as those of the training rows were."""
     if isinstance(data, Libsvm) == isinstance(train.X, pa.Table):
         raise ValueError("Either both DATA and --valid are libsvm files, or neither is.")
+    if task == targets.CLASSIFICATION and train.y.ndim == 2:
+        return for_evaluation(data, Roles(), train.schema(), None, train.y.shape[1])
     classes = None
     if task == targets.CLASSIFICATION:
         classes = np.unique(np.array(list(set(train.y.tolist())), train.y.dtype))
@@ -96,9 +103,13 @@ def for_validation(data: Data, task: str, train: Examples) -> Examples:
 
 
 def for_evaluation(
-    data: Data, roles: Roles, schema: Schema, classes: NDArray[Any] | None
+    data: Data, roles: Roles, schema: Schema, classes: NDArray[Any] | None, n_labels: int = 0
 ) -> Examples:
+    """A multi-label model has `n_labels`, and its `classes` are not read."""
+    y: NDArray[Any]
     if isinstance(data, Libsvm):
+        if n_labels:
+            raise ValueError(f"The model has several labels, and {data.source} is a libsvm file.")
         X, y = for_prediction(data, roles, schema), data.targets()
         labels = Sheet(data.source, ["label"], [pa.chunked_array([y])], Reading())
         return Examples(X, y if classes is None else as_classes(labels, 0, classes))
@@ -110,14 +121,17 @@ def for_evaluation(
     features = locate(data, schema, [*target, *weight, *others])
     if used := [data.names[index] for index in target if index in features]:
         raise ValueError(f"{used[0]!r} is one of the model's features, so it is not its target.")
-    if classes is not None and len(target) > 1:
-        raise ValueError("Classification takes one --target.")
+    if n_labels and len(target) != n_labels:
+        raise ValueError(f"The model has {n_labels} labels. Give --target for each.")
+    if not n_labels and classes is not None and len(target) > 1:
+        raise ValueError("The model predicts one class a row, so it takes one --target.")
     X = read_features(data, schema, features)
-    y = (
-        targets.read_numbers(data, target)
-        if classes is None
-        else as_classes(data, target[0], classes)
-    )
+    if n_labels:
+        y = targets.read_labels(data, target)
+    elif classes is None:
+        y = targets.read_numbers(data, target)
+    else:
+        y = as_classes(data, target[0], classes)
     weights = targets.read_weights(data, weight)
     return Examples(X, y, weights, data.as_precedent(target, weight))
 

@@ -22,7 +22,7 @@ def read_targets(
 ) -> tuple[str, NDArray[Any]]:
     """Return the task, which is inferred if it is None, and y."""
     if len(indices) > 1 and task == CLASSIFICATION:
-        raise ValueError("Classification takes one --target.")
+        return task, read_labels(sheet, indices)
     if len(indices) > 1 or task == REGRESSION:
         return REGRESSION, read_numbers(sheet, indices)
     (index,) = indices
@@ -70,6 +70,18 @@ def read_numbers(sheet: Sheet, indices: Sequence[int]) -> Floats:
     """Return one column, or a matrix of several, with a finite number in each cell."""
     read = [_finite(sheet, i, columns.as_quantities(sheet, i, Kind.NUMBER)) for i in indices]
     return read[0] if len(read) == 1 else np.column_stack(read)
+
+
+def read_labels(sheet: Sheet, indices: Sequence[int]) -> NDArray[np.int64]:
+    """Return a matrix of zeros and ones, from those numbers or from true and false."""
+    read = []
+    for index in indices:
+        values = columns.as_quantities(sheet, index, Kind.NUMBER).cast(pa.float64(), safe=False)
+        if any_true(is_other := pc.invert(pc.is_in(values, pa.array([0.0, -0.0, 1.0])))):
+            problem = "is neither 0 nor 1. In a classification, several targets are labels."
+            raise sheet.fault(index, is_other, problem)
+        read.append(np.asarray(values))
+    return np.column_stack(read).astype(np.int64)
 
 
 def read_weights(sheet: Sheet, indices: Sequence[int]) -> Floats | None:

@@ -19,7 +19,7 @@ from bonsai._objectives.classification import LogLoss
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.vector_code import best_build
 
-_MOST_LOG_LOSS = -exact.log(np.finfo(float).eps)  # scikit-learn clips probabilities there
+MOST_LOG_LOSS = -exact.log(np.finfo(float).eps)  # scikit-learn clips probabilities there
 
 
 def _positive_class(classes: Sequence[Any]) -> int:
@@ -51,7 +51,7 @@ class ClippedLogLoss(Metric):
     def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
         own, weights = self._objective, rows.sample_weights
         return mean_formula(
-            own.formula, own.parameters, rows.targets, raw, weights, n_threads, _MOST_LOG_LOSS
+            own.formula, own.parameters, rows.targets, raw, weights, n_threads, MOST_LOG_LOSS
         )
 
 
@@ -71,7 +71,7 @@ class Brier(Metric):
 
 # From the weights of true positives, false negatives and false positives to a score's two terms.
 Ratio = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
-_RATIOS: dict[str, Ratio] = {
+RATIOS: dict[str, Ratio] = {
     "precision": lambda hits, missed, false: (hits, hits + false),
     "recall": lambda hits, missed, false: (hits, hits + missed),
     "f1": lambda hits, missed, false: (2 * hits, 2 * hits + missed + false),
@@ -89,7 +89,7 @@ class OfLabels(Metric):
     def __init__(
         self, objective: LogLoss, classes: Sequence[Any], *, ratio: str, average: str
     ) -> None:
-        self._n_classes, self._ratio, self._average = len(classes), _RATIOS[ratio], average
+        self._n_classes, self._ratio, self._average = len(classes), RATIOS[ratio], average
         self._positive = _positive_class(classes) if average == "binary" else None
 
     def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
@@ -201,10 +201,10 @@ METRICS: dict[str, Callable[[LogLoss, Sequence[Any]], Metric]] = {
     "neg_brier_score": Brier,
     "accuracy": partial(OfLabels, ratio="recall", average="micro"),
     "balanced_accuracy": partial(OfLabels, ratio="recall", average="balanced"),
-    **{ratio: partial(OfLabels, ratio=ratio, average="binary") for ratio in _RATIOS},
+    **{ratio: partial(OfLabels, ratio=ratio, average="binary") for ratio in RATIOS},
     **{
         f"{ratio}_{average}": partial(OfLabels, ratio=ratio, average=average)
-        for ratio in _RATIOS
+        for ratio in RATIOS
         for average in ("micro", "macro", "weighted")
     },
     "roc_auc": RocAuc,

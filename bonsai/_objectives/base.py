@@ -50,9 +50,11 @@ class Objective:
         How much more of it suits all rows at a low rate than a probe's rows at a high one.
     couples_outputs : bool
         A row's loss is no sum over its outputs.
+    has_one_unit : bool
+        The outputs' losses are of one kind, so a shared tree need not make them count alike.
     """
 
-    formula: ClassVar[str]
+    formula: str
     title: ClassVar[str]
     scale: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = math.inf
@@ -60,7 +62,8 @@ class Objective:
     slow_gain: ClassVar[float] = 1.5
     refits_leaves: ClassVar[bool] = False
     has_loss: ClassVar[bool] = True
-    couples_outputs: ClassVar[bool] = False
+    couples_outputs: bool = False
+    has_one_unit: bool = False
     parameters: tuple[float, ...]
     link: Link = IDENTITY
 
@@ -86,6 +89,10 @@ class Objective:
     def curvature(self, rows: Rows, base_scores: Floats) -> float:
         """Return the unit of the hessian on these targets. The default penalties follow it."""
         return 1.0
+
+    def strata(self, targets: Floats) -> Floats:
+        """Return a number for each row, which a probe's folds should each get their share of."""
+        return targets[0]
 
     def scout(self) -> "Objective | None":
         """Return a loss whose short fit gives the residuals that `calibrated` needs, if it does."""

@@ -45,7 +45,7 @@ class LogLoss(Objective):
 
         if rows.offsets is None:
             return self._scores_of(log_shares)
-        return self._scores_of(_match_shares(totals / totals.sum(), log_shares, mean_shares))
+        return self._scores_of(match_shares(totals / totals.sum(), log_shares, mean_shares))
 
 
 class Logistic(LogLoss):
@@ -78,7 +78,7 @@ def log_loss(n_classes: int) -> LogLoss:
     return (Logistic if n_classes == 2 else Softmax)(n_classes)
 
 
-def _match_shares(wanted: Floats, logs: Floats, shares_at: Callable[[Floats], Floats]) -> Floats:
+def match_shares(wanted: Floats, logs: Floats, shares_at: Callable[[Floats], Floats]) -> Floats:
     """Scale the classes' odds until their mean probabilities are the wanted shares.
 
     A plain step always lowers the loss, but crawls where offsets spread the rows widely. A longer

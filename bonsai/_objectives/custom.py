@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bonsai._core.engine import Engine
 from bonsai._data.rows import Rows
@@ -59,30 +60,35 @@ class Custom(Regression):
         engine.set_gradients(*self._derivatives(rows.targets, engine.scores()))
 
     def _derivatives(self, targets: Floats, scores: Floats) -> tuple[Floats, Floats]:
-        """Call the function on copies, and check what it returns. Outputs come first."""
-        y, raw = (a[0].copy() if len(a) == 1 else a.T.copy() for a in (targets, scores))
-        result = self._function(y, raw)
-        try:
-            gradients, hessians = (np.asarray(part, np.float64) for part in result)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"The objective must return (gradient, hessian), two arrays of numbers: {error}"
-            ) from error
-        if gradients.shape != raw.shape or hessians.shape not in (raw.shape, ()):
-            raise ValueError(
-                f"The objective must return a gradient and a hessian of shape {raw.shape}, "
-                f"not {gradients.shape} and {hessians.shape}."
-            )
-        if not (np.isfinite(gradients).all() and np.isfinite(hessians).all()):
-            raise _UndefinedError(
-                "The objective returned a gradient or hessian that is not finite."
-            )
+        gradients, hessians = call_objective(self._function, targets, scores)
         if hessians.min() < 0:
             raise _UndefinedError(
                 f"The objective returned a negative hessian, {hessians.min()}. "
                 "Clip it to a small positive number."
             )
-        return np.atleast_2d(gradients.T), hessians.T
+        return gradients, hessians
+
+
+def call_objective(
+    function: Callable[..., Any], targets: NDArray[Any], scores: Floats
+) -> tuple[Floats, Floats]:
+    """Call the function on copies, and check what it returns. Outputs come first."""
+    y, raw = (a[0].copy() if len(a) == 1 else a.T.copy() for a in (targets, scores))
+    result = function(y, raw)
+    try:
+        gradients, hessians = (np.asarray(part, np.float64) for part in result)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The objective must return (gradient, hessian), two arrays of numbers: {error}"
+        ) from error
+    if gradients.shape != raw.shape or hessians.shape not in (raw.shape, ()):
+        raise ValueError(
+            f"The objective must return a gradient and a hessian of shape {raw.shape}, "
+            f"not {gradients.shape} and {hessians.shape}."
+        )
+    if not (np.isfinite(gradients).all() and np.isfinite(hessians).all()):
+        raise _UndefinedError("The objective returned a gradient or hessian that is not finite.")
+    return np.atleast_2d(gradients.T), hessians.T
 
 
 def _root(slope: Callable[[float], float]) -> float:

@@ -59,6 +59,13 @@ class Logit(Link):
         return exact.binary_probabilities(scores.reshape(-1))
 
 
+class Logits(Link):
+    """Each score is the log odds of a label of its own."""
+
+    def inverse(self, scores: Floats) -> Floats:
+        return exact.binary_probabilities(scores.reshape(-1))[:, 1].reshape(scores.shape).copy()
+
+
 class MultinomialLogit(Link):
     def inverse(self, scores: Floats) -> Floats:
         exact.apply_softmax(scores)
@@ -83,3 +90,4 @@ class Sorted(Link):
 
 
 IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT = Identity(), Log(), Logit(), MultinomialLogit()
+LOGITS = Logits()

@@ -131,7 +131,7 @@ def _title(fitted: Fitted, index: int) -> str:
     if n_outputs == 1:
         return f"Tree {index}" + (f": log odds of class {labels[1]}" if len(labels) == 2 else "")
     if labels:
-        adds_to = f"class {labels[output]}"
+        adds_to = f"{'label' if fitted.is_multi_label else 'class'} {labels[output]}"
     elif isinstance(objective := fitted.objective, Regression) and objective.lists_outputs:
         adds_to = f"quantile {objective.parameters[output]:g}"
     else:

@@ -157,7 +157,8 @@ class Booster:
     def _add_shared_tree(self, factor: float) -> Forest:
         settings, outputs = self._settings, self._steps.shared_outputs()
         vectors = VectorLeaves(outputs, self.rows.weights, settings)
-        outputs.set_sketch(vectors.direction(self.n_rounds, self._last_round))
+        has_one_unit = self._objective.has_one_unit
+        outputs.set_sketch(vectors.direction(self.n_rounds, self._last_round, has_one_unit))
         tree = self._grow_tree(0)
         is_sampled = settings.sampler != "goss" and settings.subsample < 1
         if is_sampled and self._objective.couples_outputs:

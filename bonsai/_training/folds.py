@@ -125,7 +125,8 @@ def deal(training: Training) -> Turns:
     n_turns, groups = numbered(_hashes(training, key))
     if _MOST_TWINS * n_turns < len(groups):
         n_turns, groups = numbered(communicator.uniform(key, len(rows)))
-    targets, highest = communicator.gather(rows.targets[0]), np.full(n_turns, -np.inf)
+    targets = communicator.gather(training.objective.strata(rows.targets))
+    highest = np.full(n_turns, -np.inf)
     np.maximum.at(highest, groups, np.concatenate(targets))
     turns = np.empty(n_turns, np.int64)
     turns[np.argsort(highest, kind="stable")] = np.arange(n_turns)

@@ -114,15 +114,16 @@ class VectorLeaves:
         """Return the powers of two that give each output's largest derivatives so many bits."""
         return np.minimum(bits - self._exponents, 1020)
 
-    def direction(self, round_index: int, last_round: Forest) -> Floats:
+    def direction(self, round_index: int, last_round: Forest, has_one_unit: bool = False) -> Floats:
         """Return the direction among the outputs that this round's sketch lies along.
 
-        Each output's gradients are measured by their own spread, so its unit does not matter.
+        Each output's gradients are measured by their own spread, so its unit does not matter. Not
+        so if they have one unit: a label that hardly varies would draw the splits to its noise.
         """
         spreads, curvatures = self._moments()
         evenness = np.zeros(len(spreads))
         if (moves := spreads > 0).any():
-            evenness[moves] = spreads[moves].min() / spreads[moves]
+            evenness[moves] = 1.0 if has_one_unit else spreads[moves].min() / spreads[moves]
         key = self._settings.key(Purpose.SKETCH, round_index)
         direction = _unit_vector(draws.uniform(key, len(spreads)) - 0.5)
         led = self._mix_leaves(last_round, draws.derive_key(key, 0)) * curvatures * evenness

@@ -227,7 +227,7 @@ def test_labels_in_lists_and_series_keep_their_values(labels):
         (y, "y is continuous.*BonsaiRegressor"),
         (["a", "b", np.nan] * 100, "y holds a missing label"),
         (["a", "1", 1] * 100, "y holds.*several types"),
-        (np.eye(2)[LABELS % 2], "y should be a 1d array"),
+        (2 * np.eye(2)[LABELS % 2], "multi-label and must hold only 0 and 1"),
     ],
 )
 def test_labels_that_are_not_classes_are_refused(labels, message):

@@ -5,12 +5,13 @@
 #include "arithmetic.h"
 
 /* Each loss's code, its name in Python, and whether its hessian is always 1. A loss has at most one
- * parameter: the quantile, Huber's delta or the Tweedie power. */
+ * parameter: the quantile, Huber's delta, the Tweedie power or the weight of a label's ones. */
 #define EACH_LOSS(ROW)           \
     ROW(SQUARED, "squared", 1)   \
     ROW(PINBALL, "pinball", 1)   \
     ROW(HUBER, "huber", 1)       \
     ROW(LOGISTIC, "logistic", 0) \
+    ROW(TILTED, "tilted", 0)     \
     ROW(TWEEDIE, "tweedie", 0)   \
     ROW(SOFTMAX, "softmax", 0)
 
@@ -53,6 +54,11 @@ FORMULA Derivatives row_derivatives(Loss loss, double parameter, double y, doubl
         d.g = clamp(d.g, -parameter, parameter);
     } else if (loss == LOGISTIC) {
         d = logistic_derivatives(y, score, portable_exp(-fabs(score)));
+    } else if (loss == TILTED) {
+        double weight = y > 0.5 ? parameter : 1.0;
+        d = logistic_derivatives(y, score, portable_exp(-fabs(score)));
+        d.g *= weight;
+        d.h *= weight;
     } else if (loss == TWEEDIE) {
         /* The second derivative gives b the share power - 1. Keeping that share away from 0 and 1
          * keeps a leaf's step within 4, where Newton's has no bound. */
@@ -94,9 +100,10 @@ FORMULA double row_loss(Loss loss, double parameter, double y, double score) {
     if (loss == PINBALL) return size * (error > 0.0 ? parameter : 1.0 - parameter);
     if (loss == HUBER && size > parameter) return parameter * (size - 0.5 * parameter);
     if (loss == TWEEDIE) return tweedie_loss(parameter, y, score);
-    if (loss == LOGISTIC) {
+    if (loss == LOGISTIC || loss == TILTED) {
         double exponent, s = split_for_log1p(portable_exp(-fabs(score)), &exponent);
-        return wrong_margin(y, score) + log_of_parts(exponent, s);
+        double plain = wrong_margin(y, score) + log_of_parts(exponent, s);
+        return loss == TILTED && y > 0.5 ? parameter * plain : plain;
     }
     return 0.5 * error * error;
 }

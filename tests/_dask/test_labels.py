@@ -1,0 +1,40 @@
+"""Several labels a row on a cluster."""
+
+import pandas as pd
+import pytest
+
+from bonsai import BonsaiClassifier
+from tests._dask.cluster import N_ROWS, distributed_twin, spread
+from tests.support import assert_identical, file_bytes
+from tests.support.labels import focal, make_labels
+
+X, Y = make_labels(N_ROWS)
+SCORING = ["roc_auc", "f1_macro", "f1_samples", "accuracy", "neg_brier_score", None]
+
+
+@pytest.mark.parametrize(
+    ("params", "layout"),
+    [
+        ({"n_estimators": 50}, "interleaved"),
+        ({"n_estimators": 4, "early_stopping_rounds": 2, "scoring": SCORING}, "empty partitions"),
+        ({"n_estimators": 4, "class_weight": "balanced"}, "interleaved"),
+    ],
+    ids=["automatic", "metrics", "balanced"],
+)
+def test_a_cluster_gives_the_local_file_and_predictions(client, params, layout):
+    labels = pd.DataFrame(Y, columns=list("abcd")).assign(never=0)
+    rows, weights = pd.DataFrame(X), pd.Series(X[:, 4].round(1))
+    local = BonsaiClassifier(**params).fit(rows, labels, weights)
+    given = [spread(client, own, layout) for own in (rows, labels, weights)]
+    model = distributed_twin(local).fit(*given)
+    assert file_bytes(model) == file_bytes(local)
+    for method in ("predict", "predict_proba"):
+        assert_identical(getattr(model, method)(given[0]).compute(), getattr(local, method)(rows))
+    assert model.score(*given[:2]) == local.score(rows, labels)
+
+
+def test_a_callable_objective_is_refused(client):
+    with pytest.raises(ValueError, match="does not take a callable objective"):
+        distributed_twin(BonsaiClassifier(objective=focal)).fit(
+            spread(client, X), spread(client, Y)
+        )
