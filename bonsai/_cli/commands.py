@@ -10,7 +10,7 @@ import pyarrow as pa
 from sklearn.datasets import make_friedman1
 
 import bonsai
-from bonsai._cli import options, output, reports
+from bonsai._cli import labels, options, output, reports
 from bonsai._cli.config import (
     ESTIMATORS,
     Estimator,
@@ -21,6 +21,7 @@ from bonsai._cli.config import (
     with_typed_keys,
 )
 from bonsai._data.schema import Schema
+from bonsai._estimators.access import unwrap
 from bonsai._estimators.arguments import VALIDATION
 from bonsai._estimators.base import with_model
 from bonsai._estimators.parameters import Parameters
@@ -174,8 +175,12 @@ def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
     """
     estimator = bonsai.load(model)
     contents, schema = _read_for(estimator, data, reading, to_predict=False)
-    classes = getattr(estimator, "classes_", None)
-    rows = examples.for_evaluation(contents, roles, schema, classes, task_of(estimator))
+    fitted = unwrap(estimator)
+    if fitted.is_multi_label:
+        roles = labels.with_targets(roles, fitted)
+    n_labels = fitted.ensemble.n_outputs if fitted.is_multi_label else 0
+    task = task_of(estimator)
+    rows = examples.for_evaluation(contents, roles, schema, fitted.classes, task, n_labels)
     del contents  # its text takes more memory than the numbers
     scores = reports.evaluation(estimator, rows)
     for role, names in [("Target", rows.precedent.target), ("Weight", rows.precedent.weight)]:

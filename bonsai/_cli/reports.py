@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn import metrics
 
-from bonsai._cli import config
+from bonsai._cli import config, labels
 from bonsai._cli.config import Estimator
 from bonsai._data.rules import is_sequence
 from bonsai._data.values import Kind, as_category
@@ -36,10 +36,12 @@ def predictions(
     if isinstance(estimator, BonsaiSurvival) and times:
         chances = estimator.predict_survival(X, times).T
         return {f"survival_{as_category(t)}": own for t, own in zip(times, chances, strict=True)}
+    if (fitted := unwrap(estimator)).is_multi_label:
+        return labels.predictions(fitted, X, proba)
     if isinstance(estimator, BonsaiClassifier) and proba:
-        labels = [as_category(c) if type(c) is float else c for c in estimator.classes_.tolist()]
+        titles = [as_category(c) if type(c) is float else c for c in estimator.classes_.tolist()]
         shares = estimator.predict_proba(X).T
-        return {f"probability_{label}": own for label, own in zip(labels, shares, strict=True)}
+        return {f"probability_{label}": own for label, own in zip(titles, shares, strict=True)}
     predicted = estimator.predict(X)
     if predicted.ndim == 1:
         return {"prediction": predicted.tolist() if predicted.dtype.kind == "T" else predicted}
@@ -60,7 +62,9 @@ def _quantiles(estimator: Estimator) -> tuple[float, ...]:
 
 
 def evaluation(estimator: Estimator, rows: Examples) -> Any:
-    if isinstance(estimator, BonsaiClassifier):
+    if (fitted := unwrap(estimator)).is_multi_label:
+        scores = labels.scores(fitted, rows)
+    elif isinstance(estimator, BonsaiClassifier):
         scores = _classification_scores(estimator, rows)
     elif isinstance(estimator, BonsaiRanker):
         predicted, known = estimator.predict(rows.X), Sample.of(rows.keywords())
@@ -154,7 +158,9 @@ def fit_summary(estimator: Estimator, rows: Examples, path: str) -> str:
     schema = ensemble_of(model).schema
     names = schema.titles()
     task = config.task_of(estimator)
-    if isinstance(estimator, BonsaiClassifier):
+    if (fitted := unwrap(estimator)).is_multi_label:
+        task = f"{CLASSIFICATION} with the labels {listed(labels.titles(fitted))}"
+    elif isinstance(estimator, BonsaiClassifier):
         task = f"{CLASSIFICATION} into {listed(estimator.classes_.tolist())}"
     lines = [f"Task: {task}", f"Data: {len(rows.y):,} rows, {model.n_features:,} features"]
     if categorical := [names[feature] for feature in schema.categories]:

@@ -16,7 +16,7 @@ from bonsai._data.rows import Rows
 from bonsai._data.timeline import Timeline
 from bonsai._data.weights import Weights
 from bonsai._objectives.base import CoupledObjective, Derive, Objective
-from bonsai._objectives.custom import _root as find_root
+from bonsai._objectives.roots import find_root
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.devices import DeviceArray, cuda
 
@@ -71,6 +71,9 @@ class Cox(CoupledObjective):
         unit = 1.0 if weights.factors is None else float(weights.total / weights.n_all_rows)
         return mean / share - exact.log(unit)
 
+    def strata(self, targets: Floats) -> Floats:
+        return np.maximum(targets[0], 0)
+
     def noise_share(self, before: float, after: float) -> float:
         """Return what O'Quigley's measure of explained randomness leaves."""
         return float(_exp(np.array([2 * (after - before)]))[0])
@@ -83,6 +86,9 @@ class Aft(Objective):
 
     def __init__(self, scale: float) -> None:
         self.parameters = (float(scale),)
+
+    def strata(self, targets: Floats) -> Floats:
+        return np.maximum(targets[0], 0)
 
     def for_effects(self, rows: Rows) -> "Aft":
         """Return the loss at the scale of the times themselves, which is known before any fit."""
