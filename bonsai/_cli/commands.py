@@ -1,8 +1,11 @@
 """The commands. Their docstrings are their help."""
 
+import itertools
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import click
 import numpy as np
@@ -10,7 +13,7 @@ import pyarrow as pa
 from sklearn.datasets import make_friedman1
 
 import bonsai
-from bonsai._cli import labels, options, output, reports
+from bonsai._cli import labels, options, output, reports, training
 from bonsai._cli.config import (
     ESTIMATORS,
     Estimator,
@@ -22,14 +25,15 @@ from bonsai._cli.config import (
 )
 from bonsai._data.schema import Schema
 from bonsai._estimators.access import unwrap
-from bonsai._estimators.arguments import VALIDATION
 from bonsai._estimators.base import with_model
 from bonsai._estimators.parameters import Parameters
 from bonsai._io import examples
+from bonsai._io.batches import read_table, tables_of
 from bonsai._io.conventions import Precedent, Reading
 from bonsai._io.examples import Examples, Roles
 from bonsai._io.files import Data, read_data
 from bonsai._io.libsvm import Libsvm
+from bonsai._io.scratch import Scratch
 from bonsai._io.sheet import listed
 from bonsai._io.streams import STANDARD_STREAM
 from bonsai._io.targets import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
@@ -43,7 +47,8 @@ _BENCH_ROWS, _BENCH_COLUMNS, _BENCH_QUERY = 100_000, 20, 50
 def program() -> None:
     """Gradient-boosted trees.
 
-    DATA is a CSV, TSV, Parquet or libsvm file, which may be compressed, or - for standard input.
+    DATA is a CSV, TSV, Parquet or libsvm file, which may be compressed; a folder of Parquet
+    files; or - for standard input.
 
     \b
       bonsai fit train.csv --target price --model price.bonsai
@@ -54,15 +59,19 @@ def program() -> None:
 program.command_class = options.Command
 
 
+def _scratch(quiet: bool, folder: str | None = None) -> Scratch:
+    return Scratch(folder, shows_progress=not quiet and sys.stderr.isatty())
+
+
 def _read_training(
-    data: str, reading: Reading, roles: Roles, task: str | None, params: Parameters
+    data: str, reading: Reading, space: Scratch, roles: Roles, task: str | None, params: Parameters
 ) -> tuple[str, Examples]:
     categorical = params.get("categorical_features", "from_dtype")
-    return examples.for_training(read_data(data, reading), roles, task, categorical)
+    return examples.for_training(read_data(data, reading, space), roles, task, categorical)
 
 
 def _read_for(
-    estimator: Estimator, data: str, reading: Reading, to_predict: bool
+    estimator: Estimator, data: str, reading: Reading, quiet: bool, to_predict: bool
 ) -> tuple[Data, Schema]:
     ensemble = ensemble_of(estimator.model_)
     if ensemble.has_offsets and ensemble.schema.offset_column is None:
@@ -71,13 +80,19 @@ def _read_for(
             "Python, or make the offsets a column and fit with --set offset_column=NAME."
         )
     precedent, names = Precedent.from_json(ensemble.reading), ensemble.schema.labels.texts or ()
-    return read_data(data, reading, precedent, names, to_predict), ensemble.schema
+    return read_data(data, reading, _scratch(quiet), precedent, names, to_predict), ensemble.schema
 
 
 @program.command()
 @click.argument("data")
 @options.model
 @click.option("--valid", metavar="DATA", help="Rows to watch, also for early stopping.")
+@click.option(
+    "--folder",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, writable=True),
+    help="Keep the bins and temporary files there.",
+)
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress and no summary.")
 @options.training
 @options.reading
@@ -85,6 +100,7 @@ def fit(
     data: str,
     model: str,
     valid: str | None,
+    folder: str | None,
     quiet: bool,
     task: str | None,
     config: str | None,
@@ -96,18 +112,18 @@ def fit(
     if [data, valid, config].count(STANDARD_STREAM) > 1:
         raise ValueError("Standard input can be read only once.")
     output.check_destination(model, [data, valid, config], is_model=True)
-    params = {"verbose": int(not quiet and sys.stderr.isatty())} | read_parameters(config, settings)
-    task, train = _read_training(data, reading, roles, implied_task(params, task), params)
-    validation = {}
+    space = _scratch(quiet, folder)
+    params = {"verbose": int(space.shows_progress)} | read_parameters(config, settings)
+    task, train = _read_training(data, reading, space, roles, implied_task(params, task), params)
+    watched = None
     if valid is not None:
         reading = replace(reading, first_index=train.precedent.first_index)
         names = getattr(train.X, "column_names", ())
-        rows = examples.for_validation(
-            read_data(valid, reading, train.precedent, names), task, train
+        watched = examples.for_validation(
+            read_data(valid, reading, space, train.precedent, names), task, train
         )
-        validation = rows.keywords(VALIDATION)
     estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
-    estimator.fit(**train.keywords(), **validation)
+    training.fit(estimator, train, watched, folder)
     ensemble = replace(ensemble_of(estimator.model_), reading=train.precedent.to_json())
     with_model(estimator, ensemble).save(model)
     if not quiet:
@@ -127,6 +143,7 @@ def fit(
     help="Give the chance of surviving this time.",
 )
 @click.option("--keep", metavar="COLUMN", multiple=True, help="A column to copy, such as an id.")
+@options.quiet
 @options.roles
 @options.reading
 def predict(
@@ -136,6 +153,7 @@ def predict(
     proba: bool,
     at: tuple[float, ...],
     keep: tuple[str, ...],
+    quiet: bool,
     roles: Roles,
     reading: Reading,
 ) -> None:
@@ -146,18 +164,27 @@ def predict(
         raise ValueError(f"--proba needs a classifier, but {model} is for {task_of(estimator)}.")
     if at and not isinstance(estimator, bonsai.BonsaiSurvival):
         raise ValueError(f"--at needs a survival model, but {model} is for {task_of(estimator)}.")
-    contents, schema = _read_for(estimator, data, reading, to_predict=True)
-    kept = {}
-    if isinstance(contents, Libsvm):
-        if keep:
+    contents, schema = _read_for(estimator, data, reading, quiet, to_predict=True)
+    copies: Iterator[dict[str, Any]] = itertools.repeat({})
+    if keep:
+        if isinstance(contents, Libsvm):
             raise ValueError("--keep names a column, but a libsvm file has no names.")
-    else:
-        kept = {contents.names[i]: contents.columns[i] for i in contents.find_all(keep, "--keep")}
+        at_name = {contents.names[index]: index for index in contents.find_all(keep, "--keep")}
+        table = read_table(contents, [*at_name.values()], [*at_name], lambda own, i: own.columns[i])
+        copies = (dict(zip(at_name, own.columns, strict=True)) for own in tables_of(table))
     X = examples.for_prediction(contents, roles, schema)
-    predicted = reports.predictions(estimator, X, proba, at)
-    if clashes := kept.keys() & predicted.keys():
-        raise ValueError(f"Cannot --keep {min(clashes)!r}: the output has a column of that name.")
-    output.write_table(pa.table(kept | predicted), out)
+    del contents  # its text takes more room than the numbers
+
+    def tables() -> Iterator[Any]:
+        for rows, kept in zip(tables_of(X, "Predicting"), copies, strict=False):
+            predicted = reports.predictions(estimator, rows, proba, at)
+            if clashes := kept.keys() & predicted.keys():
+                raise ValueError(
+                    f"Cannot --keep {min(clashes)!r}: the output has a column of that name."
+                )
+            yield pa.table(kept | predicted)
+
+    output.write_tables(tables(), out)
 
 
 @program.command("eval")
@@ -166,15 +193,16 @@ def predict(
 @options.target
 @options.weight
 @options.qid
+@options.quiet
 @options.roles
 @options.reading
-def evaluate(data: str, model: str, roles: Roles, reading: Reading) -> None:
+def evaluate(data: str, model: str, quiet: bool, roles: Roles, reading: Reading) -> None:
     """Score a model on DATA.
 
     Without --target, it takes the target and the weights of the fit.
     """
     estimator = bonsai.load(model)
-    contents, schema = _read_for(estimator, data, reading, to_predict=False)
+    contents, schema = _read_for(estimator, data, reading, quiet, to_predict=False)
     fitted = unwrap(estimator)
     if fitted.is_multi_label:
         roles = labels.with_targets(roles, fitted)
@@ -215,7 +243,7 @@ def bench(
     task, read_seconds = implied_task(params, task), None
     if data is not None:
         start = time.perf_counter()
-        task, train = _read_training(data, reading, roles, task, params)
+        task, train = _read_training(data, reading, _scratch(quiet=False), roles, task, params)
         read_seconds = time.perf_counter() - start
     elif roles != Roles():
         raise ValueError("Columns were named, but no DATA.")

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import metrics
 
 from bonsai._estimators.access import Fitted
+from bonsai._io.batches import by_batch
 from bonsai._io.examples import Examples, Roles
 
 
@@ -33,8 +34,9 @@ def predictions(fitted: Fitted, X: Any, proba: bool) -> dict[str, Any]:
 def scores(fitted: Fitted, rows: Examples) -> dict[str, float]:
     """The log loss is the mean over the labels, and the ROC AUC that over those that vary."""
     classifier: Any = fitted.estimator
-    y, shares, weighted = rows.y, classifier.predict_proba(rows.X), {"sample_weight": rows.weights}
-    said, pairs = classifier.predict(rows.X), list(zip(y.T, shares.T, strict=True))
+    y, weighted = rows.y, {"sample_weight": rows.weights}
+    shares, said = by_batch(classifier.predict_proba, rows.X), by_batch(classifier.predict, rows.X)
+    pairs = list(zip(y.T, shares.T, strict=True))
     found = {
         "accuracy": metrics.accuracy_score(y, said, **weighted),
         "log_loss": np.mean([metrics.log_loss(*pair, labels=[0, 1], **weighted) for pair in pairs]),

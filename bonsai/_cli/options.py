@@ -69,6 +69,7 @@ def _at_most_one(_: click.Context, __: click.Parameter, value: tuple[str, ...]) 
 
 
 model = click.option("--model", metavar="FILE", required=True, help="The model file.")
+quiet = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 task = click.option("--task", type=click.Choice(list(ESTIMATORS)), help="The kind of model.")
 target = _columns(
     "--target",

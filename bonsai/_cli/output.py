@@ -1,5 +1,6 @@
 """Writing results, and keeping them off the inputs."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -7,7 +8,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from bonsai._io.scratch import Scratch, Spill
 from bonsai._io.sheet import Column, any_true, is_text
 from bonsai._io.streams import STANDARD_STREAM
 from bonsai._model.container import MAGIC
-from bonsai._runtime.files import write_atomically
+from bonsai._runtime.files import replacing
 
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _SIGNS_OR_NUMBER = r"^\s*([-+]+|[-+][\d.,]*\d([eE][-+]?\d+)?)\s*$"
@@ -81,24 +83,34 @@ def write_text(text: str) -> None:
     _write_standard_output(text.encode())
 
 
-def write_table(table: Any, path: str = STANDARD_STREAM) -> None:
+def write_table(table: Any) -> None:
+    write_tables([table], STANDARD_STREAM)
+
+
+def write_tables(tables: Iterable[Any], path: str) -> None:
     """Write CSV, or TSV or Parquet if the name ends so, with gzip if it ends in .gz."""
     if path == STANDARD_STREAM:
-        _write_standard_output(_as_delimited(table, ","))
+        for data in _as_delimited(tables, ","):
+            _write_standard_output(data)
         return
     if (descriptor := _descriptor(path)) is not None:
         with open(descriptor, "wb", closefd=False) as stream:
-            stream.write(_as_delimited(table, ","))
+            stream.writelines(_as_delimited(tables, ","))
         return
     name = path.lower().removesuffix(".gz")
-    if name.endswith(".parquet"):
-        from pyarrow import parquet
+    with contextlib.ExitStack() as stack:
+        file: Any = stack.enter_context(replacing(path))
+        if name != path.lower():
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        if not name.endswith(".parquet"):
+            file.writelines(_as_delimited(tables, "\t" if name.endswith(".tsv") else ","))
+            return
+        from pyarrow.parquet import ParquetWriter
 
-        parquet.write_table(table, sink := io.BytesIO())
-        data = sink.getvalue()
-    else:
-        data = _as_delimited(table, "\t" if name.endswith(".tsv") else ",")
-    write_atomically(path, data if name == path.lower() else gzip.compress(data, 6, mtime=0))
+        writer = None
+        for table in tables:
+            writer = writer or stack.enter_context(ParquetWriter(file, table.schema))
+            writer.write_table(table)
 
 
 def _write_standard_output(data: bytes) -> None:
@@ -109,27 +121,32 @@ def _write_standard_output(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def _as_delimited(table: Any, separator: str) -> bytes:
-    for field in table.schema:
-        if pa.types.is_nested(field.type):
-            raise ValueError(
-                f"Column {field.name!r} has the type {field.type}, which CSV cannot hold. Give "
-                "--out a name that ends in .parquet."
-            )
-    names = _defused(pa.array(table.column_names))
-    cells = list(map(_as_written, table.columns))
-    header, sink = io.StringIO(), io.BytesIO()
+def _as_delimited(tables: Iterable[Any], separator: str) -> Iterator[bytes]:
+    """Yield nothing until all rows are at hand: any of them may fail, or call for quotes."""
+    spill, parts, style = Spill(Scratch()), [], "none"
+    for table in tables:
+        for field in table.schema:
+            if pa.types.is_nested(field.type):
+                raise ValueError(
+                    f"Column {field.name!r} has the type {field.type}, which CSV cannot hold. Give "
+                    "--out a name that ends in .parquet."
+                )
+        cells = list(map(_as_written, table.columns))
+        style = "needed" if any(map(_needs_quotes, filter(is_text, cells))) else style
+        parts.append(spill.put(pa.table(cells, table.column_names)))
+    names, header = _defused(pa.array(table.column_names)), io.StringIO()
     quoting: Any = csv.QUOTE_ALL if _needs_quotes(names) else csv.QUOTE_MINIMAL
     csv.writer(header, delimiter=separator, lineterminator="\n", quoting=quoting).writerow(
         names.to_pylist()
     )
-    sink.write(header.getvalue().encode())
-    style = "needed" if any(map(_needs_quotes, filter(is_text, cells))) else "none"
+    above = header.getvalue().encode()
     options = pyarrow.csv.WriteOptions(
         include_header=False, delimiter=separator, quoting_style=style
     )
-    pyarrow.csv.write_csv(pa.table(cells, table.column_names), sink, options)
-    return sink.getvalue()
+    for get in parts:
+        pyarrow.csv.write_csv(get(), sink := io.BytesIO(), options)
+        yield above + sink.getvalue()
+        above = b""
 
 
 def _as_written(column: Column) -> Column:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn import metrics
 
-from bonsai._cli import config, labels
+from bonsai._cli import config, labels, training
 from bonsai._cli.config import Estimator
 from bonsai._data.rules import is_sequence
 from bonsai._data.values import Kind, as_category
@@ -17,7 +17,8 @@ from bonsai._estimators.arguments import Sample
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.ranker import BonsaiRanker, judge
 from bonsai._estimators.regressor import BonsaiRegressor
-from bonsai._estimators.survival import BonsaiSurvival
+from bonsai._estimators.survival import BonsaiSurvival, concordance
+from bonsai._io.batches import by_batch
 from bonsai._io.examples import Examples
 from bonsai._io.sheet import listed
 from bonsai._io.targets import CLASSIFICATION, REGRESSION
@@ -67,17 +68,18 @@ def evaluation(estimator: Estimator, rows: Examples) -> Any:
     elif isinstance(estimator, BonsaiClassifier):
         scores = _classification_scores(estimator, rows)
     elif isinstance(estimator, BonsaiRanker):
-        predicted, known = estimator.predict(rows.X), Sample.of(rows.keywords())
+        predicted, known = by_batch(estimator.predict, rows.X), Sample.of(rows.keywords())
         scores = {name: judge(name, predicted, known) for name in ("ndcg@10", "map")}
     elif isinstance(estimator, BonsaiSurvival):
-        scores = {"concordance": estimator.score(**rows.keywords())}
+        risks, known = by_batch(estimator.predict, rows.X), Sample.of(rows.keywords())
+        scores = {"concordance": concordance(estimator.params_, risks, known)}
     else:
         scores = _regression_scores(estimator, rows)
     return _figures({"rows": len(rows.y)} | scores)
 
 
 def _classification_scores(estimator: BonsaiClassifier, rows: Examples) -> dict[str, float]:
-    shares, classes = estimator.predict_proba(rows.X), estimator.classes_
+    shares, classes = by_batch(estimator.predict_proba, rows.X), estimator.classes_
     y, weighted = np.searchsorted(classes, rows.y), {"sample_weight": rows.weights}
     scores = {"accuracy": metrics.accuracy_score(y, shares.argmax(axis=1), **weighted)}
     if len(classes) > 1:
@@ -94,7 +96,7 @@ def _regression_scores(estimator: BonsaiRegressor, rows: Examples) -> dict[str, 
     n_targets = objective.n_targets
     if y.size != n_targets * len(y):
         raise ValueError(f"The model predicts {n_targets} target(s). Give --target for each.")
-    predicted = estimator.predict(rows.X)
+    predicted = by_batch(estimator.predict, rows.X)
     if quantiles:
         return {
             f"pinball_loss_{quantile}": metrics.mean_pinball_loss(
@@ -128,8 +130,10 @@ def importances(estimator: Estimator) -> Any:
 
 
 def timings(estimator: Estimator, rows: Examples, read_seconds: float | None) -> Any:
-    fit = _seconds(lambda: estimator.fit(**rows.keywords()))
-    predict = min(_seconds(lambda: estimator.predict(rows.X)) for _ in range(_TIMED_PREDICTIONS))
+    fit = _seconds(lambda: training.fit(estimator, rows))
+    predict = min(
+        _seconds(lambda: by_batch(estimator.predict, rows.X)) for _ in range(_TIMED_PREDICTIONS)
+    )
     n_rows, n_features = rows.X.shape
     figures: dict[str, float] = {
         "rows": n_rows,

@@ -49,7 +49,8 @@ def run(arguments: list[str]) -> int:
 def _say(kind: str, message: str) -> None:
     line = " ".join(message.strip().splitlines())
     printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-    print(f"bonsai: {kind}: {printable}", file=sys.stderr)
+    start = "\r\x1b[K" if sys.stderr.isatty() else ""  # over any progress bar
+    print(f"{start}bonsai: {kind}: {printable}", file=sys.stderr)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

@@ -2,14 +2,17 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from bonsai._core.draws import derive_key
+from bonsai._data.checks import as_weights
 from bonsai._data.rules import Rule
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai, with_model
-from bonsai._estimators.cross_validation import BaseBonsaiCV
-from bonsai._estimators.parameters import RULES, Parameters
+from bonsai._estimators.cross_validation import BINNING_PARAMETERS, BaseBonsaiCV
+from bonsai._estimators.parameters import RULES, Parameters, resolve
 from bonsai._estimators.preparation import read_rows
 from bonsai._estimators.scoring import make_metrics
 from bonsai._metrics.base import Metric
@@ -17,6 +20,7 @@ from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import ensemble_of
 from bonsai._objectives.base import Objective
 from bonsai._objectives.multi_label import MultiLabel
+from bonsai._training.settings import Purpose
 from bonsai._training.tracking import scores_of
 
 
@@ -73,6 +77,28 @@ def train_here(
 ) -> dict[str, Any]:
     """Fit in this process and return the fitted attributes. The estimator stays as it is."""
     return estimator._train(given, params, warm)
+
+
+def dataset_keywords(
+    estimator: BaseBonsai, sample: Sample, n_rows: int, *, holds_out: bool
+) -> dict[str, Any]:
+    """Return the keywords of a Dataset that gives the same model as the sample's raw X.
+
+    A fit learns its cuts from the rows that it trains on, with their class weights. It `holds_out`
+    some for early stopping unless it has a validation set. X is not read.
+    """
+    params = resolve(estimator._own_parameters(), estimator._objectives, None)
+    given = as_weights(sample.sample_weight, n_rows, "sample_weight")
+    task = estimator._make_task(params, sample.y, n_rows, given, False)
+    rows = task.to_learn_from(read_rows(sample, task, task.targets, "").of_positive_weight())
+    if holds_out and params["early_stopping_rounds"]:
+        rows, _ = task.hold_out(rows, params, derive_key(params["random_state"], Purpose.HOLD_OUT))
+    weights = rows.weight
+    if rows.origin is not None:
+        weights = np.zeros(n_rows)
+        weights[rows.origin] = 1 if rows.weight is None else rows.weight
+    named = {name: params[name] for name in (*BINNING_PARAMETERS, "n_jobs") if name != "device"}
+    return named | {"sample_weight": weights}
 
 
 def watched_loss(estimator: BaseBonsai, sample: Sample) -> float:

@@ -26,7 +26,7 @@ from bonsai._estimators.tasks import Task
 from bonsai._runtime.aliases import Floats
 
 PATIENCE = 40
-_BINNING_PARAMETERS = (
+BINNING_PARAMETERS = (
     "max_bin",
     "missing",
     "categorical_features",
@@ -103,7 +103,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         task = template._make_task(params, y, n_rows, weights, False)
         offsets = as_offsets(offset, n_rows, task.objective.n_outputs, "offset")
         whole_weights = task.weigh(task.targets, weights)
-        binning = {name: params[name] for name in _BINNING_PARAMETERS}
+        binning = {name: params[name] for name in BINNING_PARAMETERS}
         data = X if isinstance(X, Dataset) else Dataset(X, sample_weight=whole_weights, **binning)
         weighs = np.ones(n_rows, bool) if whole_weights is None else whole_weights > 0
         y, seed = _plain_targets(task), params["random_state"]

@@ -26,6 +26,17 @@ from bonsai._training.tracking import scores_of
 _LARGEST_RISK = 300.0  # as in cox.h
 
 
+def concordance(params: Parameters, risks: Floats, sample: Sample) -> float:
+    """Return Harrell's index of some risks. The sample's X is not read."""
+    task = SurvivalTask(params, sample.y, len(risks))
+    rows = read_rows(sample, task, task.targets, "")
+    risks = risks if rows.weight is None else risks[rows.weight > 0]
+    index = -Concordance()(risks[np.newaxis], rows.of_positive_weight(), 1)
+    if np.isnan(index):
+        raise ValueError("The concordance is not defined here: no row outlives another's event.")
+    return index
+
+
 @with_shared_docs
 class BonsaiSurvival(BaseBonsai):
     """Gradient-boosted trees for the time to an event, which may be censored.
@@ -137,16 +148,7 @@ class BonsaiSurvival(BaseBonsai):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance index. A pair weighs the product of its rows' weights."""
-        risks, known = self._to_judge(Sample(X, y, sample_weight, offset))
-        task = SurvivalTask(self.params_, known.y, len(risks))
-        rows = read_rows(known, task, task.targets, "")
-        risks = risks if rows.weight is None else risks[rows.weight > 0]
-        index = -Concordance()(risks[np.newaxis], rows.of_positive_weight(), 1)
-        if np.isnan(index):
-            raise ValueError(
-                "The concordance is not defined here: no row outlives another's event."
-            )
-        return index
+        return concordance(self.params_, *self._to_judge(Sample(X, y, sample_weight, offset)))
 
     def _objective(self) -> Cox | Aft:
         return survival_objective(self.params_)

@@ -1,8 +1,7 @@
 """What a column of text holds: numbers, booleans, times or categories. Doubt is an error."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,8 +9,7 @@ import pyarrow.compute as pc
 
 from bonsai._data.values import Kind
 from bonsai._io import dates, numerals
-from bonsai._io.sheet import Column, Sheet, any_true, is_text, tidy, try_cast
-from bonsai._runtime.threads import TINY_WORK, resolve_threads
+from bonsai._io.sheet import Column, Sheet, UndecidedError, any_true, is_text, tidy, try_cast
 
 _NEVER_WORDS = ("", "#n/a", "#na", "<na>", "-nan", r"\n")
 MISSING = (*_NEVER_WORDS, "na", "n/a", "n.a.", "nan", "nat", "null")
@@ -27,13 +25,6 @@ _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?$"
 _CODE = r"^(\p{Lu}[^\p{Ll}]*\d|\pL+[-_/]?\d+$|\d{3,}-\d{3,})"
 _WITNESS_ROWS = 20_000
 _FEW_CATEGORIES = 20  # so few values that repeat, such as "36 months", do well as categories
-
-
-def for_each(sheet: Sheet, indices: Sequence[int], read: Callable[[int], Column]) -> list[Column]:
-    """Read columns side by side: Arrow's kernels release the GIL."""
-    work = min(len(sheet.columns[0]), TINY_WORK)
-    with ThreadPoolExecutor(resolve_threads(None, work)) as pool:
-        return list(pool.map(read, indices))
 
 
 def as_detected(sheet: Sheet, index: int) -> Column:
@@ -169,9 +160,11 @@ def _as_words(sheet: Sheet, index: int, is_literal: bool = False) -> Column:
     distinct = text.unique().drop_null()
     doubtful = distinct.filter(pc.is_in(pc.ascii_lower(distinct), pa.array(MISSING))).to_pylist()
     missing = {"NaN", "NaT"}
+    if doubtful and sheet.whole:
+        raise UndecidedError
     if doubtful and not (is_literal or sheet.columns[index].null_count):
         missing |= _missing_words(sheet)
-        if not any(sheet.columns[other].null_count for other in sheet.named):
+        if not sheet.has_empty_cells:
             missing |= set(doubtful) - set(_NAMES)
     distinct = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(missing))))
     codes = pc.index_in(text, distinct).combine_chunks()
@@ -239,10 +232,11 @@ def _numbers(sheet: Sheet, index: int, text: Column) -> Column | None:
 
 def _proven_marks(sheet: Sheet) -> set[str]:
     """Return the decimal marks of the columns whose first rows can be read in only one way."""
+    sheet = sheet.whole or sheet
     if sheet.proven_marks is None:
         proven = set()
-        for column in filter(is_text, (sheet.columns[i] for i in sheet.witnesses or sheet.named)):
-            text = pc.utf8_trim_whitespace(column[:_WITNESS_ROWS].cast(pa.string()))
+        for index in filter(sheet.holds_text, sheet.witnesses or sheet.named):
+            text = pc.utf8_trim_whitespace(sheet.head(index, _WITNESS_ROWS).cast(pa.string()))
             text = text.filter(pc.match_substring_regex(text, r"\d"))
             marks = [mark for mark in numerals.MARKS if numerals.parse(text, mark) is not None]
             proven |= set(marks) if len(marks) == 1 else set()
@@ -285,6 +279,7 @@ def _times(sheet: Sheet, index: int, text: Column) -> Column | None:
     if is_short and any_true(is_late := pc.greater(pc.year(times), 2049)):
         remedy = f"Write four digits, or give --date-format {shlex.quote(form)} for 1969 to 2068."
         raise sheet.fault(index, is_late, f"may be in either century. {remedy}")
+    sheet.used_forms.add(tuple(whole))
     if not others and "%" in form:
         sheet.date_formats[sheet.names[index]] = form
     return times
@@ -295,13 +290,22 @@ def _order(sheet: Sheet, index: int) -> str | None:
     if (fitted := _fitted_format(sheet, index)) is None:
         return None
     shown: set[str | None] = set()
-    has_changed = False
-    for other, column in enumerate(sheet.columns):
-        if (form := _fitted_format(sheet, other)) and is_text(column):
-            whole = _whole_dates(sheet, other, _cells(sheet, other, MISSING_QUANTITY))
-            if len(orders := set(map(dates.order, whole)) - {None}) == 1:
-                shown, has_changed = shown | orders, has_changed or orders != {dates.order(form)}
+    sheet, has_changed = sheet.whole or sheet, False
+    for other in range(len(sheet.names)):
+        form = _fitted_format(sheet, other)
+        if form and sheet.holds_text(other) and len(orders := _possible_orders(sheet, other)) == 1:
+            shown, has_changed = shown | orders, has_changed or orders != {dates.order(form)}
     return (shown.pop() if len(shown) == 1 else None) if has_changed else dates.order(fitted)
+
+
+def _possible_orders(sheet: Sheet, index: int) -> set[str | None]:
+    """Return the orders of day and month in which every cell of a column can be read."""
+    if index not in sheet.date_orders:
+        texts = (_cells(span, index, MISSING_QUANTITY) for span in sheet.spans(index))
+        each = [set(_whole_dates(sheet, index, own)) for own in texts if own.null_count < len(own)]
+        forms = set.intersection(*each) if each else set()
+        sheet.date_orders[index] = set(map(dates.order, forms)) - {None}
+    return sheet.date_orders[index]
 
 
 def _nearest_kind(sheet: Sheet, index: int, text: Column) -> tuple[str, Column]:
@@ -345,6 +349,10 @@ def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
         return 2 * cells >= _count(counts) or 2 * _count(flags) > len(distinct)
 
     is_number = _is_number(distinct)
+    if sheet.whole:  # shares of its distinct values say nothing of the column's
+        if any(map(any_true, (is_number, dates.is_dated(distinct), numerals.has_unit(distinct)))):
+            raise UndecidedError
+        return
     if _are_codes(distinct.filter(is_number), distinct.filter(pc.invert(is_number))):
         return
     if is_mostly(is_number) or is_mostly(dates.is_dated(distinct)):

@@ -98,7 +98,7 @@ def _read_iso(text: Column) -> Column | None:
     """A time without a zone counts as UTC. Nanoseconds reach only from 1678 to 2261."""
     if not pc.all(is_dated(text[:20]), min_count=0).as_py():
         return None
-    if any_true(pc.match_substring_regex(text[:20], _SPACED_ZONE)):
+    if any_true(pc.match_substring_regex(text, _SPACED_ZONE)):
         text = pc.replace_substring(
             pc.replace_substring_regex(text, _SPACED_ZONE, r"\1"), "UTC", "Z"
         )

@@ -1,10 +1,13 @@
 """CSV and its relatives. Once the layout is known, Arrow parses the rows."""
 
+import codecs
 import contextlib
+import functools
 import itertools
 import math
 import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,9 @@ from bonsai._io import numerals
 from bonsai._io.conventions import Precedent, Reading
 from bonsai._io.layout import Layout, find_layout
 from bonsai._io.records import records
-from bonsai._io.sheet import Column, Sheet, any_true, shortened
+from bonsai._io.scratch import Spill
+from bonsai._io.sheet import Column, LazyColumns, Sheet, any_true, shortened
+from bonsai._io.streams import BLANK_END, Text
 
 _BLOCK_BYTES = 1 << 23
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -26,58 +31,131 @@ _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 def read_delimited(
-    data: bytes,
-    source: str,
+    text: Text,
+    head: bytes,
     reading: Reading,
     precedent: Precedent,
     known: Sequence[str],
     to_predict: bool,
 ) -> Sheet:
-    layout = find_layout(data, source, reading, precedent, known)
-    data, separator, is_aligned, skip, names = layout
-    table = _parse(layout, source)
-    is_filled = _is_filled(table)
-    rows = table if is_filled.all() else table.filter(is_filled)
-    if _ends_in_total(rows, is_sure=to_predict):
+    """`head` is the start of the text. A large file's cells go to a temporary file."""
+    source, layout = text.source, find_layout(head, text.source, reading, precedent, known)
+    rows = _Rows(text, layout)
+    is_filled = rows.is_filled
+    n_parsed, n_filled = len(is_filled), int(is_filled.sum())
+    if n_filled > 3 and _ends_in_total(rows.last, rows.filled, is_sure=to_predict):
         warn(f"Left out the last row of {source}, which is a row of totals.")
-        rows, table = rows[:-1], table[: np.flatnonzero(is_filled)[-2] + 1]
-    if to_predict and len(rows) < len(table):
-        warn(f"{source} has {len(table) - len(rows):,} empty row(s), each with its own prediction.")
-        rows = table
-    if not len(rows):
+        n_parsed, n_filled = int(np.flatnonzero(is_filled)[-2]) + 1, n_filled - 1
+    if to_predict and n_filled < n_parsed:
+        warn(f"{source} has {n_parsed - n_filled:,} empty row(s), each with its own prediction.")
+    if not (n_rows := n_parsed if to_predict else n_filled):
         raise ValueError(f"{source} has a header but no rows.")
+    # Arrow takes a quote after a space for text.
+    padding = next(layout.cleaned([head])).find(f'{layout.separator} "'.encode(), 0, _BLOCK_BYTES)
+
+    def pieces(indices: Sequence[int]) -> Iterator[Any]:
+        n_left = n_rows
+        for columns in rows.pieces(indices, only_filled=not to_predict):
+            columns = [column[:n_left] for column in columns]
+            if padding >= 0:
+                columns = [pc.replace_substring_regex(c, r'^ +"(.*)" *$', r"\1") for c in columns]
+            n_left -= len(columns[0])
+            yield pa.table(columns, [""] * len(columns))
 
     def line_of(row: int) -> int:
-        n_above = is_filled[:row].sum() if to_predict else row
-        return next(itertools.islice(records(data, separator, skip), n_above, None)).line
+        return rows.line_of(int(is_filled[:row].sum()) if to_predict else row)
 
-    columns = rows.columns
-    if f'{separator} "'.encode() in data[:_BLOCK_BYTES]:  # Arrow takes such quotes for text
-        columns = [pc.replace_substring_regex(c, r'^ +"(.*)" *$', r"\1") for c in columns]
-    written = " " if is_aligned else separator
-    return Sheet(source, names, columns, reading, precedent, written, line_of)
+    width, written = len(layout.names), " " if layout.gap else layout.separator
+    columns: Sequence[Column] = LazyColumns(n_rows, [pa.string()] * width, pieces, text.space)
+    if text.is_whole:
+        columns = next(pieces(range(width))).columns
+    return Sheet(source, layout.names, columns, reading, precedent, written, line_of)
 
 
-def _parse(layout: Layout, source: str) -> Any:
-    data, separator, width = layout.data, layout.separator, len(layout.names)
-    line_ends = itertools.islice(_LINE_END.finditer(data), max(layout.skip - 1, 0), None)
-    start = next((match.end() for match in line_ends), len(data)) if layout.skip else 0
-    end = (
-        len(data) - len(tail := data[-4096:]) + len(tail.rstrip(b"\r\n\x1a"))
-    )  # DOS ends in Ctrl-Z
-    body = pa.py_buffer(data)[start : max(start, end)]
-    if not len(body):
-        raise ValueError(f"{source} has a header but no rows.")
-    names, has_quotes = [str(index) for index in range(width)], b'"' in data
+class _Rows:
+    """The cells below the header, parsed a piece at a time. `last` has the last filled row's."""
+
+    def __init__(self, text: Text, layout: Layout) -> None:
+        self._text, self._layout, self._lock = text, layout, threading.Lock()
+        self._parts: list[list[Callable[[], Column]]] = []
+        self.last: list[str] = []
+        flags, spill = [], Spill(text.space)
+        for number, body in enumerate(self._bodies("Reading")):
+            table = _parse(body, layout, text.source, functools.partial(self._lines_above, number))
+            flags.append(_is_filled(table))
+            if (filled := np.flatnonzero(flags[-1])).size:
+                self.last = [(c[int(filled[-1])].as_py() or "").strip() for c in table.columns]
+            self._parts.append(
+                [
+                    functools.partial(table.column, index)
+                    if text.is_whole
+                    else spill.put_column(own)
+                    for index, own in enumerate(table.columns)
+                ]
+            )
+        if not flags:
+            raise ValueError(f"{text.source} has a header but no rows.")
+        self.is_filled, self._counts = np.concatenate(flags), [int(own.sum()) for own in flags]
+        self._flags = np.split(self.is_filled, np.cumsum([len(own) for own in flags])[:-1])
+
+    def pieces(self, indices: Sequence[int], only_filled: bool) -> Iterator[list[Column]]:
+        for part, flags, count in zip(self._parts, self._flags, self._counts, strict=True):
+            columns = [part[index]() for index in indices]
+            has_others = only_filled and count < len(flags)
+            yield [column.filter(flags) for column in columns] if has_others else columns
+
+    def filled(self, index: int) -> Iterator[Column]:
+        return (own for (own,) in self.pieces([index], only_filled=True))
+
+    def line_of(self, n_filled_above: int) -> int:
+        with self._lock:
+            n_lines = self._layout.skip
+            for body, count in zip(self._bodies(), self._counts, strict=True):
+                if n_filled_above < count:
+                    found = records(body, self._layout.separator, 0)
+                    return n_lines + next(itertools.islice(found, n_filled_above, None)).line
+                n_lines, n_filled_above = n_lines + _count_lines(body), n_filled_above - count
+            return n_lines + 1
+
+    def _lines_above(self, number: int) -> int:
+        return self._layout.skip + sum(map(_count_lines, itertools.islice(self._bodies(), number)))
+
+    def _bodies(self, label: str | None = None) -> Iterator[bytes]:
+        """Yield the text below the header, in pieces that do not end within a quoted value."""
+        to_skip, held = self._layout.skip, b""
+        for piece in self._layout.cleaned(self._text.pieces(label)):
+            start = 0
+            for line_end in itertools.islice(_LINE_END.finditer(piece), to_skip):
+                start, to_skip = line_end.end(), to_skip - 1
+            if to_skip:
+                continue
+            cut = _end_of_rows(held, self._layout.separator)
+            if len(held) - cut > 2 * _BLOCK_BYTES:  # no row is so long: a quote was left open
+                cut = len(held)
+            body, held = held[:cut], held[cut:] + piece[start:]
+            if body:
+                yield body
+        if held := held.rstrip(BLANK_END):
+            yield held
+
+
+def _parse(body: bytes, layout: Layout, source: str, lines_above: Callable[[], int]) -> Any:
+    separator, width = layout.separator, len(layout.names)
+
+    def place(position: int) -> str:
+        return f"{source}, line {lines_above() + _count_lines(body[:position]) + 1}"
+
+    names, has_quotes = [str(index) for index in range(width)], b'"' in body
     if has_quotes and (offset := _stray_quote(body, separator)) is not None:
         raise ValueError(
-            f"{source}, line {_line_at(data, start + offset)}: a quote opens a value, and no quote "
-            "ends it. Close it, or delete it."
+            f"{place(offset)}: a quote opens a value, and no quote ends it. Close it, or delete it."
         )
+    # Arrow drops one byte-order mark, but this one is within the file.
+    data = codecs.BOM_UTF8 + body if body.startswith(codecs.BOM_UTF8) else body
 
     def read(on_uneven_row: Any = None) -> Any:
         return pyarrow.csv.read_csv(
-            body,
+            pa.py_buffer(data),
             pyarrow.csv.ReadOptions(
                 column_names=names, block_size=_BLOCK_BYTES, use_threads=on_uneven_row is None
             ),
@@ -112,33 +190,54 @@ def _parse(layout: Layout, source: str) -> Any:
             raise ValueError(f"Cannot read {source}: {error}") from error
         (row,) = uneven
         raise ValueError(
-            f"{source}, line {_line_at(data, _position(data, start, row.text))}: expected {width} "
-            f"fields separated by {'spaces' if layout.is_aligned else repr(separator)}, but found "
+            f"{place(_position(body, row.text))}: expected {width} "
+            f"fields separated by {'spaces' if layout.gap else repr(separator)}, but found "
             f"{row.actual_columns} in {shortened(row.text)}. Mend or delete the line; a value "
             "that holds the separator needs quotes."
         ) from error
 
 
-def _stray_quote(body: Any, separator: str) -> int | None:
+def _field(separator: str) -> tuple[str, str]:
+    """Return patterns for a field and for the separator."""
+    mark = rf"\x{ord(separator):02x}"
+    unquoted = rf'[^"{mark}\r\n][^{mark}\r\n]*'
+    return rf'(?:{unquoted}|"(?:[^"]|"")*" *|"(?:[^"\r\n]|"")*"{unquoted})?', mark
+
+
+def _stray_quote(body: bytes, separator: str) -> int | None:
     """Find a quote that Arrow would let swallow the rows up to the next one, or to the end."""
-    ends = rf"\x{ord(separator):02x}\r\n"
-    unquoted = f'[^"{ends}][^{ends}]*'
-    field = rf'(?:{unquoted}|"(?:[^"]|"")*" *|"(?:[^"\r\n]|"")*"{unquoted})?'
-    fields, span = f"^(?:{field}[{ends}])*", pa.py_buffer(np.array([0, len(body)], np.int64))
-    text = pa.Array.from_buffers(pa.large_binary(), 1, [None, span, body])  # without a copy
-    if any_true(pc.match_substring_regex(text, f"{fields}{field}$")):
+    field, mark = _field(separator)
+    fields = rf"^(?:{field}[{mark}\r\n])*"
+    if any_true(pc.match_substring_regex(_as_cell(body), f"{fields}{field}$")):
         return None
-    rest = pc.replace_substring_regex(text, fields, "", max_replacements=1)
-    return int(len(body) - pc.binary_length(rest)[0].as_py())
+    return _matched_length(body, fields)
 
 
-def _line_at(data: bytes, position: int) -> int:
-    return 1 + sum(1 for _ in _LINE_END.finditer(data, 0, position))
+def _end_of_rows(lines: bytes, separator: str) -> int:
+    """Return where the last complete row ends."""
+    if b'"' not in lines:
+        return len(lines)
+    field, mark = _field(separator)
+    return _matched_length(lines, rf"^(?:(?:{field}{mark})*{field}[\r\n])*")
 
 
-def _position(data: bytes, start: int, line: str) -> int:
+def _as_cell(data: bytes) -> Column:
+    span = pa.py_buffer(np.array([0, len(data)], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, span, pa.py_buffer(data)])  # no copy
+
+
+def _matched_length(data: bytes, pattern: str) -> int:
+    rest = pc.replace_substring_regex(_as_cell(data), pattern, "", max_replacements=1)
+    return int(len(data) - pc.binary_length(rest)[0].as_py())
+
+
+def _count_lines(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def _position(data: bytes, line: str) -> int:
     whole_line = re.compile(rb"(?<![^\r\n])" + re.escape(line.encode()) + rb"(?![^\r\n])")
-    return match.start() if (match := whole_line.search(data, start)) else start
+    return match.start() if (match := whole_line.search(data)) else 0
 
 
 def _is_blank(column: Column) -> Column:
@@ -153,22 +252,28 @@ def _is_filled(table: Any) -> NDArray[np.bool_]:
     return is_filled
 
 
-def _ends_in_total(table: Any, is_sure: bool) -> bool:
+def _ends_in_total(
+    last: list[str], pieces_of: Callable[[int], Iterator[Column]], is_sure: bool
+) -> bool:
     """A firm may be called Total, so the row must hold sums; or, if a hint will do, leave gaps."""
-    last = [(column[-1].as_py() or "").strip() for column in table.columns if len(table) > 3]
     if not _TOTAL.fullmatch(next(filter(None, last), "")):
         return False
-    pairs = list(zip(last, table.columns, strict=True))
-    sums = [_ends_in_sum(column) for cell, column in pairs if numerals.is_one(cell)]
-    n_gaps = sum(not cell and not any_true(_is_blank(column[:-1])) for cell, column in pairs)
+    numbers = [index for index, cell in enumerate(last) if numerals.is_one(cell)]
+    sums = [any(_ends_in_sum(pieces_of(i), mark) for mark in numerals.MARKS) for i in numbers]
+    gaps = (pieces_of(index) for index, cell in enumerate(last) if not cell)
+    n_gaps = sum(sum(np.count_nonzero(_is_blank(own)) for own in gap) == 1 for gap in gaps)
     return 2 * sum(sums) >= len(sums) > 0 or (not is_sure and n_gaps > 1)
 
 
-def _ends_in_sum(column: Column) -> bool:
-    text = pc.utf8_trim_whitespace(column)
-    text = text.filter(pc.match_substring_regex(text, r"\d"))
-    read = (np.asarray(own) for m in numerals.MARKS if (own := numerals.parse(text, m)) is not None)
-    return any(
-        np.count_nonzero(own) > 3 and math.isclose(sum(own[:-1].tolist()), own[-1], rel_tol=1e-3)
-        for own in read
-    )
+def _ends_in_sum(pieces: Iterator[Column], mark: str) -> bool:
+    above, n_nonzero = 0.0, 0
+    last: list[float] = []
+    for piece in pieces:
+        text = pc.utf8_trim_whitespace(piece)
+        own = numerals.parse(text.filter(pc.match_substring_regex(text, r"\d")), mark)
+        if own is None:
+            return False
+        numbers = last + np.asarray(own).tolist()
+        above, last = sum(numbers[:-1], above), numbers[-1:]
+        n_nonzero += int(np.count_nonzero(own))
+    return n_nonzero > 3 and math.isclose(above, last[0], rel_tol=1e-3)

@@ -9,15 +9,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bonsai._data.checks import warn
+from bonsai._data.labels import Labels
 from bonsai._data.schema import Schema
 from bonsai._data.sources.raw import RawTable, choose_categorical, lists_columns
 from bonsai._data.weights import Weights
 from bonsai._io import columns, targets
+from bonsai._io.batches import Batches, read_table
 from bonsai._io.conventions import Precedent, Reading
 from bonsai._io.files import Data
 from bonsai._io.libsvm import Libsvm
 from bonsai._io.matching import as_classes, locate, read_features
-from bonsai._io.sheet import Sheet, any_true, listed
+from bonsai._io.sheet import Column, Sheet, any_true, listed
 from bonsai._runtime.aliases import Floats
 
 
@@ -55,11 +57,25 @@ class Examples:
 
     def schema(self) -> Schema:
         """Return what a fit will know of the columns, with no category pooled."""
-        table, n_rows = RawTable(self.X), len(self.y)
-        params = {"categorical_features": "from_dtype", "missing": np.nan, "offset_column": None}
-        params |= {"encode_categories": False, "encode_dates": False, "max_bin": n_rows + 1}
-        outline = table.outline(params, table.categorical_by_type(params))
-        return table.learn_schema(outline, params, None, Weights.of(None, n_rows))
+        if not isinstance(self.X, Batches):
+            return _schema_of(self.X)
+        names = self.X.column_names
+        each = [_schema_of(pa.table({name: self.X.column(i)})) for i, name in enumerate(names)]
+        return replace(
+            each[0],
+            n_columns=len(names),
+            labels=Labels.of(names),
+            kinds={i: own.kinds[0] for i, own in enumerate(each) if own.kinds},
+            categories={i: own.categories[0] for i, own in enumerate(each) if own.categories},
+        )
+
+
+def _schema_of(X: Any) -> Schema:
+    table, n_rows = RawTable(X), X.shape[0]
+    params = {"categorical_features": "from_dtype", "missing": np.nan, "offset_column": None}
+    params |= {"encode_categories": False, "encode_dates": False, "max_bin": n_rows + 1}
+    outline = table.outline(params, table.categorical_by_type(params))
+    return table.learn_schema(outline, params, None, Weights.of(None, n_rows))
 
 
 def for_training(
@@ -95,20 +111,22 @@ def for_training(
         chosen = choose_categorical(categorical_features, [], len(names), names)
         categorical = [features[feature] for feature in chosen]
     task, y = targets.read_targets(data, target, task, categorical)
-    read = columns.for_each(
-        data,
-        features,
-        lambda i: (columns.as_categories if i in categorical else columns.as_detected)(data, i),
-    )
+
+    def read(sheet: Sheet, index: int) -> Column:
+        return (columns.as_categories if index in categorical else columns.as_detected)(
+            sheet, index
+        )
+
+    X = read_table(data, features, names, read)
     weights = targets.read_weights(data, weight)
     groups = targets.read_queries(data, qid[0]) if qid else None
     precedent = data.as_precedent(target, weight, qid)
-    return task, Examples(pa.table(read, names), y, weights, precedent, groups)
+    return task, Examples(X, y, weights, precedent, groups)
 
 
 def for_validation(data: Data, task: str, train: Examples) -> Examples:
     """Return rows whose columns are read as those of the training rows were."""
-    if isinstance(data, Libsvm) == isinstance(train.X, pa.Table):
+    if isinstance(data, Libsvm) == isinstance(train.X, pa.Table | Batches):
         raise ValueError("Either both DATA and --valid are libsvm files, or neither is.")
     if task == targets.CLASSIFICATION and train.y.ndim == 2:
         return for_evaluation(data, Roles(), train.schema(), None, task, train.y.shape[1])

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bonsai._io import numerals
@@ -21,11 +21,19 @@ _REMARK = re.compile(rb"#([ #]|$)")  # unlike a value such as #N/A or #ff0000
 
 
 class Layout(NamedTuple):
-    data: bytes  # with comments blanked, and aligned columns separated by tabs
     separator: str
-    is_aligned: bool
+    gap: bytes | None  # between aligned columns
+    uncomment: Callable[[bytes], bytes]  # for a line that starts with #
     skip: int  # the lines above the first row
     names: list[str]
+
+    def cleaned(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Blank the comments in a file's pieces, and separate aligned columns by tabs."""
+        n_quotes = 0
+        for piece in pieces:
+            own = _with_hash_lines(piece, self.uncomment, n_quotes)
+            n_quotes += own.count(b'"') if b'"' in own else 0
+            yield _tabbed(own, self.gap) + b"\n" if self.gap else own
 
 
 class _Split(NamedTuple):
@@ -58,7 +66,8 @@ def find_layout(
     separator, gap, sample = split = _choose_split(data, marks, skip, known)
     if not sample:
         raise ValueError(f"{source} is empty.")
-    whole, data = data, _tabbed(_without_comments(data, split), gap)
+    uncomment = _comment_rule(split)
+    whole, data = data, _tabbed(_with_hash_lines(data, uncomment), gap)
     if not (sample := sample_of(data, separator, skip)):
         raise ValueError(f"{source} is empty.")
     header = _known_header(sample if reading.skip_lines is None else sample[:1], known)
@@ -70,7 +79,7 @@ def find_layout(
         names = _by_position(
             next((len(r.cells) for r in sample if r.line > skip), 0), source, fit, known
         )
-        return Layout(data, separator, bool(gap), skip, names)
+        return Layout(separator, gap, uncomment, skip, names)
     if not header:
         header = _find_header(sample) if reading.skip_lines is None else sample[0]
         if Rows(sample[sample.index(header) + 1 :]).include(header.cells):
@@ -81,7 +90,7 @@ def find_layout(
                 raise not_a_header(f"{source}, line {header.line}", "a row of data")
     if (gap or separator == " ") and _has_row_numbers(header, sample):
         header = header._replace(cells=["", *header.cells])
-    return Layout(data, separator, bool(gap), header.last_line, _names(header, sample))
+    return Layout(separator, gap, uncomment, header.last_line, _names(header, sample))
 
 
 def _choose_split(data: bytes, marks: str, skip: int, known: Sequence[str]) -> _Split:
@@ -116,9 +125,9 @@ def _tabbed(data: bytes, gap: bytes | None) -> bytes:
     return b"".join(parts)
 
 
-def _with_hash_lines(data: bytes, change: Callable[[bytes], bytes]) -> bytes:
-    """Change each line that starts with # and is not within a quoted value."""
-    n_quotes = end = 0
+def _with_hash_lines(data: bytes, change: Callable[[bytes], bytes], n_quotes: int = 0) -> bytes:
+    """Change each line that starts with # and is not quoted, given the quotes above `data`."""
+    end = 0
 
     def changed(match: re.Match[bytes]) -> bytes:
         nonlocal n_quotes, end
@@ -130,7 +139,7 @@ def _with_hash_lines(data: bytes, change: Callable[[bytes], bytes]) -> bytes:
     return _HASH_LINE.sub(changed, data) if b"#" in data else data
 
 
-def _without_comments(data: bytes, split: _Split) -> bytes:
+def _comment_rule(split: _Split) -> Callable[[bytes], bytes]:
     """A line that starts with # is a comment, unless it could be a row or a header."""
     rows = Rows(split.sample)
     has_hash_rows = any(r.cells[0][:1] == "#" and rows.are_like(r.cells) for r in split.sample[1:])
@@ -144,7 +153,7 @@ def _without_comments(data: bytes, split: _Split) -> bytes:
             return line
         return split.separator.encode() * (rows.width == 1)  # where an empty line would be a row
 
-    return _with_hash_lines(data, change)
+    return change
 
 
 def _remarked_header(remarks: list[Record], width: int) -> Record | None:

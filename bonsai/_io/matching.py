@@ -1,6 +1,5 @@
 """Reading a file's columns as the features and classes that a model knows."""
 
-import contextlib
 import itertools
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
@@ -15,6 +14,7 @@ from bonsai._data.checks import warn
 from bonsai._data.schema import Schema
 from bonsai._data.values import Kind, as_category
 from bonsai._io import columns, numerals
+from bonsai._io.batches import read_table
 from bonsai._io.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
 
 _MISSING, _UNSEEN = -1, -2
@@ -63,17 +63,24 @@ def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
         targets = [sheet.find(name, "") for name in sheet.precedent.target if sheet.has(name)]
         sheet.witnesses = numbers + targets
 
-    def read_one(index: int) -> Column:
+    def read_one(sheet: Sheet, index: int) -> Column:
         feature = feature_at[index]
         if feature in schema.categories:
             return _as_categories(sheet, index, schema, feature)
         return columns.as_quantities(sheet, index, schema.kind(feature))
 
-    read = columns.for_each(sheet, indices, read_one)
-    if any(isinstance(column, np.ndarray) for column in read):
-        lists = [c if isinstance(c, np.ndarray) else c.to_pylist() for c in read]
-        return np.column_stack([np.array(values, object) for values in lists])
-    return pa.table(read, list(schema.labels.texts or map(str, range(schema.n_columns))))
+    def is_by_cell(index: int) -> bool:
+        return not (feature_at[index] in schema.categories or sheet.holds_text(index))
+
+    names = schema.labels.texts or list(map(str, range(schema.n_columns)))
+    X = read_table(sheet, indices, names, read_one, is_by_cell)
+    for index in filter(sheet.unseen.get, indices):
+        counts, examples = zip(*sheet.unseen[index], strict=True)
+        warn(
+            f"{sheet.title(index)} has {sum(counts):,} value(s) that training did not see, such as "
+            f"{listed(examples[:1])}. They count as missing."
+        )
+    return X
 
 
 def as_classes(sheet: Sheet, index: int, classes: NDArray[Any]) -> NDArray[Any]:
@@ -97,10 +104,7 @@ def _as_categories(sheet: Sheet, index: int, schema: Schema, feature: int) -> Co
         codes[unseen] = len(categories)
         categories.append(_stranger(categories, kind, schema.missing))
     elif unseen.size and not schema.categories[feature].forgotten:  # those look unseen too
-        warn(
-            f"{sheet.title(index)} has {len(unseen):,} value(s) that training did not see, such as "
-            f"{listed([column[int(unseen[0])].as_py()])}. They count as missing."
-        )
+        sheet.unseen[index] = [(len(unseen), column[int(unseen[0])].as_py())]
     try:
         dictionary = pa.array(categories, None if categories else pa.string())
     except (pa.ArrowException, OverflowError):  # no Arrow type holds both numbers and text
@@ -153,9 +157,15 @@ def _codes(sheet: Sheet, index: int, categories: Sequence[Any]) -> NDArray[np.in
         return table[np.asarray(pc.index_in(values, distinct))]
 
     codes = codes_of(column)
-    if is_text(column) and (codes == _UNSEEN).any() and not any(type(v) is str for v in categories):
-        with contextlib.suppress(ValueError):  # they may be dates, or have decimal commas
+    if not is_text(column) or any(type(category) is str for category in categories):
+        return codes
+    # They may be dates, or have decimal commas. Any span may show that for the others.
+    if sheet.whole or (codes == _UNSEEN).any():
+        try:
             codes = np.where(codes == _UNSEEN, codes_of(columns.as_quantities(sheet, index)), codes)
+        except ValueError:
+            if sheet.whole:
+                raise
     return codes
 
 

@@ -2,18 +2,74 @@
 
 import difflib
 import functools
+import threading
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bonsai._io import scratch
 from bonsai._io.conventions import Precedent, Reading
+from bonsai._io.scratch import Scratch
 
 Column = Any  # a pyarrow Array or ChunkedArray
 UNNAMED = "Unnamed: "  # as pandas calls such columns, so that its models find them
+
+
+class UndecidedError(ValueError):
+    """A span of a column's rows does not show how to read them."""
+
+
+@dataclass(eq=False)
+class LazyColumns(Sequence[Column]):
+    """The columns of a large file, each loaded when it is asked for. A thread keeps its last.
+
+    `pieces` yields tables of some columns, of any lengths.
+    """
+
+    n_rows: int
+    types: list[Any]
+    pieces: Callable[[Sequence[int]], Iterable[Any]]
+    space: Scratch
+    _last: threading.local = field(default_factory=threading.local)
+
+    def __len__(self) -> int:
+        return len(self.types)
+
+    def __getitem__(self, index: Any) -> Column:
+        index, last = range(len(self))[index], vars(self._last)
+        if index not in last:
+            self.release()
+            last[index] = pa.concat_tables(self.pieces([index])).column(0)
+        return last[index]
+
+    def release(self) -> None:
+        vars(self._last).clear()
+
+    @property
+    def batch_rows(self) -> int:
+        return max(scratch.BATCH_BYTES // (8 * len(self)), 1)
+
+    @property
+    def span_rows(self) -> int:
+        """A column is read in longer stretches than the table, which are whole batches."""
+        return self.batch_rows * max(len(self) // 4, 1)
+
+    def batches(self, indices: Sequence[int], n_rows: int) -> Iterator[Any]:
+        """Yield tables of some columns and `n_rows` rows, wherever the pieces end."""
+        held, n_held = [], 0
+        for piece in self.pieces(indices):
+            held.append(piece)
+            n_held += len(piece)
+            while n_held >= n_rows:
+                table, n_held = pa.concat_tables(held), n_held - n_rows
+                held = [table[n_rows:]] if n_held else []
+                yield table[:n_rows]
+        if n_held:
+            yield pa.concat_tables(held)
 
 
 @dataclass
@@ -22,17 +78,21 @@ class Sheet:
 
     source: str
     names: list[str]
-    columns: list[Column]
+    columns: Sequence[Column]
     reading: Reading
     precedent: Precedent = field(default_factory=Precedent)
     separator: str | None = None
     line_of: Callable[[int], int] | None = None
     witnesses: Sequence[int] | None = None  # the columns that may prove a decimal mark, if not all
+    whole: "Sheet | None" = None  # if this is a span of one of its columns
     # Reading the columns fills in these.
     proven_marks: set[str] | None = None
     missing_words: set[str] | None = None
     used_marks: set[str] = field(default_factory=set)
+    used_forms: set[tuple[str, ...]] = field(default_factory=set)  # of dates, which agree
     date_formats: dict[str, str] = field(default_factory=dict)
+    date_orders: dict[int, set[str | None]] = field(default_factory=dict)
+    unseen: dict[int, list[tuple[int, Any]]] = field(default_factory=dict)  # a count, and the first
 
     def as_precedent(
         self, target: Sequence[int], weight: Sequence[int], qid: Sequence[int]
@@ -54,6 +114,42 @@ class Sheet:
     @property
     def is_typed(self) -> bool:
         return self.separator is None
+
+    @property
+    def n_rows(self) -> int:
+        columns = self.columns
+        return columns.n_rows if isinstance(columns, LazyColumns) else len(columns[0])
+
+    @property
+    def is_one_span(self) -> bool:
+        columns = self.columns
+        return not isinstance(columns, LazyColumns) or columns.n_rows <= columns.span_rows
+
+    def spans(self, index: int) -> Iterator["Sheet"]:
+        """Yield sheets that hold some rows of one column; this one, unless it is very long."""
+        if not isinstance(lazy := self.columns, LazyColumns) or self.is_one_span:
+            yield self
+            return
+        for table in lazy.batches([index], lazy.span_rows):
+            columns = [None] * len(lazy)
+            columns[index] = table.column(0)
+            own = self.source, self.names, columns, self.reading, self.precedent, self.separator
+            yield Sheet(*own, whole=self)
+
+    def head(self, index: int, n_rows: int) -> Column:
+        if isinstance(lazy := self.columns, LazyColumns):
+            return next(lazy.batches([index], n_rows)).column(0)
+        return lazy[index][:n_rows]
+
+    def holds_text(self, index: int) -> bool:
+        columns = self.columns
+        if isinstance(columns, LazyColumns):
+            return _is_text(columns.types[index])
+        return is_text(columns[index])
+
+    @functools.cached_property
+    def has_empty_cells(self) -> bool:
+        return any(self.columns[index].null_count for index in self.named)
 
     @property
     def named(self) -> list[int]:
@@ -132,7 +228,11 @@ def listed(values: Sequence[Any], most: int = 8) -> str:
 
 
 def is_text(column: Column) -> bool:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return _is_text(column.type)
+
+
+def _is_text(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 

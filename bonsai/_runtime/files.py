@@ -1,16 +1,26 @@
 """Writing a file in one step."""
 
+import contextlib
 import errno
 import os
 import secrets
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Replace a file in one step, so that a failure leaves the old one as it was."""
     if os.path.exists(path) and not os.path.isfile(path):
-        Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
+        with open(path, "wb") as file:  # a pipe or a device cannot be replaced
+            yield file
         return
     if os.path.exists(path) and not os.access(path, os.W_OK):  # replacing it would succeed
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
@@ -20,7 +30,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         with temporary.open("xb") as file:
             if target.exists():
                 temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)

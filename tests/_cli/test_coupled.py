@@ -10,7 +10,7 @@ from tests.support import cli
 from tests.support.cli import bytes_of, saved, write
 from tests.support.queries import make_queries, make_survival
 
-run = cli.run
+run = cli.run_both_ways
 X, Y, GROUPS = make_queries([9] * 30)
 X = np.nan_to_num(X).round(4)
 FRAME = pd.DataFrame(X).add_prefix("x")

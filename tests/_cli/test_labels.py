@@ -5,9 +5,11 @@ import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
 from bonsai import BonsaiClassifier
+from tests.support import cli
 from tests.support.cli import FEATURES, bytes_of, saved
 from tests.support.cli import homes as homes
-from tests.support.cli import run as run
+
+run = cli.run_both_ways
 
 LABELS = ["dear", "roomy"]
 FIT = "fit homes.csv --task classification --target dear --target roomy --model m.bonsai"

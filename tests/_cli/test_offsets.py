@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from bonsai import BonsaiRegressor
+from tests.support import cli
 from tests.support.cli import FEATURES, FIT, bytes_of, saved
 from tests.support.cli import homes as homes
-from tests.support.cli import run as run
+
+run = cli.run_both_ways
 
 
 @pytest.fixture

@@ -17,9 +17,11 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset, load
 from bonsai._model.ensemble import Ensemble
+from tests.support import cli
 from tests.support.cli import FEATURES, FIT, bytes_of, saved, to_csv, write
 from tests.support.cli import homes as homes
-from tests.support.cli import run as run
+
+run = cli.run_both_ways
 
 
 @pytest.fixture

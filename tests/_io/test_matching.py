@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 
 from bonsai import BonsaiRegressor
+from tests.support import cli
 from tests.support.cli import FIT, bytes_of, saved, to_csv, write
 from tests.support.cli import homes as homes
-from tests.support.cli import run as run
+
+run = cli.run_both_ways
 
 
 def test_columns_are_matched_by_name(run, homes):

@@ -8,9 +8,11 @@ from sklearn.datasets import dump_svmlight_file
 from bonsai import BonsaiRegressor, load
 from bonsai._io.conventions import Precedent
 from bonsai._model.model import ensemble_of
+from tests.support import cli
 from tests.support.cli import FEATURES, FIT, bytes_of, saved, to_csv, with_reading, write
 from tests.support.cli import homes as homes
-from tests.support.cli import run as run
+
+run = cli.run_both_ways
 
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 

@@ -6,9 +6,11 @@ import pytest
 from sklearn.datasets import dump_svmlight_file, load_iris
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, load
+from tests.support import cli
 from tests.support.cli import FEATURES, FIT, bytes_of, saved, to_csv, write
 from tests.support.cli import homes as homes
-from tests.support.cli import run as run
+
+run = cli.run_both_ways
 
 FIT_Y = "fit d.csv --target y --model m.bonsai --set n_estimators=3"
 PREDICT = "predict d.csv --model m.bonsai"
