@@ -24,7 +24,7 @@ from bonsai._estimators.preparation import check_presence
 from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.scoring import is_compiled, listed
-from bonsai._estimators.survival import BonsaiSurvival
+from bonsai._estimators.survival import BonsaiSurvival, survival_curves
 from bonsai._runtime.aliases import Floats
 
 
@@ -181,7 +181,7 @@ class DaskBonsaiSurvival(_OnCluster, BonsaiSurvival):
         """Return the chances of outliving some times; lazily for a Dask collection."""
         if not is_collection(X):
             return super().predict_survival(X, times, offset=offset)
-        risks, curves = self.predict(X, offset=offset)[:, np.newaxis], self.to_local()._curves
-        own = functools.partial(curves, times=np.array(times))
+        risks = self.predict(X, offset=offset)[:, np.newaxis]
+        own = functools.partial(survival_curves, self.to_local(), times=np.array(times))
         meta = own(np.zeros((1, 1)))
         return risks.map_blocks(own, chunks=(risks.chunks[0], meta.shape[1]), meta=meta[:0])

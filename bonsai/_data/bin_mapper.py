@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bonsai._core.binning import assign_bins
 from bonsai._core.matrix import Table
 from bonsai._data.mixed_bins import MixedBins
+from bonsai._runtime import disk
 from bonsai._runtime.aliases import Floats, Indices
 
 MOST_BINS = 65_536
@@ -104,13 +105,15 @@ class BinMapper:
         places = np.repeat(starts - first_edge[:-1], sizes) + np.arange(first_edge[-1])
         return type(self)(np.append(self.edges, other.edges)[places], first_edge, self.max_bin)
 
-    def allocate(self, n_rows: int, one_width: bool = False) -> DenseBins:
+    def allocate(
+        self, n_rows: int, one_width: bool = False, folder: str | None = None
+    ) -> DenseBins:
         """Return room for bins: each feature at its own width, or all at the widest's."""
         is_wide = self.n_bins > 256
         if one_width or is_wide.all() or not is_wide.any():
-            bins: DenseBins = np.empty((self.n_features, n_rows), self.bin_type)
+            bins: DenseBins = disk.empty((self.n_features, n_rows), self.bin_type, folder)
             return bins
-        return MixedBins.empty(is_wide, n_rows)
+        return MixedBins.empty(is_wide, n_rows, folder)
 
     def write(self, table: Table, bins: DenseBins, first_row: int, n_threads: int) -> None:
         """Write the bin of every value into what `allocate` gave, from `first_row` on."""

@@ -16,6 +16,7 @@ from bonsai._data.sources.device import download
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sparse_bins import SparseBins
 from bonsai._data.storage import Bins
+from bonsai._runtime import disk
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray, cuda
 
@@ -37,11 +38,15 @@ class BinnedMatrix:
         that are mostly alike are `SparseBins`. On a GPU, all have the width of the widest.
     rows : array or None
         The stored rows that a view shows. An engine needs a matrix that is no view.
+    folder : str or None
+        Where the bins' file is, if they are in one. Whatever is made of them on the host and is as
+        large goes there too.
     """
 
     mapper: BinMapper
     bins: Bins | DeviceArray
     rows: Indices | None = None
+    folder: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.bins, _ON_HOST):
@@ -56,6 +61,16 @@ class BinnedMatrix:
     def gpu(self) -> int | None:
         bins: Any = self.bins
         return None if isinstance(bins, _ON_HOST) else int(bins.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is in memory, and perhaps on a machine without the folder."""
+        return type(self), (self.mapper, self.bins, self.rows)
+
+    def room(self, n_bytes: int) -> NDArray[np.uint8]:
+        """Return zeros, in memory or on disk as the bins are."""
+        if self.folder is None:
+            return np.zeros(n_bytes, np.uint8)
+        return disk.empty((n_bytes,), np.uint8, self.folder)
 
     def take(self, rows: Indices) -> Self:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
@@ -78,6 +93,11 @@ class BinnedMatrix:
         """`mapper` must equal this matrix's own."""
         if self.rows is None and self.gpu == placement.gpu:
             return self.bins
+        if self.rows is not None and placement.folder is not None:
+            taken = mapper.allocate(len(self.rows), folder=placement.folder)
+            for feature in range(len(taken)):
+                taken[feature][:] = self.bins[feature].take(self.rows)
+            return taken
         if self.gpu is None and placement.gpu is None:
             return self.bins.take(self.rows, axis=1)  # type: ignore[arg-type]
         if isinstance(self.bins, MixedBins | SparseBins):
@@ -113,7 +133,13 @@ class BinnedMatrix:
 
 def bin_source(source: Source, mapper: BinMapper, placement: Placement) -> BinnedMatrix:
     """Return a source's rows as bins, next to each other. Every placement gives the same."""
-    return BinnedMatrix(mapper, source.to_bins(mapper, placement))
+    placement = _beside(source, placement)
+    return BinnedMatrix(mapper, source.to_bins(mapper, placement), None, placement.folder)
+
+
+def _beside(source: Source, placement: Placement) -> Placement:
+    folder = getattr(source, "folder", None)
+    return replace(placement, folder=folder) if folder and placement.gpu is None else placement
 
 
 def with_features(
@@ -121,7 +147,7 @@ def with_features(
 ) -> BinnedMatrix:
     """Return a matrix that is no view, with further features. `mapper` has the bins of all."""
     if matrix.gpu is None:
-        return bin_source(widened(matrix, columns), mapper, placement)
+        return bin_source(widened(matrix, columns), mapper, _beside(matrix, placement))
     n_own, more = matrix.shape[1], HostSource.of_columns(columns).table
     bins = cuda().DeviceArray.empty((mapper.n_features, more.shape[0]), mapper.bin_type, matrix.gpu)
     cuda().copy(matrix.bins, bins[:n_own], 1)

@@ -1,6 +1,7 @@
 """Learning from a table how to bin it: its schema first, and then its cuts."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.device import DeviceSource
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.raw import RawTable
-from bonsai._data.sparse_cuts import cut_sparse
+from bonsai._data.sparse_cuts import cut_sparse, shown_entries
 from bonsai._data.storage import without_zeros
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices
@@ -69,7 +70,7 @@ def learn_binning(
     sample, sample_weights = _take_sample(own, weights)
     thins = schema.n_features > MANY_FEATURES
     if all(weights.communicator.gather(is_sparse)):
-        whole = None if sample is own else own.on_host()
+        whole = None if sample is own else functools.partial(shown_entries, own.on_host())
         parts = schema.n_codes, max_bin, thins, placement.n_threads, weights.communicator
         return Binning(schema, cut_sparse(sample.on_host(), sample_weights, whole, *parts)), source
     cuts, uploaded = None, None
@@ -88,8 +89,9 @@ def learn_binning(
     elif uploaded is not None and sample is source:
         source = DeviceSource(uploaded.T)
     if sample is not own:
-        for feature in _uncut(cuts, schema):
-            cuts[feature] = _cut_distinct(own.on_host(), feature, max_bin, weights.communicator)
+        for feature in uncut(cuts, schema):
+            values = distinct_values(own.on_host(), feature)
+            cuts[feature] = cut_distinct(values, max_bin, weights.communicator)
     return Binning(schema, BinMapper.from_cuts(cuts, max_bin, schema.n_codes)), source
 
 
@@ -127,18 +129,21 @@ def _cut_together(
     return [feature for share in communicator.gather(own) for feature in share]
 
 
-def _uncut(cuts: list[Floats], schema: Schema) -> list[int]:
+def uncut(cuts: list[Floats], schema: Schema) -> list[int]:
     """Return the numeric features that have at most one value in the sample."""
     return [f for f, own in enumerate(cuts) if not len(own) and f not in schema.n_codes]
 
 
-def _cut_distinct(table: Table, feature: int, max_bin: int, communicator: Communicator) -> Floats:
-    """Cut a feature that is nearly constant, such as a rare flag, by its values in all rows."""
-    column = np.empty((1, table.shape[0]), np.float32 if table.is_float32 else np.float64)
+def distinct_values(table: Table, feature: int) -> Floats:
+    column = np.empty((1, table.shape[0]))
     read_columns(table, feature, column)
-    values = column[0]
-    changes = np.append(values[:1], values[1:][values[1:] != values[:-1]])
-    distinct = np.unique(np.concatenate(communicator.gather(np.unique(changes))))
+    values = column[0][column[0] == column[0]]
+    return np.unique(np.append(values[:1], values[1:][values[1:] != values[:-1]]))
+
+
+def cut_distinct(own: Floats, max_bin: int, communicator: Communicator) -> Floats:
+    """Cut a feature that is nearly constant, such as a rare flag, by its values in all rows."""
+    distinct = np.append(np.unique(np.concatenate(communicator.gather(own))), np.nan)
     return cutting.find_cuts(Table(distinct[:, np.newaxis]), None, max_bin - 1, 1)[0]
 
 
@@ -146,11 +151,11 @@ def _take_sample(source: Source, weights: Weights) -> tuple[Source, Indices | No
     """Return this member's part of the rows that cuts come from, with their weights."""
     if weights.n_all_rows <= SAMPLE_ROWS:
         return source, weights.integers
-    rows = weights.communicator.find(_sample_rows(weights.n_all_rows), weights.n_rows)
+    rows = weights.communicator.find(sample_rows(weights.n_all_rows), weights.n_rows)
     return source.take(rows), None if weights.integers is None else weights.integers[rows]
 
 
-def _sample_rows(n_rows: int) -> Indices:
+def sample_rows(n_rows: int) -> Indices:
     """Draw one row from each of SAMPLE_ROWS equal stretches."""
     starts = np.arange(SAMPLE_ROWS + 1, dtype=np.int64) * n_rows // SAMPLE_ROWS
     within = draws.uniform(_SAMPLE_KEY, SAMPLE_ROWS) * np.diff(starts)

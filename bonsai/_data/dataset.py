@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from bonsai._data import limits, rules
+from bonsai._data.batch_binning import BatchedTable
+from bonsai._data.batch_bins import BatchBins
 from bonsai._data.binned import BinnedMatrix, bin_source, widened
 from bonsai._data.binning import Binning, learn_binning
 from bonsai._data.checks import as_weights, check_width
@@ -24,12 +27,22 @@ from bonsai._data.sources.raw import (
     choose_offset_column,
     reads_by_column,
 )
+from bonsai._data.sources.streams import Passes, as_batches
 from bonsai._data.weights import Weights
+from bonsai._runtime import disk
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.devices import gpu_index
 from bonsai._runtime.threads import resolve_threads
 
 DEFAULT_MAX_BIN = 255
+_RULES = {
+    "max_bin": rules.MAX_BIN,
+    "missing": rules.MISSING,
+    "categorical_features": rules.CATEGORICAL_FEATURES,
+    "offset_column": rules.OFFSET_COLUMN,
+    "encode_categories": rules.FLAG,
+    "encode_dates": rules.FLAG,
+}
 
 
 class Contents(NamedTuple):
@@ -103,31 +116,10 @@ class Dataset:
         device: str = "cpu",
         n_jobs: int | None = None,
     ) -> None:
-        rules.DEVICE.check("device", device)
-        rules.N_JOBS.check("n_jobs", n_jobs)
-        rules.MAX_BIN.check("max_bin", max_bin)
-        rules.MISSING.check("missing", missing)
-        rules.CATEGORICAL_FEATURES.check("categorical_features", categorical_features)
-        rules.OFFSET_COLUMN.check("offset_column", offset_column)
-        rules.FLAG.check("encode_categories", encode_categories)
-        rules.FLAG.check("encode_dates", encode_dates)
-        categorical_features = rules.unwrapped(categorical_features)
+        params, reference_binning = _checked(locals())
         if isinstance(X, Dataset):
             raise TypeError("X is already a Dataset. To bin it differently, pass the raw rows.")
-        params = {
-            "max_bin": max_bin,
-            "missing": missing,
-            "categorical_features": categorical_features,
-            "offset_column": offset_column,
-            "encode_categories": encode_categories,
-            "encode_dates": encode_dates,
-        }
-        binning = None
-        if reference is not None:
-            binning = binning_of(getattr(reference, "model_", reference)).without_encodings()
-        table = RawTable(
-            X, "X", not binning.schema.is_plain if binning else reads_by_column(params)
-        )
+        table = RawTable(X, "X", _reads_by_column(params, reference_binning))
         n_rows, n_columns = table.shape
         limits.check_shape(n_rows, n_columns)
         if device == "cpu" and not table.is_sparse:
@@ -137,23 +129,15 @@ class Dataset:
         positive = None if weight is None else weight[weight > 0]
         weights = Weights.of(positive, n_rows if positive is None else len(positive))
         placement = Placement(gpu_index(device), resolve_threads(n_jobs, n_rows * n_columns))
-        if binning is None:
+        if reference_binning is None:
             by_type = table.categorical_by_type(params)
             outline = table.outline(params, by_type)
             (schema, mapper), source = learn_binning(
                 table, outline, params, rows, weights, placement
             )
         else:
-            (schema, mapper), by_type = binning, list(binning.schema.categories)
-            check_columns(table.labels, n_columns, schema, "the reference")
-            params |= {
-                "max_bin": mapper.max_bin if max_bin == DEFAULT_MAX_BIN else max_bin,
-                "missing": schema.missing if math.isnan(missing) else missing,
-                "offset_column": schema.offset_column if offset_column is None else offset_column,
-            }
-            check_binning(binning, params, by_type, "the reference")
-            if isinstance(reference, Dataset):
-                by_type = reference._contents.categorical_by_type
+            by_type = _check_reference(table, params, reference, reference_binning)
+            schema, mapper = reference_binning
             schema = table.recall_categories(schema, rows, weights, mapper.max_bin)
             schema, source = replace(schema, labels=table.labels), table.source(schema)
         self.device = device
@@ -162,6 +146,73 @@ class Dataset:
         self._contents = Contents(
             schema, matrix, table.offsets(schema), coded, by_type, table.is_sparse
         )
+
+    @classmethod
+    def from_batches(
+        cls,
+        batches: Any,
+        *,
+        folder: str | os.PathLike[str] | None = None,
+        sample_weight: Any = None,
+        reference: Any = None,
+        max_bin: int = DEFAULT_MAX_BIN,
+        missing: float = math.nan,
+        categorical_features: Any = "from_dtype",
+        offset_column: int | str | None = None,
+        encode_categories: bool = True,
+        encode_dates: bool = True,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+    ) -> Self:
+        """Return the Dataset of a table that is read a batch at a time, up to four times over.
+
+        It is the Dataset of the whole table, however that is cut.
+
+        Parameters
+        ----------
+        batches : callable, or a source that can be read more than once
+            A function that returns a fresh iterator of anything that `X` may be, or an Arrow
+            stream. Or a pyarrow Dataset or Scanner, a polars LazyFrame or a DuckDB relation.
+        folder : str or path, optional
+            Keep the bins there, and the copies that a fit makes of them, in place of memory. The
+            files have no names, and go when they are no longer needed.
+        sample_weight : array-like of shape (n_rows,), optional
+            For the rows of all batches. It and the other parameters are as in `Dataset`.
+
+        Raises
+        ------
+        ValueError
+            If the batches differ in their columns, or change from one reading to the next.
+        OSError
+            If the folder cannot hold the bins.
+        """
+        params, binning = _checked(locals())
+        passes = Passes(as_batches(batches), _reads_by_column(params, binning))
+        gpu, kept_in = gpu_index(device), _checked_folder(folder, device)
+        table = BatchedTable(passes, params, sample_weight)
+        survey, (n_rows, n_columns) = table.survey, table.survey.shape
+        if table.is_sparse and kept_in is not None:
+            raise ValueError(
+                "folder cannot be used with sparse batches: their bins take memory only for the "
+                "stored entries, and are trained on there."
+            )
+        if gpu is None and kept_in is None and not table.is_sparse:
+            limits.check_bins_fit(n_rows, n_columns)
+        placement = Placement(gpu, resolve_threads(n_jobs, n_rows * n_columns), None, kept_in)
+        if binning is None:
+            by_type = survey.categorical_by_type(params)
+            binning = table.learn(survey.outline(params, by_type), placement)
+        else:
+            by_type = _check_reference(survey, params, reference, binning)
+            binning = binning._replace(schema=table.recall(binning.schema, binning.mapper.max_bin))
+        bins = BatchBins(binning, n_rows, table.is_sparse, placement)
+        passes.read(bins.add)
+        dataset, schema = cls.__new__(cls), replace(binning.schema, labels=survey.labels)
+        dataset.device, coded = device, bins.coded(survey)
+        dataset._contents = Contents(
+            schema, bins.matrix(), bins.offsets, coded, by_type, table.is_sparse
+        )
+        return dataset
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -193,6 +244,50 @@ class Dataset:
 
     def __repr__(self) -> str:
         return "Dataset({:,} rows, {:,} features)".format(*self.shape)
+
+
+def _checked(given: Mapping[str, Any]) -> tuple[dict[str, Any], Binning | None]:
+    """Return the parameters that shape the bins, and the binning of any reference."""
+    rules.DEVICE.check("device", given["device"])
+    rules.N_JOBS.check("n_jobs", given["n_jobs"])
+    for name, rule in _RULES.items():
+        rule.check(name, given[name])
+    params, reference = {name: given[name] for name in _RULES}, given["reference"]
+    params["categorical_features"] = rules.unwrapped(params["categorical_features"])
+    if reference is None:
+        return params, None
+    return params, binning_of(getattr(reference, "model_", reference)).without_encodings()
+
+
+def _checked_folder(folder: Any, device: str) -> str | None:
+    if folder is None:
+        return None
+    if device != "cpu":
+        raise ValueError(f"folder cannot be used with device={device!r}, which holds the bins.")
+    path = os.path.abspath(folder)
+    disk.empty((1,), np.uint8, path)  # before the batches are read
+    return str(path)
+
+
+def _reads_by_column(params: Mapping[str, Any], reference: Binning | None) -> bool:
+    return not reference.schema.is_plain if reference else reads_by_column(params)
+
+
+def _check_reference(
+    table: RawTable, params: Mapping[str, Any], reference: Any, binning: Binning
+) -> list[int]:
+    """Return what "from_dtype" means for a table that is binned like a reference."""
+    schema, by_type = binning.schema, list(binning.schema.categories)
+    check_columns(table.labels, table.shape[1], schema, "the reference")
+    own = dict(params)
+    if own["max_bin"] == DEFAULT_MAX_BIN:
+        own["max_bin"] = binning.mapper.max_bin
+    if math.isnan(own["missing"]):
+        own["missing"] = schema.missing
+    if own["offset_column"] is None:
+        own["offset_column"] = schema.offset_column
+    check_binning(binning, own, by_type, "the reference")
+    return reference._contents.categorical_by_type if isinstance(reference, Dataset) else by_type
 
 
 def _is_whole_slice(key: Any) -> bool:

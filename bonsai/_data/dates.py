@@ -14,7 +14,6 @@ import numpy as np
 from bonsai._data.sources.columns import AnyColumn, Chunk, Coded, Column
 from bonsai._data.values import Category, Kind, UnusableError, as_category
 from bonsai._runtime.aliases import Floats
-from bonsai._runtime.communicator import Communicator
 
 _DAY = 86_400.0
 # Each part, and the days after which it comes round again.
@@ -95,13 +94,17 @@ def as_parts(seconds: Floats, names: Sequence[str]) -> list[Column]:
     ]
 
 
-def choose_parts(seconds: Floats, communicator: Communicator) -> tuple[str, ...]:
-    """Return the parts that vary and that come round. Until then, one only repeats the date."""
+def part_ranges(seconds: Floats) -> Floats:
+    """Return the least and minus the greatest of the days and of each part. Minima join two."""
     days = np.floor(seconds / _DAY)
     parts = _parts_of_days(np.unique(days), np.floor) | _parts_of_times(seconds, days, np.floor)
     ranges = np.array([_range(own) for own in (seconds / _DAY, *map(parts.__getitem__, PERIODS))])
-    ends = communicator.reduce(ranges * [1, -1], np.minimum)
-    span, *spreads = (-ends.sum(axis=1)).tolist()
+    return ranges * np.array([1.0, -1.0])
+
+
+def choose_parts(ranges: Floats) -> tuple[str, ...]:
+    """Return the parts that vary and that come round. Until then, one only repeats the date."""
+    span, *spreads = (-ranges.sum(axis=1)).tolist()
     varies = {name: spread > 0 for name, spread in zip(PERIODS, spreads, strict=True)}
     varies["weekday of month"] = varies["day"] and varies["weekday"]
     varies["hour of week"] = varies["hour"] and varies["weekday"]

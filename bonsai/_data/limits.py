@@ -16,7 +16,8 @@ def check_bins_fit(n_rows: int, n_features: int) -> None:
     check_memory(
         n_rows * n_features,
         f"Binning {n_rows:,} rows of {n_features:,} columns",
-        "Every value takes a byte, unless X is a sparse matrix. Use one, or fewer rows or columns.",
+        "Every value takes a byte, unless X is a sparse matrix. Use one, or fewer rows or columns, "
+        "or keep the bins on disk with Dataset.from_batches(batches, folder=...).",
     )
 
 

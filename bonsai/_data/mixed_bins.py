@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._runtime import disk
 from bonsai._runtime.aliases import Indices
 
 
@@ -29,11 +30,11 @@ class MixedBins:
     place: Indices
 
     @classmethod
-    def empty(cls, is_wide: NDArray[np.bool_], n_rows: int) -> Self:
+    def empty(cls, is_wide: NDArray[np.bool_], n_rows: int, folder: str | None) -> Self:
         n_wide = np.count_nonzero(is_wide)
         return cls(
-            np.empty((len(is_wide) - n_wide, n_rows), np.uint8),
-            np.empty((n_wide, n_rows), np.uint16),
+            disk.empty((len(is_wide) - n_wide, n_rows), np.uint8, folder),
+            disk.empty((n_wide, n_rows), np.uint16, folder),
             is_wide.argsort(kind="stable").argsort(),
         )
 

@@ -70,6 +70,14 @@ def needs_integers(category: Category) -> bool:
     return type(number) is int and _EXACT < abs(number) < 2**1023 and float(number) != number
 
 
+def thinned(earlier: Rounded | None, more: Rounded) -> Rounded:
+    """Join two results of `large_integers`, and keep no more of them than one would have."""
+    if earlier is None:
+        return more
+    exact, floats = map(np.concatenate, zip(earlier, more, strict=True))
+    return exact[:: _step(exact)], floats[:: _step(exact)]
+
+
 def _step(values: NDArray[Any]) -> int:
     return len(values) // _SAMPLE_ROWS | 1
 

@@ -68,10 +68,13 @@ class SparseBins:
         entries.sort_indices()
         return replace(self, entries=entries)
 
-    def with_features(self, features: Mapping[int, Column], dtype: Any) -> Self:
+    def with_features(
+        self, features: Mapping[int, Column], dtype: Any, usual: NDArray[np.uint16] | None = None
+    ) -> Self:
         """Return these bins with others for some features, which may also follow the last."""
         columns = list(features.values())
-        usual = np.array([np.bincount(own, minlength=1).argmax() for own in columns], np.uint16)
+        if usual is None:
+            usual = np.array([np.bincount(own, minlength=1).argmax() for own in columns], np.uint16)
         more = self.of_columns(columns, usual, dtype)
         order = np.arange(max(len(self), max(features) + 1))
         order[list(features)] = len(self) + np.arange(len(columns))

@@ -1,6 +1,6 @@
 """The cuts of a sparse matrix, from its entries alone. They are those of its dense form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from bonsai._runtime.communicator import Communicator
 def cut_sparse(
     sample: Table,
     weights: Indices | None,
-    whole: Table | None,
+    whole: Callable[[Indices], Any] | None,
     n_codes: Mapping[int, int],
     max_bin: int,
     thins: bool,
@@ -26,8 +26,9 @@ def cut_sparse(
 ) -> BinMapper:
     """Cut a sample of each member's rows, which have these `weights`.
 
-    A feature that is constant there is cut by its distinct values in the `whole`, unless the sample
-    is that. Only the features with `n_codes` may be other than the matrix's own.
+    A feature that is constant there is cut by its distinct values in all rows, which `whole` gives
+    for some features unless the sample is all. Only those with `n_codes` may be other than the
+    matrix's own.
     """
 
     def cut(matrix: Any, weights: Indices | None, once_each: bool) -> BinMapper:
@@ -39,9 +40,9 @@ def cut_sparse(
 
     if weights is not None:
         weights = np.concatenate(communicator.gather(weights))
-    mapper = cut(_shown(sample), weights, once_each=False)
+    mapper = cut(shown_entries(sample), weights, once_each=False)
     if whole is not None and len(uncut := np.flatnonzero(mapper.n_bins == 2)):
-        mapper = mapper.replacing(uncut, cut(_shown(whole, uncut), None, once_each=True))
+        mapper = mapper.replacing(uncut, cut(whole(uncut), None, once_each=True))
     if not n_codes:
         return mapper
     coded = BinMapper.from_cuts(
@@ -50,7 +51,7 @@ def cut_sparse(
     return mapper.replacing(np.array(list(n_codes)), coded)
 
 
-def _shown(table: Table, features: Indices | None = None) -> Any:
+def shown_entries(table: Table, features: Indices | None = None) -> Any:
     matrix, rows, *_ = table.parts
     matrix = matrix if features is None else matrix[:, features]
     return matrix if rows is None else matrix[rows]

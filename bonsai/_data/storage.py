@@ -28,19 +28,23 @@ _MANY_FEATURES, _BLOCK_FEATURES = 256, 16
 
 def bin_table(table: Table, mapper: BinMapper, n_threads: int) -> Bins:
     """Return the bin of every value, in the form that trains sooner."""
-    n_rows, n_features = table.shape
-    most_entries = _most_entries(mapper, n_rows)
     if table.is_sparse:
-        bins = bin_sparse_table(table, mapper, n_threads)
+        return in_quicker_form(bin_sparse_table(table, mapper, n_threads), mapper)
+    return in_quicker_form(mapper.assign(table, n_threads), mapper)
+
+
+def in_quicker_form(bins: Bins, mapper: BinMapper) -> Bins:
+    n_features, n_rows = bins.shape
+    most_entries = _most_entries(mapper, n_rows)
+    if isinstance(bins, SparseBins):
         if bins.entries.nnz < n_rows * max(most_entries, n_features / _MOST_GROWTH):
             return bins
         return as_dense(bins, mapper)
-    dense = mapper.assign(table, n_threads)
     if most_entries > 0:
-        usual, n_entries = _find_usual(dense)
+        usual, n_entries = _find_usual(bins)
         if n_entries < most_entries:
-            return SparseBins.of_columns(dense, usual, mapper.bin_type)
-    return dense
+            return SparseBins.of_columns(bins, usual, mapper.bin_type)
+    return bins
 
 
 def bin_sparse_table(table: Table, mapper: BinMapper, n_threads: int) -> SparseBins:

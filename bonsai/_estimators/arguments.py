@@ -1,7 +1,7 @@
 """What `fit` is given, before any of it is checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from scipy.sparse import issparse
@@ -27,7 +27,7 @@ class Sample:
     sample_weight: Any = None
     offset: Any = None
     groups: Any = None
-    communicator: Communicator = ALONE
+    communicator: Communicator = field(default=ALONE, kw_only=True)
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], suffix: str = "", **others: Any) -> Self:

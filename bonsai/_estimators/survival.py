@@ -115,25 +115,7 @@ class BonsaiSurvival(BaseBonsai):
         -------
         array of shape (n_rows, n_times)
         """
-        return self._curves(self._raw(X, offset), times)
-
-    def _curves(self, risks: Floats, times: Any) -> Floats:
-        """`risks` is one column."""
-        objective, times = self._objective(), np.atleast_1d(times)
-        times = as_row_values(times, len(times), "times")
-        if times.min() < 0:
-            raise ValueError(f"times must not be negative, but holds {times.min()}.")
-        if isinstance(objective, Aft):
-            noise = (log_times(np.where(times > 0, times, 1.0)) + risks) / objective.parameters[0]
-            chances = exact.binary_probabilities(noise.ravel())[:, 0].reshape(noise.shape)
-            return np.where(times > 0, chances, 1.0)
-        if callable(self._baseline):
-            self._baseline = self._baseline()
-        hazards = np.clip(risks, -_LARGEST_RISK, _LARGEST_RISK)
-        exact.apply_exp(hazards.reshape(-1))
-        curves = hazards * -Baseline(*self._baseline).at(times)
-        exact.apply_exp(curves.reshape(-1))
-        return curves
+        return survival_curves(self, self._raw(X, offset), times)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance index. A pair weighs the product of its rows' weights."""
@@ -185,3 +167,22 @@ class BonsaiSurvival(BaseBonsai):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+
+def survival_curves(model: BonsaiSurvival, risks: Floats, times: Any) -> Floats:
+    """Return what `predict_survival` does, given a column of risks."""
+    objective, times = model._objective(), np.atleast_1d(times)
+    times = as_row_values(times, len(times), "times")
+    if times.min() < 0:
+        raise ValueError(f"times must not be negative, but holds {times.min()}.")
+    if isinstance(objective, Aft):
+        noise = (log_times(np.where(times > 0, times, 1.0)) + risks) / objective.parameters[0]
+        chances = exact.binary_probabilities(noise.ravel())[:, 0].reshape(noise.shape)
+        return np.where(times > 0, chances, 1.0)
+    if callable(model._baseline):
+        model._baseline = model._baseline()
+    hazards = np.clip(risks, -_LARGEST_RISK, _LARGEST_RISK)
+    exact.apply_exp(hazards.reshape(-1))
+    curves = hazards * -Baseline(*model._baseline).at(times)
+    exact.apply_exp(curves.reshape(-1))
+    return curves

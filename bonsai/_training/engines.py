@@ -24,6 +24,7 @@ GROWERS: dict[str, type[Grower]] = {
     "leafwise": LeafwiseGrower,
     "oblivious": ObliviousGrower,
 }
+_LEAVES_A_READING = 6  # of bins on disk
 _BAND_ENTRIES = 3  # of a row, that repay a thread's visit to it
 _LAYOUTS: WeakValueDictionary[tuple[int, int, int], SparseLayout] = WeakValueDictionary()
 
@@ -61,6 +62,8 @@ def _make_cpu_engine(
         engine = module.SparseEngine(matrix, weights, n_outputs, settings, layout)
     else:
         engine = module.CpuEngine(matrix, weights, n_outputs, settings)
+        if matrix.folder is not None:
+            engine.batch = _LEAVES_A_READING
     return engine
 
 

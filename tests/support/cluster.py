@@ -61,6 +61,8 @@ def on_workers(size, work, n_rows=0):
 
 def fit_share(estimator, X, y, weights, communicator, rows, **run):
     """Return the attributes that a worker fits, given its own `weights` and `rows` of X and y."""
-    given = Arguments(Sample(X[rows], y[rows], weights, None, communicator), Sample(None, None))
+    given = Arguments(
+        Sample(X[rows], y[rows], weights, communicator=communicator), Sample(None, None)
+    )
     params = resolve(estimator.get_params() | run, rule_of(type(estimator), "objective"), None)
     return train_here(estimator, given, params, False)

@@ -46,10 +46,10 @@ def plan_bundles(bins: Sequence[NDArray[np.unsignedinteger]], n_bins: NDArray[np
 
 
 def pack(
-    bins: Sequence[NDArray[np.uint8]], members: list[int], radix: NDArray[np.int32]
+    bins: Sequence[NDArray[np.uint8]], members: list[int], radix: NDArray[np.int32], packed: NDArray[np.uint8]
 ) -> NDArray[np.uint8]:
-    """Return the byte of each row."""
-    packed = bins[members[-1]].copy()
+    """Write the byte of each row into `packed`, and return it."""
+    packed[:] = bins[members[-1]]
     for feature in reversed(members[:-1]):
         packed *= np.uint8(radix[feature])
         packed += bins[feature]

@@ -124,7 +124,10 @@ cdef int plan_jobs(
     2 * JOBS_PER_THREAD of them a thread.
     """
     cdef int i, p, n_jobs, n_shards = builder.shards.count
-    cdef int64_t n_rows
+    cdef int64_t n_rows, step
+    cdef int64_t flat_words = builder.first_cell[builder.bins.n_features]
+    cdef int64_t* own
+    flat_words *= builder.scanner.packing.words
     plan.n_builds = plan.n_merges = plan.work = 0
     plan.partial = partial
     for i in range(n_pairs):
@@ -133,17 +136,18 @@ cdef int plan_jobs(
             plan.work += work_of(n_rows, &panels[p])
     cdef int64_t target = plan.work // (JOBS_PER_THREAD * n_shards) + 1
 
-    for i in range(n_pairs):
+    for step in range(<int64_t>n_pairs * n_panels):
+        i, p = step // n_panels, step % n_panels
+        if builder.bins.is_on_disk:  # all nodes take a panel while the system has it in memory
+            i, p = step % n_pairs, step // n_pairs
         n_rows = rows_of(&builder.shards, pairs[i].built.node)
-        for p in range(n_panels):
-            n_jobs = min(<int64_t>n_shards, (work_of(n_rows, &panels[p]) + target - 1) // target)
-            if n_jobs > 1 and n_rows >= MIN_PART_ROWS * n_jobs:
-                share_by_rows(plan, builder, &pairs[i], flat, &panels[p], n_jobs)
-            else:
-                n_jobs = max(1, min(n_jobs, panels[p].n_bundles // 4))
-                share_by_bundles(plan, builder, &pairs[i], flat, &panels[p], n_jobs)
-        if flat != NULL:
-            flat += builder.first_cell[builder.bins.n_features] * builder.scanner.packing.words
+        own = NULL if flat == NULL else flat + i * flat_words
+        n_jobs = min(<int64_t>n_shards, (work_of(n_rows, &panels[p]) + target - 1) // target)
+        if n_jobs > 1 and n_rows >= MIN_PART_ROWS * n_jobs:
+            share_by_rows(plan, builder, &pairs[i], own, &panels[p], n_jobs)
+        else:
+            n_jobs = max(1, min(n_jobs, panels[p].n_bundles // 4))
+            share_by_bundles(plan, builder, &pairs[i], own, &panels[p], n_jobs)
     return 0
 
 

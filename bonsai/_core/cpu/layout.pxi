@@ -33,6 +33,7 @@ cdef struct Bins:
     const int32_t* radix  # see `Bundles`
     Py_ssize_t n_rows
     int n_features, n_bundles, n_narrow
+    bint is_on_disk
     Py_ssize_t wide_stride  # cells from one wide bundle's table to the next
     int wide_panel  # how many wide bundles are summed together: a power of two, within a panel
     const int32_t* count  # bins of each feature, the missing one included
@@ -192,6 +193,7 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     columns = [matrix.bins[feature] for feature in range(n_features)]
     bin_bytes = np.array([column.itemsize for column in columns], np.uint8)
     bins.n_rows, bins.n_features = matrix.shape
+    bins.is_on_disk = matrix.folder is not None
     bins.bin_bytes = <const uint8_t*>memory.keep(bin_bytes)
     bins.columns = <const uint8_t**>memory.allocate(n_features * sizeof(void*))
     bins.count = <const int32_t*>memory.keep(matrix.mapper.n_bins)
@@ -202,18 +204,20 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     bins.wide_panel = PANEL // 2
     while bins.wide_panel > 1 and bins.wide_panel * bins.wide_stride > PANEL * TABLE_STRIDE:
         bins.wide_panel //= 2
-    lay_out_bundles(bins, columns, matrix.mapper.n_bins, memory)
+    lay_out_bundles(bins, columns, matrix, memory)
     bins.n_narrow = bins.n_bundles - np.count_nonzero(bin_bytes == 2)
     cdef Bundle* bundles = <Bundle*>bins.bundles
-    lay_out_panels(bundles, bins.n_narrow, 1, bins.n_rows, memory, n_threads)
+    lay_out_panels(bundles, bins.n_narrow, 1, matrix, memory, n_threads)
     lay_out_panels(
-        bundles + bins.n_narrow, bins.n_bundles - bins.n_narrow, 2, bins.n_rows, memory, n_threads
+        bundles + bins.n_narrow, bins.n_bundles - bins.n_narrow, 2, matrix, memory, n_threads
     )
     return 0
 
 
-cdef int lay_out_bundles(Bins* bins, list columns, n_bins, Memory memory) except -1:
-    members, radix = plan_bundles(columns, n_bins)
+cdef int lay_out_bundles(Bins* bins, list columns, matrix, Memory memory) except -1:
+    members, radix = plan_bundles(columns, matrix.mapper.n_bins)
+    n_packed = sum([len(own) > 1 for own in members])
+    rooms = iter(matrix.room(n_packed * bins.n_rows).reshape(n_packed, bins.n_rows))
     bins.n_bundles, bins.radix = len(members), <const int32_t*>memory.keep(radix)
     cdef Bundle* bundles = <Bundle*>memory.allocate(bins.n_bundles * sizeof(Bundle))
     cdef int32_t* features = <int32_t*>memory.allocate(len(radix) * sizeof(int32_t))
@@ -224,21 +228,23 @@ cdef int lay_out_bundles(Bins* bins, list columns, n_bins, Memory memory) except
             features[k] = own[k]
             bundles[i].size *= bins.radix[features[k]]
         if len(own) > 1:
-            bundles[i].column = <const uint8_t*>memory.keep(pack(columns, own, radix))
+            bundles[i].column = <const uint8_t*>memory.keep(pack(columns, own, radix, next(rooms)))
         features += len(own)
     bins.bundles = bundles
     return 0
 
 
 cdef int lay_out_panels(
-    Bundle* bundles, int n_bundles, int bin_bytes, Py_ssize_t n, Memory memory, int n_threads
+    Bundle* bundles, int n_bundles, int bin_bytes, matrix, Memory memory, int n_threads
 ) except -1:
-    """Copy the n rows of some bundles, which have bins of one size."""
+    """Copy the rows of some bundles, which have bins of one size."""
     if n_bundles == 0:
         return 0
-    cdef Py_ssize_t i, start, before, size = n_bundles * <Py_ssize_t>bin_bytes
+    cdef Py_ssize_t i, start, before, n = matrix.shape[0], size = n_bundles * <Py_ssize_t>bin_bytes
     before = (size - 1) // PANEL * PANEL
-    cdef uint8_t* panels = <uint8_t*>memory.allocate(n * (before + panel_width(size - before)))
+    room = matrix.room(n * (before + panel_width(size - before)) + PANEL)
+    cdef uint8_t* panels = <uint8_t*>memory.keep(room)
+    panels += -<size_t>panels % PANEL
     for i in range(n_bundles):
         bundles[i].offset = i * bin_bytes % PANEL
         before = i * bin_bytes - bundles[i].offset

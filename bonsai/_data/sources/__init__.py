@@ -21,11 +21,15 @@ from bonsai._runtime.devices import DeviceArray, cuda
 
 @dataclass(frozen=True)
 class Placement:
-    """Where bins are wanted: on GPU number `gpu`, or on the host if that is None."""
+    """Where bins are wanted: on GPU number `gpu`, or on the host if that is None.
+
+    On the host, dense bins go into files if there is a `folder`.
+    """
 
     gpu: int | None
     n_threads: int
     chunk_bytes: int | None = None  # see `Overrides`
+    folder: str | None = None
 
     def receive(self, bins: Bins) -> Bins | DeviceArray:
         """Return the host's bins, or a copy of them on the GPU. Sparse ones wait for an engine."""
@@ -41,6 +45,10 @@ class Placement:
 
     def bin_on_host(self, table: Table, mapper: BinMapper) -> Bins | DeviceArray:
         """Return a table's bins, made by the host."""
+        if self.folder is not None:
+            bins = mapper.allocate(table.shape[0], folder=self.folder)
+            mapper.write(table, bins, 0, self.n_threads)
+            return bins
         if self.gpu is None:
             return bin_table(table, mapper, self.n_threads)
         if table.is_sparse:

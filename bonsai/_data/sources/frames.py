@@ -25,10 +25,22 @@ def as_frame(X: Any, name: str) -> Frame | None:
         if isinstance(X, polars.DataFrame):
             return Frame(X.columns, X.height, X.get_columns(), _read_polars)
         if isinstance(X, polars.LazyFrame):
-            raise TypeError(f"{name} is a LazyFrame: pass {name}.collect().")
+            raise TypeError(
+                f"{name} is a LazyFrame: pass {name}.collect(), or Dataset.from_batches({name})."
+            )
     if (arrow := sys.modules.get("pyarrow")) and isinstance(X, arrow.Table | arrow.RecordBatch):
         return Frame(X.schema.names, X.num_rows, X.columns, _read_arrow)
+    if is_stream(X) and not hasattr(type(X), "__array__"):
+        raise TypeError(
+            f"{name} is a {type(X).__name__}, which is read in batches: pass "
+            f"Dataset.from_batches({name}), with reference= the model if it is to predict."
+        )
     return None
+
+
+def is_stream(source: Any) -> bool:
+    names = "__arrow_c_stream__", "collect_batches", "to_batches"
+    return any(hasattr(type(source), name) for name in names)
 
 
 def _pandas_arrays(frame: Any) -> Iterable[Any]:

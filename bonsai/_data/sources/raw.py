@@ -14,6 +14,7 @@ from bonsai._data import checks, dates, rules
 from bonsai._data.categories import MOST_FEW, Categories, tally
 from bonsai._data.labels import Labels
 from bonsai._data.precision import (
+    Rounded,
     large_integers,
     loses_a_bin,
     may_be_rounded,
@@ -33,8 +34,9 @@ from bonsai._data.sources.columns import (
     from_numpy,
     kinds_of,
 )
-from bonsai._data.sources.device import DeviceSource
+from bonsai._data.sources.device import DeviceSource, download
 from bonsai._data.sources.frames import as_frame
+from bonsai._data.sources.hashes import Hashes, hash_rows
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.sparse import as_compressed, dense_column
 from bonsai._data.values import TIMES, Category, Kind, UnusableError, missing_numbers
@@ -103,6 +105,17 @@ class RawTable:
     @property
     def is_sparse(self) -> bool:
         return bool(issparse(self._matrix))
+
+    @property
+    def is_float32(self) -> bool:
+        matrix = self._matrix if self._on_gpu is None else self._on_gpu
+        if matrix is not None:
+            return bool(matrix.dtype == np.float32)
+        return all(getattr(own, "dtype", None) == np.float32 for own in self._columns.values())
+
+    def row_hashes(self) -> Hashes:
+        matrix = self._matrix if self._on_gpu is None else download(self._on_gpu, None)
+        return hash_rows(matrix, self._columns, self.shape)
 
     def _read_columns(self, sources: Iterable[Any], read: Any) -> None:
         checks.check_matrix_shape(self.shape, self._name)
@@ -221,10 +234,13 @@ class RawTable:
         calendar = {}
         for column in sorted(schema.kinds.keys() - {*schema.categories, schema.offset_column}):
             if schema.kind(column) is Kind.DATETIME:
-                seconds = _as_seconds(self._column(column), schema.missing)
-                own = seconds if rows is None else seconds[rows]
-                calendar[column] = dates.choose_parts(own, communicator)
+                ranges = self._date_ranges(column, schema.missing, rows)
+                calendar[column] = dates.choose_parts(communicator.reduce(ranges, np.minimum))
         return replace(schema, calendar={c: parts for c, parts in calendar.items() if parts})
+
+    def _date_ranges(self, column: int, missing: float, rows: Indices | None) -> Floats:
+        seconds = as_seconds(self._column(column), missing)
+        return dates.part_ranges(seconds if rows is None else seconds[rows])
 
     def _learn_categories(
         self, outline: Schema, params: Mapping[str, Any], rows: Indices | None, weights: Weights
@@ -255,7 +271,7 @@ class RawTable:
         by_column = {c: min(own) if len(own) == 1 else Kind.UNKNOWN for c, own in found.items()}
         return {column: kind for column, kind in by_column.items() if kind != Kind.NUMBER}
 
-    def _check_precision(self, outline: Schema, n_bins: int, communicator: Communicator) -> None:
+    def _large_integers(self, outline: Schema) -> dict[int, Rounded]:
         columns = dict(self._columns)
         if self._matrix is not None:
             columns |= unrounded_columns(self._given, self._matrix)
@@ -264,7 +280,10 @@ class RawTable:
             with self._naming(column):
                 if pair := large_integers(columns[column]):
                     own[column] = pair
-        found = communicator.gather(own)
+        return own
+
+    def _check_precision(self, outline: Schema, n_bins: int, communicator: Communicator) -> None:
+        found = communicator.gather(self._large_integers(outline))
         for column in sorted(set().union(*found)):
             pairs = zip(*(each[column] for each in found if column in each), strict=True)
             exact, floats = map(np.concatenate, pairs)
@@ -304,7 +323,7 @@ class RawTable:
             raise TypeError(f"{self._title(column)} {error}") from None
         matrix, derived = self._matrix, []
         for column, parts in schema.calendar.items():
-            derived += dates.as_parts(_as_seconds(columns[column], schema.missing), parts)
+            derived += dates.as_parts(as_seconds(columns[column], schema.missing), parts)
         if schema.encodings:
             derived += schema.encoded_features(self.coded(schema), self._name)
         if schema.offset_column is not None:
@@ -354,7 +373,7 @@ class RawTable:
         )
 
 
-def _as_seconds(column: AnyColumn, missing: float) -> Floats:
+def as_seconds(column: AnyColumn, missing: float) -> Floats:
     seconds = as_floats(column)
     for number in missing_numbers(missing):
         seconds[seconds == number] = np.nan

@@ -1,0 +1,36 @@
+"""Arrays that live in files, so that the system may drop them from memory and read them again."""
+
+import math
+import mmap
+import os
+import tempfile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def empty(shape: tuple[int, ...], dtype: Any, folder: str | None) -> NDArray[Any]:
+    """Return an array in memory, or one of zeros in a file in `folder`.
+
+    The file has no name, so it goes with the array, however the process ends. Its room is claimed
+    at once: on a disk that filled up later, a write to the array would kill the process.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if folder is None or not size:
+        return np.empty(shape, dtype)
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            _claim(file.fileno(), size)
+            mapped = mmap.mmap(file.fileno(), size)
+    except OSError as error:
+        message = f"Cannot keep {size / 1e6:,.1f} MB of bins in this folder: {error.strerror}"
+        raise OSError(error.errno, message, folder) from error
+    return np.frombuffer(memoryview(mapped), dtype).reshape(shape)
+
+
+_claim = (
+    (lambda file, size: os.posix_fallocate(file, 0, size))
+    if hasattr(os, "posix_fallocate")
+    else os.ftruncate
+)

@@ -1,0 +1,238 @@
+"""A Dataset of batches is that of the whole table."""
+
+import errno
+import gc
+import os
+import pickle
+import weakref
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet
+import pytest
+from hypothesis import given, settings
+from scipy import sparse
+from sklearn.model_selection import cross_val_score
+
+from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
+from bonsai._data import batch_binning, binning
+from bonsai._runtime import disk
+from tests.support import assert_identical, file_bytes, make_table, peak_memory
+from tests.support.batches import FEW, assert_whole_model, cut, make_frame
+from tests.support.harness import pick, rngs, weights_of
+
+X, Y = make_table(900, 7, missing=0.05)
+FRAME, TARGET = make_frame(900)
+
+
+@pytest.fixture(params=[False, True], ids=["all rows", "sampled"])
+def sampled(request, monkeypatch):
+    for module in (binning, batch_binning) if request.param else ():
+        monkeypatch.setattr(module, "SAMPLE_ROWS", 200)
+
+
+def draw_ends(rng):
+    return np.sort(rng.integers(0, 901, pick(rng, 0, 1, 5, 20)))
+
+
+@settings(max_examples=15)
+@given(rngs)
+def test_arrays_give_the_whole_tables_model(sampled, device, rng):
+    rows = X.astype(pick(rng, np.float32, np.float64), order=pick(rng, "C", "F"))
+    rows[:, 5], rows[:, 6] = np.arange(900) == 451, np.floor(40 * rows[:, 6])
+    params = pick(rng, {}, {"categorical_features": [6]}, {"offset_column": 5, "missing": 3.0})
+    params |= {"max_bin": pick(rng, 255, 12, 600), "device": device}
+    weights = weights_of(pick(rng, None, "whole", "spread"), rng, 900)
+    assert_whole_model(cut(rows, draw_ends(rng)), rows, Y, weights, **params)
+
+
+@settings(max_examples=15)
+@given(rngs)
+def test_frames_give_the_whole_tables_model(sampled, device, rng):
+    table = pick(rng, FRAME, pl.from_pandas(FRAME), pa.Table.from_pandas(FRAME))
+    params = pick(rng, {}, {"max_bin": 8}, {"encode_categories": False, "max_bin": 20})
+    params = pick(rng, params, params | {"encode_dates": False}) | {"device": device}
+    weights = weights_of(pick(rng, None, "whole", "spread"), rng, 900)
+    assert_whole_model(cut(table, draw_ends(rng)), table, TARGET, weights, **params)
+
+
+@settings(max_examples=15)
+@given(rngs)
+def test_sparse_batches_give_the_whole_tables_model(sampled, device, rng):
+    wide = sparse.random_array((900, pick(rng, 3, 1200)), density=0.004, rng=rng)
+    own = np.c_[np.arange(900) // 40, np.where(X > 0.8, X, 0)]
+    rows = sparse.hstack([sparse.csr_array(own), wide], pick(rng, "csr", "csc"))
+    params = pick(rng, {}, {"categorical_features": [0]}, {"offset_column": 0}) | {"device": device}
+    weights = weights_of(pick(rng, None, "whole"), rng, 900)
+    assert_whole_model(cut(rows, draw_ends(rng)), rows, Y, weights, **params)
+
+
+def test_a_csv_read_in_chunks_gives_its_model_though_each_guesses_its_types(tmp_path):
+    frame = FRAME[["shop", "written", "count", "x"]].copy()
+    frame.loc[:299, ["shop", "written"]] = None
+    frame["code"] = ["2020-01-01"] * 899 + ["n/k"]
+    frame.to_csv(path := tmp_path / "d.csv", index=False)
+    assert_whole_model(lambda: pd.read_csv(path, chunksize=100), pd.read_csv(path), TARGET)
+
+
+@pytest.mark.parametrize("source", ["dataset", "scanner", "lazy", "duckdb", "reader", "list"])
+def test_the_sources_that_people_have(source, tmp_path):
+    table = pa.Table.from_pandas(FRAME.drop(columns="size"))
+    for number, part in enumerate(cut(table, [100, 500])()):
+        pa.parquet.write_table(part, tmp_path / f"{number}.parquet", row_group_size=150)
+    folder = pa.dataset.dataset(tmp_path)
+    batches = {
+        "dataset": folder,
+        "scanner": folder.scanner(batch_size=64),
+        "lazy": pl.scan_parquet(tmp_path),
+        "duckdb": duckdb.read_parquet(str(tmp_path / "*.parquet")),
+        "reader": lambda: table.to_reader(max_chunksize=70),
+        "list": table.to_batches(200),
+    }[source]
+    assert_whole_model(batches, table, TARGET)
+    if source not in ("reader", "list"):
+        with pytest.raises(TypeError, match=r"Dataset\.from_batches\(X\)"):
+            BonsaiRegressor().fit(batches, TARGET)
+
+
+def test_a_reference_bins_new_batches_for_prediction_and_validation():
+    model = BonsaiRegressor(**FEW).fit(FRAME[:600], TARGET[:600])
+    new = Dataset.from_batches(cut(FRAME[600:], [7, 200]), reference=model)
+    assert_identical(model.predict(new), model.predict(FRAME[600:]))
+    histories = [
+        BonsaiRegressor(**FEW)
+        .fit(FRAME[:600], TARGET[:600], X_val=own, y_val=TARGET[600:])
+        .history_
+        for own in (new, FRAME[600:])
+    ]
+    assert_identical(histories[0]["validation"], histories[1]["validation"])
+    with pytest.raises(ValueError, match="feature names"):
+        Dataset.from_batches(cut(FRAME.iloc[:, ::-1], [5]), reference=model)
+
+
+@pytest.mark.parametrize("table", [X, FRAME, sparse.csr_array(X)], ids=["array", "frame", "sparse"])
+def test_one_batch_is_held_at_a_time_and_none_in_the_end(table):
+    alive, n_passes = [], 0
+
+    def fresh(part):
+        assert not any(ref() is not None for ref in alive)
+        alive.append(weakref.ref(own := part.copy()))
+        return own
+
+    def batches():
+        nonlocal n_passes
+        n_passes += 1
+        return map(fresh, cut(table, [300, 600])())
+
+    gc.disable()
+    try:
+        data = Dataset.from_batches(batches)
+        assert (len(data), n_passes, [ref() for ref in alive].count(None)) == (900, 3, 9)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("params", [{}, {"early_stopping_rounds": 3}, {"max_bin": 400}], ids=str)
+def test_bins_on_disk_give_the_same_model_and_leave_no_file(tmp_path, params, grower):
+    binned = {"max_bin": params.get("max_bin", 255)}
+    data = Dataset.from_batches(cut(FRAME, [400]), folder=tmp_path, **binned)
+    model = BonsaiClassifier(**FEW, **params, grower=grower, subsample=0.7)
+    expected = file_bytes(model.fit(Dataset(FRAME, **binned), TARGET > 1))
+    for own in (data, pickle.loads(pickle.dumps(data))):
+        assert file_bytes(model.fit(own, TARGET > 1)) == expected
+    assert_identical(model.predict_proba(data[::3]), model.predict_proba(FRAME[::3]))
+    assert not os.listdir(tmp_path)
+
+
+def test_a_search_in_other_processes_takes_bins_on_disk(tmp_path):
+    rows, y = make_table(60_000, 20)
+    data, model = Dataset.from_batches([rows], folder=tmp_path), BonsaiRegressor(**FEW)
+    expected = cross_val_score(model, Dataset(rows), y, cv=2)
+    assert_identical(cross_val_score(model, data, y, cv=2, n_jobs=2), expected)
+
+
+@pytest.mark.measures_memory
+def test_a_fit_on_disk_keeps_no_copy_of_the_bins_in_memory(tmp_path):
+    block = np.random.default_rng(0).integers(0, 12, (1000, 600)).astype(np.float32)
+    block[:, 0] = np.arange(1000) % 50
+    y, params = np.tile(block[:, :3].sum(axis=1), 100), {"categorical_features": [0]}
+    model = BonsaiRegressor(**FEW, **params, early_stopping_rounds=9, n_jobs=1)
+
+    def fit():
+        model.fit(Dataset.from_batches([block] * 100, folder=tmp_path, n_jobs=1, **params), y)
+
+    assert peak_memory(fit) < 100 * block.size / 2
+
+
+def changing(*versions):
+    passes = iter([*versions, *versions[-1:] * 3])
+    return lambda: cut(next(passes), [300])()
+
+
+def edited(table, row, column, value):
+    table = table.copy()
+    getattr(table, "iloc", table)[row, column] = value
+    return table
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"),
+    [
+        (lambda: changing(X, X[:-1]), "They had 900 rows, and now have 899"),
+        (lambda: changing(X[:-1], X), "They had 899 rows, and now have more"),
+        (lambda: changing(X, X, edited(X, 77, 2, 0.5)), "values or their order changed"),
+        (lambda: changing(X, X[:, ::-1]), "values or their order changed"),
+        (lambda: changing(FRAME, FRAME[::-1]), "values or their order changed"),
+        (lambda: changing(FRAME, edited(FRAME, 5, 0, "new")), "values or their order changed"),
+        (lambda: changing(sparse.csr_array(X), 2 * sparse.csr_array(X)), "their order changed"),
+        (lambda: (lambda once: lambda: once)(iter([X])), "opens the source anew"),
+        (lambda: [X, X[:, 1:]], "Batch 2 has 6 columns, where the first has 7"),
+        (lambda: [FRAME, FRAME.rename(columns={"x": "z"})], r"lacks \['x'\] and adds \['z'\]"),
+        (lambda: [FRAME, FRAME.iloc[:, ::-1]], "Batch 2 has the first one's columns in another"),
+        (lambda: [X, sparse.csr_array(X)], "only one is sparse"),
+        (lambda: [X[:0]], "have 0 rows"),
+        (lambda: [pd.DataFrame({"id": 2**60 + np.arange(n, n + 9)}) for n in (0, 9)], "too close"),
+    ],
+)
+def test_batches_that_differ_or_change_are_named_and_leave_no_file(batches, message, tmp_path):
+    folder = None if "sparse" in message or message == "their order changed" else tmp_path
+    with pytest.raises(ValueError, match=message):
+        Dataset.from_batches(batches(), folder=folder)
+    assert not os.listdir(tmp_path)
+
+
+def test_other_mistakes_are_named(tmp_path):
+    for wrong in (iter([X]), X, pa.Table.from_pandas(FRAME).to_reader(), "file.parquet"):
+        with pytest.raises(TypeError, match="a function that returns a fresh iterator"):
+            Dataset.from_batches(wrong)
+    with pytest.raises(TypeError, match="must return an iterator of batches, not a ndarray"):
+        Dataset.from_batches(lambda: X)
+    with pytest.raises(TypeError, match=r"Batch 1 is a tuple.*features alone"):
+        Dataset.from_batches(lambda: iter([(X, Y)]))
+    with pytest.raises(ValueError, match="sample_weight has 899 rows"):
+        Dataset.from_batches([X], sample_weight=Y[1:])
+    with pytest.raises(ValueError, match="folder cannot be used with sparse"):
+        Dataset.from_batches([sparse.csr_array(X)], folder=tmp_path)
+    with pytest.raises(FileNotFoundError, match=r"Cannot keep .* of bins in this folder"):
+        Dataset.from_batches([X], folder=tmp_path / "absent")
+
+
+def test_a_full_disk_is_an_error_in_binning_and_in_a_fit(tmp_path, monkeypatch):
+    def claim(file, size):
+        if size > 100:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        os.ftruncate(file, size)
+
+    data = Dataset.from_batches([X], folder=tmp_path)
+    monkeypatch.setattr(disk, "_claim", claim)
+    for action in (
+        lambda: Dataset.from_batches([X], folder=tmp_path),
+        lambda: BonsaiRegressor().fit(data, Y),
+    ):
+        with pytest.raises(OSError, match="bins in this folder: No space left"):
+            action()
+    assert not os.listdir(tmp_path)
