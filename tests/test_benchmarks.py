@@ -17,6 +17,7 @@ from benchmarks import (
     accuracy,
     awkward,
     frames,
+    interactions,
     jobs,
     kinds,
     losses,
@@ -350,3 +351,13 @@ def test_peers_get_the_parts_of_dates_and_missing_text_as_a_category():
     given = kinds.for_peers(frame)
     assert given.iloc[0].tolist() == [1706932800, 2024, 2, 3, 5, 34, 4, "a"]
     assert given.c.cat.categories.tolist() == ["(missing)", "a"]
+
+
+def test_xgboost_is_given_the_same_trees_for_interactions(grower):
+    pytest.importorskip("xgboost")
+    split = Synthetic(2000, 20)()
+    split.X_train[::7, :3] = np.nan
+    settings = Settings(grower, 5, n_estimators=3, n_jobs=1)
+    model = LIBRARIES["bonsai"].estimator(settings, 0).fit(split.X_train, split.y_train)
+    *_, difference = interactions.compare(model, split.X_train[:20], 1)
+    assert difference < 1e-4

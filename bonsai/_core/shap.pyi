@@ -15,6 +15,14 @@ class Explainer:
         n_threads: int,
         places: NDArray[np.int32] | None = None,
     ) -> None: ...
+    def explain_pairs(
+        self,
+        table: Table,
+        totals: NDArray[np.float64],
+        result: NDArray[np.float64],
+        n_threads: int,
+        places: NDArray[np.int32],
+    ) -> None: ...
 
     # What the CUDA extension reads.
     @property

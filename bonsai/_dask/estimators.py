@@ -64,6 +64,10 @@ class _OnCluster(BaseBonsai):
         """Return SHAP values, with the base value last; lazily for a Dask collection."""
         return self._lazily("predict_contributions", X, offset)
 
+    def predict_interactions(self, X: Any, *, offset: Any = None) -> Any:
+        """Return SHAP interaction values; lazily for a Dask collection."""
+        return self._lazily("predict_interactions", X, offset)
+
     def apply(self, X: Any) -> Any:
         """Return the leaf that each row reaches in each tree; lazily for a Dask collection."""
         return self._lazily("apply", X)

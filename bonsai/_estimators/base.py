@@ -241,6 +241,27 @@ class BaseBonsai(BaseEstimator):
         values = inference.contributions(source, offsets, self.n_jobs, self.device)
         return values[:, 0] if self.model_.n_outputs == 1 else values
 
+    def predict_interactions(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return exact SHAP interaction values on the raw scale, with the base value last.
+
+        A row's matrix is symmetric, with half of a pair's interaction on each side and the main
+        effects on the diagonal. Along either axis it adds up to `predict_contributions`. It is
+        computed on the host, and is dense also for a sparse X.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features + 1, n_features + 1)
+            With several outputs, (n_rows, n_outputs, n_features + 1, n_features + 1).
+
+        Raises
+        ------
+        MemoryError
+            Before any work, if the result cannot fit in memory.
+        """
+        source, offsets = self._read(X, offset)
+        values = inference_of(self.model_).interactions(source, offsets, self.n_jobs)
+        return values[:, 0] if self.model_.n_outputs == 1 else values
+
     def explain(self, X: Any, *, offset: Any = None) -> Any:
         """Return `predict_contributions` as a `shap.Explanation`, which shap's plots take.
 

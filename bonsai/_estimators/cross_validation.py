@@ -159,6 +159,10 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         """Return the SHAP values of `estimator_`, with the base value last."""
         return self._fitted().predict_contributions(X, offset=offset)
 
+    def predict_interactions(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+        """Return the SHAP interaction values of `estimator_`, with the base value last."""
+        return self._fitted().predict_interactions(X, offset=offset)
+
     def explain(self, X: Any, *, offset: Any = None) -> Any:
         """Return `predict_contributions` as a `shap.Explanation`."""
         return self._fitted().explain(X, offset=offset)

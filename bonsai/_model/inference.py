@@ -22,6 +22,7 @@ from bonsai._model import on_device
 from bonsai._model.ensemble import Ensemble
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.devices import cuda
+from bonsai._runtime.memory import check_memory
 from bonsai._runtime.threads import resolve_threads
 from bonsai._runtime.vector_code import best_build
 
@@ -192,6 +193,27 @@ class Inference:
             values[:, :, owners[feature]] += values[:, :, places[feature]]
         values[:, :, width - 1] = self._start(source, offsets) + self.explainer.expected
         return values[:, :, :width], columns
+
+    def interactions(self, source: Source, offsets: Floats | None, n_jobs: int | None) -> Floats:
+        """Return SHAP interaction values: a matrix in place of each row of `contributions`."""
+        ensemble, explainer, n_rows = self._ensemble, self.explainer, source.shape[0]
+        width, features = ensemble.schema.n_columns + 1, self.predictor.used_features
+        places = ensemble.schema.feature_columns[features].astype(np.int32)
+        shape = n_rows, ensemble.n_outputs, width, width
+        n_threads = _threads(source, n_jobs, len(ensemble.forest.value))
+        n_working = min(n_rows, _BLOCK_ROWS * n_threads) * math.comb(len(np.unique(places)), 2)
+        check_memory(
+            8 * (math.prod(shape) + n_working),
+            f"predict_interactions of {n_rows:,} rows and {width - 1:,} columns",
+            f"Each row gives {math.prod(shape[1:]):,} values. Pass fewer rows at a time, or fit on "
+            "fewer columns.",
+        )
+        table = source.on_host()
+        totals = np.ascontiguousarray(self.contributions(HostSource(table), offsets, n_jobs))
+        values = np.zeros(shape)
+        explainer.explain_pairs(table, totals, values, n_threads, places)
+        values[:, :, -1, -1] = totals[:, :, -1]
+        return values
 
     def _sparse_rows(self, source: Source) -> Table | None:
         """Return the rows for `sparse_predictor`, if it can take them and is the quickest."""

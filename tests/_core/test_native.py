@@ -214,6 +214,9 @@ WRONG_CALLS = {
     "narrow SHAP values": lambda fit: fit.model._inference.explainer.explain(
         fit.table, ones(N, 1, 2), 1
     ),
+    "narrow interactions": lambda fit: fit.model._inference.explainer.explain_pairs(
+        fit.table, ones(N, 1, 4), ones(N, 1, 4, 3), 1, fit.model._inference.predictor.used_features
+    ),
 }
 
 

@@ -353,7 +353,7 @@ def test_predictions_are_lazy_and_equal_local_ones(client, n_classes):
     model = check_same_bytes(client, local, y=np.array(["x", "y", "z"])[as_classes(Y, n_classes)])
     features = spread(client, X, "empty partitions")
     methods = ["predict", "predict_proba", "decision_function", "predict_contributions", "apply"]
-    for method in methods:
+    for method in [*methods, "predict_interactions"]:
         lazy, expected = getattr(model, method)(features), getattr(local, method)(X)
         assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
         assert_identical(lazy.compute(), expected)

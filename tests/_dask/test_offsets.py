@@ -20,7 +20,7 @@ def test_an_offset_column_gives_the_local_file_and_predictions(client, is_frame,
     local = BonsaiRegressor(objective="poisson", offset_column=column, early_stopping_rounds=2)
     model = check_same_bytes(client, local.set_params(n_estimators=4, **QUICK), rows, layout=layout)
     features = spread(client, rows, layout)
-    for method in ("predict", "predict_contributions"):
+    for method in ("predict", "predict_contributions", "predict_interactions"):
         lazy = getattr(model, method)(features)
         assert_identical(lazy.compute(), getattr(local, method)(rows))
 

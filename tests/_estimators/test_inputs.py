@@ -88,6 +88,7 @@ def test_arguments_that_do_not_go_together_are_named(arguments, message):
     [
         *("predict", "predict_proba", "decision_function", "apply", "predict_contributions"),
         *("staged_predict", "staged_predict_proba", "staged_decision_function"),
+        "predict_interactions",
     ],
 )
 def test_every_predict_method_checks_its_input_when_called(method):

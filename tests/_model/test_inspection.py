@@ -156,6 +156,7 @@ def test_a_model_without_gain_and_cover_predicts_but_refuses_importances_and_sha
             lambda estimator: estimator.feature_importances_,
             lambda estimator: estimator.model_.importance("cover"),
             lambda estimator: estimator.predict_contributions(X),
+            lambda estimator: estimator.predict_interactions(X),
         ):
             with pytest.raises(ValueError, match="without the gain and cover"):
                 use(estimator)

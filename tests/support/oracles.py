@@ -275,8 +275,8 @@ def leaves_of(tree, X):
     return np.array(found, np.int32)
 
 
-def shapley_values(tree, row):
-    """Return each feature's Shapley value over all coalitions, and the base value last."""
+def worths(tree, row):
+    """Return a tree's expected value for each coalition of known features."""
 
     def cover(node):
         return cover(node[1]) + cover(node[2]) if isinstance(node, tuple) else tree.cover[node]
@@ -291,10 +291,27 @@ def shapley_values(tree, row):
 
     n, root = len(row), nested(tree)
     coalitions = [frozenset(c) for k in range(n + 1) for c in itertools.combinations(range(n), k)]
-    worth = {known: expectation(root, known) for known in coalitions}
+    return {known: expectation(root, known) for known in coalitions}
+
+
+def shapley_values(tree, row):
+    """Return each feature's Shapley value over all coalitions, and the base value last."""
+    n, worth = len(row), worths(tree, row)
     values = np.zeros(n)
-    for known in coalitions:
+    for known in worth:
         for feature in set(range(n)) - known:
             share = 1 / (n * math.comb(n - 1, len(known)))
             values[feature] += share * (worth[known | {feature}] - worth[known])
     return np.append(values, worth[frozenset()])
+
+
+def interaction_values(tree, row):
+    """Return half of each pair's Shapley interaction index. The diagonal has what is left."""
+    n, worth = len(row), worths(tree, row)
+    values = np.zeros((n + 1, n + 1))
+    for known in worth:
+        for i, j in itertools.permutations(set(range(n)) - known, 2):
+            share = 1 / (2 * (n - 1) * math.comb(n - 2, len(known)))
+            apart = worth[known | {i}] + worth[known | {j}] - worth[known]
+            values[i, j] += share * (worth[known | {i, j}] - apart)
+    return values + np.diag(shapley_values(tree, row) - values.sum(axis=1))

@@ -61,4 +61,14 @@ EDGE_KERNEL void credit_leaf(Outcomes factors, Outcomes shares, const int64_t *r
     }
 }
 
+EDGE_KERNEL void add_scaled(double factor, const double *restrict values, double *restrict sums,
+                            int64_t n) {
+    for (int64_t i = 0; i < n; i++) sums[i] += factor * values[i];
+}
+
+EDGE_KERNEL void add_either(const int64_t *restrict passes, const double *restrict passed,
+                            const double *restrict failed, double *restrict sums, int64_t n) {
+    for (int64_t i = 0; i < n; i++) sums[i] += where(passes[i], passed[i], failed[i]);
+}
+
 #endif
