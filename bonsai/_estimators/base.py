@@ -1,4 +1,4 @@
-"""What the regressor and the classifier share."""
+"""What the estimators share."""
 
 import copy
 import functools
@@ -22,13 +22,13 @@ from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.explanation import as_explanation
 from bonsai._estimators.hold_out import check_hold_out_is_unseen
 from bonsai._estimators.parameters import (
-    IMPLIED,
     RULES,
     Parameters,
     Unsaved,
     check_constraints_held,
     resolve,
     unsettled,
+    with_implied,
 )
 from bonsai._estimators.preparation import choose_offset, prepare
 from bonsai._estimators.tasks import Task
@@ -42,7 +42,7 @@ from bonsai._runtime.devices import on_host
 from bonsai._runtime.files import write_atomically
 from bonsai._training import automatic
 from bonsai._training.evaluation import History, continued, empty_history
-from bonsai._training.loop import train
+from bonsai._training.loop import Training, train
 from bonsai._training.settings import Overrides
 
 Estimator = TypeVar("Estimator", bound="BaseBonsai")
@@ -85,6 +85,10 @@ class BaseBonsai(BaseEstimator):
         """Return the objective that the model was fitted with."""
         raise NotImplementedError
 
+    def _class_titles(self) -> NDArray[Any] | None:
+        """Return what people call a classifier's classes or labels."""
+        return None
+
     def fit(
         self,
         X: Any,
@@ -105,7 +109,8 @@ class BaseBonsai(BaseEstimator):
         X : array, frame, Arrow table, sparse matrix or Dataset, of shape (n_rows, n_features)
             A pandas, polars or Arrow table may hold text, categories, dates and nulls. NaN is
             missing. Float arrays, also those on a GPU, and numeric columns are read in place.
-        y : array-like of shape (n_rows,), or (n_rows, n_targets) for a regressor
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            For a classifier, several columns are labels: zeros and ones, which may be sparse.
         sample_weight : array-like of shape (n_rows,), optional
             Rows of weight zero are left out.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
@@ -121,16 +126,16 @@ class BaseBonsai(BaseEstimator):
         -------
         self
         """
+        train = Sample(X, y, sample_weight, offset)
+        validation = Sample(X_val, y_val, sample_weight_val, offset_val)
+        return self._fit(Arguments(train, validation, callbacks))
+
+    def _fit(self, given: Arguments) -> Self:
         RULES["warm_start"].check("warm_start", self.warm_start)
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
         params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
-        if warm and X_val is None:
+        if warm and given.validation.X is None:
             check_hold_out_is_unseen(params, self.params_)
-        given = Arguments(
-            Sample(X, y, sample_weight, offset),
-            Sample(X_val, y_val, sample_weight_val, offset_val),
-            callbacks,
-        )
         self._adopt(self._train(given, params, warm))
         return self
 
@@ -138,9 +143,7 @@ class BaseBonsai(BaseEstimator):
         """Return the fitted attributes, and leave this estimator as it is."""
 
         def attributes(task: Task) -> dict[str, Any]:
-            return {"params_": params} | (
-                {} if task.classes is None else {"classes_": task.classes}
-            )
+            return {"params_": params} | task.attributes()
 
         earlier, communicator = ensemble_of(self.model_) if warm else None, given.train.communicator
         training, task = prepare(
@@ -149,7 +152,9 @@ class BaseBonsai(BaseEstimator):
             lambda y, n_rows, weight: self._make_task(
                 params, y, n_rows, weight, warm, communicator
             ),
-            lambda task, ensemble: with_model(self, ensemble, **attributes(task)),
+            lambda task, ensemble: with_model(
+                self, ensemble, **attributes(task), **self._afterwards(training, ensemble)
+            ),
             earlier,
             type(self).__name__,
             self._overrides,
@@ -162,7 +167,14 @@ class BaseBonsai(BaseEstimator):
         ensemble, history = train(replace(training, settings=settings, shift=shift))
         if earlier is not None:
             history = continued(self.history_, earlier.n_rounds, history)
-        return attributes(task) | {"model_": Model(ensemble), "history_": history}
+        fitted = attributes(task) | {"model_": Model(ensemble), "history_": history}
+        return fitted | {
+            name: make() for name, make in self._afterwards(training, ensemble).items()
+        }
+
+    def _afterwards(self, training: Training, ensemble: Ensemble) -> dict[str, Callable[[], Any]]:
+        """Return makers of the attributes that need the trees. A scorer's copy gets the makers."""
+        return {}
 
     def _adopt(self, fitted: dict[str, Any]) -> None:
         """Become fitted in one step, so that an interrupt cannot leave a mixture."""
@@ -208,8 +220,14 @@ class BaseBonsai(BaseEstimator):
     ) -> tuple[NDArray[Any], NDArray[Any], Any]:
         """Return the targets, predictions and weights. A subclass's `predict` may lack `offset`."""
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
-        targets, weights = on_host(y, "y"), on_host(sample_weight, "sample_weight")
+        targets = y.toarray() if is_sparse(y) else on_host(y, "y")
+        weights = on_host(sample_weight, "sample_weight")
         return np.asarray(targets), np.asarray(predicted), weights
+
+    def _to_judge(self: Any, given: Sample) -> tuple[Floats, Sample]:
+        """Return the predictions, and the rest of a sample in this process."""
+        keywords = {} if given.offset is None else {"offset": given.offset}
+        return self.predict(given.X, **keywords), replace(given, X=None, offset=None)
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Return the leaf that each row reaches in each of `model_.trees`.
@@ -270,7 +288,7 @@ class BaseBonsai(BaseEstimator):
         Categories are codes in `data`, and themselves in `display_data`. Of a sparse X with more
         than 10,000 columns, it has only those that the trees read.
         """
-        features, labels = self._features(X), getattr(self, "classes_", None)
+        features, labels = self._features(X), self._class_titles()
         if is_sparse(X) and self.n_features_in_ > MOST_DENSE_COLUMNS:
             inference = inference_of(self.model_)
             values, columns = inference.used_contributions(*self._read(X, offset), self.n_jobs)
@@ -309,7 +327,7 @@ class BaseBonsai(BaseEstimator):
         defaults = self._default_parameters()
         state = defaults | state
         if "params_" in state:
-            state["params_"] = defaults | IMPLIED | state["params_"]
+            state["params_"] = with_implied(state["params_"], defaults)
         super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:

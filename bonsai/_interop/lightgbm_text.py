@@ -19,7 +19,8 @@ from bonsai._model.ensemble import Ensemble
 from bonsai._model.linked import LinkedTree, linked_trees
 from bonsai._objectives import regression
 from bonsai._objectives.base import Objective
-from bonsai._objectives.links import IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT, Sorted
+from bonsai._objectives.links import IDENTITY, LOG, LOGIT, LOGITS, MULTINOMIAL_LOGIT, Sorted
+from bonsai._objectives.ranking import LambdaRank
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.files import write_atomically
 
@@ -37,6 +38,7 @@ _BY_CLASS: dict[type[Objective], str] = {
     regression.Quantile: "quantile",
     regression.Gamma: "gamma",
     regression.Tweedie: "tweedie",
+    LambdaRank: "lambdarank",
 }
 
 
@@ -120,6 +122,8 @@ def _objective(objective: Objective, name: Any) -> str | None:
     link, n_outputs = objective.link, objective.n_outputs
     if link is LOGIT:
         return "binary sigmoid:1"
+    if link is LOGITS:
+        return f"multiclassova num_class:{n_outputs} sigmoid:1"
     if link is MULTINOMIAL_LOGIT:
         return f"multiclass num_class:{n_outputs}"
     if link in _BY_LINK and n_outputs == 1:

@@ -1,6 +1,7 @@
 """What training, prediction and export ask of a loss."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -50,9 +51,11 @@ class Objective:
         How much more of it suits all rows at a low rate than a probe's rows at a high one.
     couples_outputs : bool
         A row's loss is no sum over its outputs.
+    has_one_unit : bool
+        The outputs' losses are of one kind, so a shared tree need not make them count alike.
     """
 
-    formula: ClassVar[str]
+    formula: str
     title: ClassVar[str]
     scale: ClassVar[float] = 1.0
     step_bound: ClassVar[float] = math.inf
@@ -60,7 +63,8 @@ class Objective:
     slow_gain: ClassVar[float] = 1.5
     refits_leaves: ClassVar[bool] = False
     has_loss: ClassVar[bool] = True
-    couples_outputs: ClassVar[bool] = False
+    couples_outputs: bool = False
+    has_one_unit: bool = False
     parameters: tuple[float, ...]
     link: Link = IDENTITY
 
@@ -87,6 +91,10 @@ class Objective:
         """Return the unit of the hessian on these targets. The default penalties follow it."""
         return 1.0
 
+    def strata(self, targets: Floats) -> Floats:
+        """Return a number for each row, which a probe's folds should each get their share of."""
+        return targets[0]
+
     def scout(self) -> "Objective | None":
         """Return a loss whose short fit gives the residuals that `calibrated` needs, if it does."""
         return None
@@ -94,6 +102,10 @@ class Objective:
     def calibrated(self, residuals: Floats, weights: Weights) -> dict[str, Any]:
         """Return the estimator's parameters that were left to the data."""
         return {}
+
+    def for_effects(self, rows: Rows) -> "Objective | None":
+        """Return the loss that categories' effects are learnt under, if not this one."""
+        return None
 
     def shift(self, seen: Rows, unseen: Rows) -> Floats:
         """Return what to add to each output, to make up for the noise that trees have learnt.
@@ -130,9 +142,9 @@ class Objective:
             residuals, weights, leaves, selected, n_leaves, quantile, delta, n_threads
         )
 
-    def noise_share(self, loss_share: float) -> float:
-        """Turn the share of the loss that a fit leaves into a share of the target's variance."""
-        return loss_share
+    def noise_share(self, before: float, after: float) -> float:
+        """Turn the losses before and after a fit into the share of the variance that it leaves."""
+        return after / before
 
     @property
     def loss_reads_raw_scores(self) -> bool:
@@ -155,6 +167,27 @@ class Objective:
             mean_formula(self.formula, (parameter,), y[None], own[None], rows.weights, n_threads)
             for parameter, y, own in zip(self.parameters, targets, scores, strict=True)
         ]
+
+
+# From scores, it writes the unweighted gradients and hessians, on the host or all on a GPU.
+Derive = Callable[[Raw, Any, Any], None]
+
+
+class CoupledObjective(Objective):
+    """A loss of one output, in which a row's derivatives depend on other rows' scores.
+
+    No engine compiles it. Its `deriver` takes the place of `set_gradients`.
+    """
+
+    formula, parameters = "squared", (0.0,)
+
+    @property
+    def leaves_all_to_engine(self) -> bool:
+        return False
+
+    def deriver(self, rows: Rows, n_threads: int) -> Derive:
+        """Return a function for one booster. All members of a cluster call both together."""
+        raise NotImplementedError
 
 
 def mean_formula(

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bonsai._core.engine import Engine
 from bonsai._data.rows import Rows
 from bonsai._objectives.regression import BY_NAME, Regression
+from bonsai._objectives.roots import find_root
 from bonsai._runtime.aliases import Floats
-
-_MOST_DOUBLINGS, _MOST_STEPS = 80, 60
 
 
 class _UndefinedError(ValueError):
@@ -46,7 +46,7 @@ class Custom(Regression):
                     return math.nan
                 return rows.weights.mean(gradients[output])
 
-            scores[output] = _root(slope)
+            scores[output] = find_root(slope)
         return scores
 
     def curvature(self, rows: Rows, base_scores: Floats) -> float:
@@ -59,56 +59,32 @@ class Custom(Regression):
         engine.set_gradients(*self._derivatives(rows.targets, engine.scores()))
 
     def _derivatives(self, targets: Floats, scores: Floats) -> tuple[Floats, Floats]:
-        """Call the function on copies, and check what it returns. Outputs come first."""
-        y, raw = (a[0].copy() if len(a) == 1 else a.T.copy() for a in (targets, scores))
-        result = self._function(y, raw)
-        try:
-            gradients, hessians = (np.asarray(part, np.float64) for part in result)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"The objective must return (gradient, hessian), two arrays of numbers: {error}"
-            ) from error
-        if gradients.shape != raw.shape or hessians.shape not in (raw.shape, ()):
-            raise ValueError(
-                f"The objective must return a gradient and a hessian of shape {raw.shape}, "
-                f"not {gradients.shape} and {hessians.shape}."
-            )
-        if not (np.isfinite(gradients).all() and np.isfinite(hessians).all()):
-            raise _UndefinedError(
-                "The objective returned a gradient or hessian that is not finite."
-            )
+        gradients, hessians = call_objective(self._function, targets, scores)
         if hessians.min() < 0:
             raise _UndefinedError(
                 f"The objective returned a negative hessian, {hessians.min()}. "
                 "Clip it to a small positive number."
             )
-        return np.atleast_2d(gradients.T), hessians.T
+        return gradients, hessians
 
 
-def _root(slope: Callable[[float], float]) -> float:
-    """Return where a rising function crosses zero, or 0 if that is not found.
-
-    It goes downhill from 0 in doubling strides, since Newton's step can overflow an exponential.
-    Then it narrows the last stride by false position, halving the end that stays (Illinois).
-    """
-    near, at_near = 0.0, slope(0.0)
-    if not abs(at_near) > 0:
-        return 0.0
-    far = -math.copysign(1.0, at_near)
-    for _ in range(_MOST_DOUBLINGS):
-        at_far = slope(far)
-        if not at_far * math.copysign(1.0, at_near) > 0:
-            break
-        near, at_near, far = far, at_far, 2 * far
-    if not at_far * math.copysign(1.0, at_near) <= 0:
-        return 0.0
-    for _ in range(_MOST_STEPS):
-        middle = (near * at_far - far * at_near) / (at_far - at_near)
-        if abs(middle - far) <= 1e-13 * abs(middle) or math.isnan(at_middle := slope(middle)):
-            break
-        if (at_middle > 0) == (at_far > 0):
-            at_near /= 2
-        else:
-            near, at_near = far, at_far
-        far, at_far = middle, at_middle
-    return far
+def call_objective(
+    function: Callable[..., Any], targets: NDArray[Any], scores: Floats
+) -> tuple[Floats, Floats]:
+    """Call the function on copies, and check what it returns. Outputs come first."""
+    y, raw = (a[0].copy() if len(a) == 1 else a.T.copy() for a in (targets, scores))
+    result = function(y, raw)
+    try:
+        gradients, hessians = (np.asarray(part, np.float64) for part in result)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The objective must return (gradient, hessian), two arrays of numbers: {error}"
+        ) from error
+    if gradients.shape != raw.shape or hessians.shape not in (raw.shape, ()):
+        raise ValueError(
+            f"The objective must return a gradient and a hessian of shape {raw.shape}, "
+            f"not {gradients.shape} and {hessians.shape}."
+        )
+    if not (np.isfinite(gradients).all() and np.isfinite(hessians).all()):
+        raise _UndefinedError("The objective returned a gradient or hessian that is not finite.")
+    return np.atleast_2d(gradients.T), hessians.T

@@ -107,12 +107,12 @@ class Booster:
 
     def derivatives(self) -> tuple[Floats, Floats]:
         """Return the unweighted gradients and hessians, valid until the next round."""
-        self._objective.set_gradients(self._outputs, self.rows)
+        self._steps.derive()
         return self._outputs.derivatives()
 
     def copy_derivatives(self) -> tuple[Floats | DeviceArray, Floats | DeviceArray]:
         """Return a copy of them, where the fit runs."""
-        self._objective.set_gradients(self._outputs, self.rows)
+        self._steps.derive()
         return self._steps.copy_derivatives()
 
     def forest(self, n_rounds: int | None = None) -> Forest:
@@ -172,7 +172,7 @@ class Booster:
 
     def _grow_round(self, factor: float) -> list[Forest]:
         outputs, objective = self._outputs, self._objective
-        objective.set_gradients(outputs, self.rows)
+        self._steps.derive()
         if self._settings.overrides.host_gradients:
             outputs.set_gradients(*outputs.derivatives())
         self._steps.select_rows(self.n_rounds)
@@ -201,7 +201,8 @@ class Booster:
     def _add_shared_tree(self, factor: float) -> Forest:
         settings, outputs = self._settings, self._steps.shared_outputs()
         vectors = VectorLeaves(outputs, self.rows.weights, settings)
-        outputs.set_sketch(vectors.direction(self.n_rounds, self._last_round))
+        has_one_unit = self._objective.has_one_unit
+        outputs.set_sketch(vectors.direction(self.n_rounds, self._last_round, has_one_unit))
         tree = self._grow_tree(0)
         is_sampled = settings.sampler != "goss" and settings.subsample < 1
         if is_sampled and self._objective.couples_outputs:
