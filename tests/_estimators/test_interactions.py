@@ -5,11 +5,19 @@ import pytest
 from scipy import sparse
 
 import bonsai
-from bonsai import BonsaiRegressor, BonsaiRegressorCV, Dataset
+from bonsai import (
+    BonsaiClassifier,
+    BonsaiRanker,
+    BonsaiRegressor,
+    BonsaiRegressorCV,
+    BonsaiSurvival,
+    Dataset,
+)
 from bonsai._data.sources.host import HostSource
 from bonsai._model import inference
 from tests.support import FIXED, assert_identical, make_table
 from tests.support.harness import model_of, trees_of
+from tests.support.queries import make_queries, make_survival
 from tests.support.shops import make_sales, with_strangers
 
 X, y = make_table(400, missing=0.1)
@@ -82,3 +90,12 @@ def test_a_result_that_cannot_fit_is_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(inference.Inference, "contributions", lambda *_: pytest.fail("it began"))
     with pytest.raises(MemoryError, match=r"400 rows and 200,000 columns needs .* fewer rows"):
         estimator.predict_interactions(rows)
+
+
+def test_a_ranker_a_survival_model_and_several_labels_have_them():
+    rows, grades, groups = make_queries([12] * 20)
+    assert_adds_up(BonsaiRanker(n_estimators=5).fit(rows, grades, groups=groups), rows)
+    rows, outcomes, _ = make_survival(300)
+    assert_adds_up(BonsaiSurvival(n_estimators=5).fit(rows, outcomes), rows)
+    labels = np.c_[y > 12, y > 16, X[:, 5] > 0.5]
+    assert assert_adds_up(BonsaiClassifier(**QUICK).fit(X, labels), X).shape == (400, 3, 7, 7)
