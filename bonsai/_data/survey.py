@@ -106,7 +106,7 @@ class Survey(RawTable):
         return self._coded(column).order
 
     def _column(self, column: int) -> AnyColumn:
-        return self._columns.get(column, Coded(_NO_CODES, [], False, frozenset()))
+        return self._columns.get(column, Coded(_NO_CODES, [], False, frozenset([Kind.NUMBER])))
 
     def _tally(
         self, column: int, schema: Schema, rows: Indices | None, weights: Weights, by_weight: bool

@@ -13,7 +13,7 @@ def test_eight_flags_share_a_byte_and_large_features_stay_alone():
     bins[10] = bins[10].astype(np.uint16)
     members, radix = bundles.plan_bundles(bins, np.array([3] * 9 + [200, 300], np.int32))
     assert members == [[9], list(range(8)), [8], [10]]
-    packed = bundles.pack(bins, list(range(8)), radix)
+    packed = bundles.pack(bins, list(range(8)), radix, np.empty_like(bins[0]))
     np.testing.assert_array_equal(packed, np.packbits(bins[:8], axis=0, bitorder="little")[0])
 
 
