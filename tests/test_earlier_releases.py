@@ -98,6 +98,11 @@ def test_a_version_1_wrapper_can_be_fitted_again(name):
     assert answers(loaded.fit(X, labels)) == answers(clone(loaded).fit(X, labels))
 
 
+def test_a_version_1_cv_regressor_says_that_it_has_no_intervals():
+    with pytest.raises(ValueError, match=r"saved by bonsai 0\.1"):
+        opened(DATA / "v1/regressor-cv.pickle").predict_interval(ROWS)
+
+
 @pytest.mark.parametrize("suffix", ["bonsai", "pickle"])
 def test_a_version_1_marker_still_asks_for_its_object(suffix):
     with pytest.raises(ValueError, match=r"set_params\(objective=\.\.\.\)"):

@@ -203,6 +203,14 @@ def contents_of(dataset: Dataset) -> Contents:
     return dataset._contents
 
 
+def without_offsets(dataset: Dataset) -> Dataset:
+    """Return a view whose offset column, if it has one, holds zeros."""
+    view, contents = copy.copy(dataset), dataset._contents
+    if contents.offsets is not None:
+        view._contents = contents._replace(offsets=np.zeros(len(dataset)))
+    return view
+
+
 def is_sparse(X: Any) -> bool:
     """Return whether X is a sparse matrix, or a Dataset of one."""
     return X._contents.was_sparse if isinstance(X, Dataset) else bool(issparse(X))

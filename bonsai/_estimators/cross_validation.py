@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data import rules
@@ -17,13 +19,15 @@ from bonsai._data.sources.raw import RawTable, reads_by_column
 from bonsai._estimators.arguments import VALIDATION, Sample
 from bonsai._estimators.averaging import average, refit
 from bonsai._estimators.base import BaseBonsai, Estimator
+from bonsai._estimators.calibration import calibrate
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.folds import CV, leaves_rows_out, make_folds
 from bonsai._estimators.multi_label import MultiLabelTask
+from bonsai._estimators.out_of_fold import predict_held_out
 from bonsai._estimators.parameters import Parameters, resolve
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.tasks import Task
-from bonsai._runtime.aliases import Floats
+from bonsai._runtime.aliases import Floats, Indices
 
 PATIENCE = 40
 _BINNING_PARAMETERS = (
@@ -54,7 +58,9 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
     """Fitting the folds, and what both kinds pass on to their average."""
 
     _inner: ClassVar[Any]
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as a group splitter's
     estimator_: Estimator
+    oof_predictions_: Floats
 
     model_ = _passed_on("model_")
     params_ = _passed_on("params_")
@@ -77,7 +83,14 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         return self
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, offset: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        **metadata: Any,
     ) -> Self:
         """Bin once, fit each fold and average. If this raises, the estimator is as it was before.
 
@@ -90,6 +103,8 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
             As in the inner estimator's `fit`. X may be a Dataset.
         groups : array-like of shape (n_rows,), optional
             With an integer `cv`, rows of one group share a fold. A splitter is given them.
+        **metadata
+            For the splitter, if scikit-learn's metadata routing is enabled.
 
         Returns
         -------
@@ -97,6 +112,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         """
         template = self._template()
         params = self._resolve(template)
+        for_splitter = self._route(sample_weight, groups, offset, metadata)
         check_has_target(y, type(self).__name__)
         n_rows = _count_rows(X, params)
         weights = as_weights(sample_weight, n_rows, "sample_weight")
@@ -108,7 +124,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         weighs = np.ones(n_rows, bool) if whole_weights is None else whole_weights > 0
         y, seed = _plain_targets(task), params["random_state"]
         scored = params["scoring"] is not None
-        folds = make_folds(self.cv, X, y, groups, task, weighs, seed, scored=scored)
+        folds = make_folds(self.cv, X, y, groups, task, weighs, seed, scored, for_splitter)
         if isinstance(task, MultiLabelTask):  # the folds' y has no names
             template = clone(template).set_params(
                 class_weight=task.by_position(params["class_weight"])
@@ -126,8 +142,56 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         else:
             fitted = average(members)
         fitted.__dict__.update(task.attributes())
-        self.estimator_ = fitted
+        held_out = predict_held_out(members, folds, whole, weighs, fitted)
+        is_known = ~np.isnan(held_out.scores[:, 0])
+        known = self._from_scores(fitted, held_out.scores[is_known])
+        predictions = np.full((n_rows, *known.shape[1:]), np.nan)
+        predictions[is_known] = known
+        self._calibrate(
+            fitted, whole, predictions, held_out.folds, binning | {"random_state": seed}
+        )
+        self.__dict__.update(estimator_=fitted, oof_predictions_=predictions)
         return self
+
+    def _from_scores(self, fitted: Estimator, scores: Floats) -> Floats:
+        """Return what `oof_predictions_` holds for these raw scores."""
+        raise NotImplementedError
+
+    def _calibrate(
+        self,
+        fitted: Estimator,
+        whole: Sample,
+        predictions: Floats,
+        folds: Indices,
+        params: Parameters,
+    ) -> None:
+        """Give a new `estimator_` what it can learn from the `OutOfFold` predictions."""
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return the requests of this estimator, and those of its splitter."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if hasattr(self.cv, "get_metadata_routing"):
+            mapping = MethodMapping().add(caller="fit", callee="split")
+            router.add(splitter=self.cv, method_mapping=mapping)
+        return router
+
+    def _route(
+        self, sample_weight: Any, groups: Any, offset: Any, metadata: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """Return the keywords that the splitter asks for; None if it just gets the groups."""
+        if not get_config()["enable_metadata_routing"]:
+            for name in metadata:
+                raise TypeError(
+                    f"{type(self).__name__}.fit() got an unexpected keyword argument {name!r}. A "
+                    "splitter's metadata needs sklearn.set_config(enable_metadata_routing=True)."
+                )
+            return None
+        given = {"sample_weight": sample_weight, "groups": groups, "offset": offset} | metadata
+        given = {name: value for name, value in given.items() if value is not None}
+        routed = process_routing(self, "fit", **given)
+        return (
+            dict(routed["splitter"]["split"]) if hasattr(self.cv, "get_metadata_routing") else None
+        )
 
     def _template(self) -> Estimator:
         rule = rules.instance(self._inner, f"a {self._inner.__name__}") | rules.NONE
@@ -197,12 +261,41 @@ class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
     ----------
     estimator_ : BonsaiRegressor
         One ordinary model, whose raw score is the mean of the folds'. The methods pass on to it.
+    oof_predictions_ : array of the shape that `predict` gives for the training rows
+        From the folds that held each row out; NaN if none did.
     model_, params_, history_, n_iter_, feature_importances_, n_features_in_, feature_names_in_
         Those of `estimator_`. The last of ``history_["validation"]`` is the folds' mean loss.
     """
 
     __module__ = "bonsai"
     _inner = BonsaiRegressor
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Floats:
+        """Return intervals that hold the target of a share `coverage` of new rows.
+
+        They are calibrated on the folds' errors, are wider where those were larger, and hold the
+        prediction. New rows must be drawn as the training rows were. There must be one target.
+
+        Returns
+        -------
+        array of shape (n_rows, 2)
+            The lower and upper ends.
+        """
+        return self._fitted().predict_interval(X, coverage, offset=offset)
+
+    def _from_scores(self, fitted: BonsaiRegressor, scores: Floats) -> Floats:
+        return fitted._predictions(scores)
+
+    def _calibrate(
+        self,
+        fitted: BonsaiRegressor,
+        whole: Sample,
+        predictions: Floats,
+        folds: Indices,
+        params: Parameters,
+    ) -> None:
+        if fitted.model_.n_outputs == 1:
+            fitted._calibration = calibrate(whole, predictions.ravel(), folds, params)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R²; under the quantile objective, the D² pinball score, averaged over outputs."""
@@ -225,6 +318,8 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
     estimator_ : BonsaiClassifier
         One ordinary model, whose raw scores are the mean of the folds'. The methods pass on to it.
     classes_ : array of shape (n_classes,)
+    oof_predictions_ : array of shape (n_rows, n_classes)
+        Probabilities from the folds that held each row out; NaN if none did.
     model_, params_, history_, n_iter_, feature_importances_, n_features_in_, feature_names_in_
         Those of `estimator_`. The last of ``history_["validation"]`` is the folds' mean loss.
     """
@@ -238,6 +333,9 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+    def _from_scores(self, fitted: BonsaiClassifier, scores: Floats) -> Floats:
+        return fitted._probabilities(scores)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""

@@ -1,6 +1,6 @@
 """Dividing rows into folds on which every model can be trained and stopped."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,18 +31,27 @@ class Fold(NamedTuple):
 
 
 def make_folds(
-    cv: Any, X: Any, y: Any, groups: Any, task: Task, weighs: Mask, seed: int, *, scored: bool
+    cv: Any,
+    X: Any,
+    y: Any,
+    groups: Any,
+    task: Task,
+    weighs: Mask,
+    seed: int,
+    scored: bool,
+    routed: Mapping[str, Any] | None,
 ) -> list[Fold]:
     """Return the folds that have weight in both parts.
 
     `weighs` marks the rows of positive weight. The others join every training part, where they
     change nothing but keep their labels among the classes. `scored` says that a scorer watches.
+    A splitter gets the `routed` keywords, if there are any, in place of the groups.
     """
     rows, weightless = np.flatnonzero(weighs), np.flatnonzero(~weighs)
     if rules.is_integer(cv):
         proposed = _dealt(int(cv), rows, _group_codes(groups, weighs), task, seed)
     else:
-        proposed = _from_splitter(cv, X, y, groups, weighs)
+        proposed = _from_splitter(cv, X, y, groups, weighs, routed)
     kinds = _needed_kinds(task, weighs)
     folds = [_with_every_kind(fold, kinds) for fold in proposed if len(fold.train)]
     folds = [fold for fold in folds if len(fold.validation)]
@@ -112,10 +121,12 @@ def _dealt(n_folds: int, rows: Indices, groups: Indices, task: Task, seed: int) 
     return (Fold(rows[homes != fold], rows[homes == fold]) for fold in range(n_folds))
 
 
-def _from_splitter(cv: Any, X: Any, y: Any, groups: Any, weighs: Mask) -> Iterator[Fold]:
+def _from_splitter(
+    cv: Any, X: Any, y: Any, groups: Any, weighs: Mask, routed: Mapping[str, Any] | None
+) -> Iterator[Fold]:
     every_row = np.arange(len(weighs))
     splitter = cv if hasattr(cv, "split") else check_cv(cv)
-    for parts in splitter.split(X, y, groups):
+    for parts in splitter.split(X, y, groups) if routed is None else splitter.split(X, y, **routed):
         try:
             train, validation = (every_row[np.asarray(part)] for part in parts)
         except (IndexError, ValueError) as error:

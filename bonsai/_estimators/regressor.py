@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data import rules
+from bonsai._estimators import intervals
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.parameters import Parameters, implied_objective
 from bonsai._estimators.tasks import RegressionTask
+from bonsai._model.model import inference_of
 from bonsai._objectives.custom import regression_class
 from bonsai._objectives.links import IDENTITY, LOG
 from bonsai._objectives.regression import BY_NAME, Regression
@@ -47,6 +50,8 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
     __module__ = "bonsai"
     _kind = "regressor"
     _objectives = rules.one_of("auto", *BY_NAME) | rules.CALLABLE
+
+    _calibration: intervals.Calibration | None = None  # of a BonsaiRegressorCV's average
 
     objective: Any
 
@@ -102,6 +107,29 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
         array of shape (n_rows,), or (n_rows, n_outputs) for several targets or a list of quantiles
         """
         return self._predictions(self._raw(X, offset))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Floats:
+        """Return the intervals of the `BonsaiRegressorCV` that this was fitted or saved by.
+
+        A fit of its own has no folds to calibrate them on.
+        """
+        check_is_fitted(self)
+        if (own := self._calibration) is None:
+            raise ValueError(
+                "predict_interval needs one target, and this model has several outputs. Fit a "
+                "BonsaiRegressorCV for each."
+                if self.model_.n_outputs > 1
+                else "predict_interval needs a calibration on held-out folds, and this model has "
+                "none: it was fitted or continued without folds, or saved by bonsai 0.1. Fit a "
+                "BonsaiRegressorCV."
+            )
+        quantile = intervals.quantile_for(own, coverage)
+        predictions, log_factors = self._predictions(self._raw(X, offset)).ravel(), None
+        if own["model"] is not None:
+            inference = inference_of(own["model"])
+            source = inference.read(X, type(self).__name__).source
+            log_factors = inference.scores(source, None, self.n_jobs, device=self.device).ravel()
+        return intervals.intervals(own, quantile, predictions, log_factors)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:
         """Yield what `predict` would return after each round."""

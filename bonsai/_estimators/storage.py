@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._data import rules
+from bonsai._estimators import intervals
 from bonsai._estimators.multi_label import check_indicator
 from bonsai._estimators.parameters import RUN_PARAMETERS, Parameters, Unsaved
 from bonsai._model import container, file
@@ -30,6 +31,9 @@ def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
         header["classes"] = _encode_classes(fitted["classes_"])
     if indicator := fitted.get("_indicator"):
         header["labels"] = indicator
+    if calibration := fitted.get("_calibration"):
+        header["intervals"], own = intervals.to_parts(calibration)
+        arrays |= own
     history = {_HISTORY + key: losses for key, losses in fitted["history_"].items()}
     return container.pack(header, arrays | history)
 
@@ -49,6 +53,8 @@ def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
         fitted["classes_"] = _decode_classes(header["classes"])
     if "labels" in header:
         fitted["_indicator"] = check_indicator(header["labels"], fitted["classes_"])
+    if "intervals" in header:
+        fitted["_calibration"] = intervals.from_parts(header["intervals"], arrays, fitted["model_"])
     params = {name: _decode(value) for name, value in header["parameters"].items()}
     if held := [name for name in RUN_PARAMETERS if name in params or name in fitted["params_"]]:
         raise ValueError(f"it sets {held[0]!r}, which no model file does")

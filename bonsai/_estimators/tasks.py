@@ -60,6 +60,9 @@ class RegressionTask(Task):
         self.objective.check_targets(targets, name)
         return targets
 
+    def attributes(self) -> dict[str, Any]:
+        return {"_calibration": None}  # which was of other trees
+
     @staticmethod
     def _read(y: Any, n_rows: int, name: str) -> Floats:
         columns = as_row_values(y, n_rows, name, max_ndim=2).reshape(n_rows, -1)
