@@ -34,7 +34,7 @@ def is_label_matrix(y: Any) -> bool:
     if issparse(y):
         return True
     try:
-        shape = y.shape if hasattr(y, "shape") else np.shape(on_host(y, "y"))
+        shape = y.shape if hasattr(y, "shape") else np.asarray(on_host(y, "y")).shape
     except ValueError:  # which reading it as classes reports
         return False
     return len(shape) == 2 and shape[1] > 1
