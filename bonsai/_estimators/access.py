@@ -30,10 +30,10 @@ class Wrapper:
 
 
 class Fitted(NamedTuple):
-    """A fitted `BonsaiRegressor` or `BonsaiClassifier`, with its parts.
+    """A fitted estimator that wraps no other, with its parts.
 
-    `ensemble` is as a file would hold it, and `classes` is None for a regressor. Several labels
-    go by their names, if y had any.
+    `ensemble` is as a file would hold it, and `classes` is None unless it classifies. Several
+    labels go by their names, if y had any.
     """
 
     estimator: BaseBonsai

@@ -15,7 +15,7 @@ from bonsai._data import rules
 from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
 from bonsai._estimators.arguments import Sample
-from bonsai._metrics import classification, multi_label, regression
+from bonsai._metrics import classification, multi_label, ranking, regression, survival
 from bonsai._metrics.base import Loss, Metric
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import inference_of
@@ -23,7 +23,9 @@ from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import LogLoss
 from bonsai._objectives.custom_classes import plain_of
 from bonsai._objectives.multi_label import MultiLabel
+from bonsai._objectives.ranking import LambdaRank
 from bonsai._objectives.regression import Regression
+from bonsai._objectives.survival import Aft, Cox
 from bonsai._runtime.aliases import Floats
 from bonsai._training.evaluation import Scorer, Snapshot
 
@@ -33,11 +35,18 @@ SCORER = (
     | rules.Rule(
         lambda value: (
             isinstance(value, str)
-            and (value in regression.METRICS or value in metrics.get_scorer_names())
+            and (
+                _is_own(value) or value in regression.METRICS or value in metrics.get_scorer_names()
+            )
         ),
-        "a name from sklearn.metrics.get_scorer_names()",
+        "a name from sklearn.metrics.get_scorer_names(), or a metric of ranking or survival",
     )
 )
+
+
+def _is_own(name: str) -> bool:
+    """Return whether this is a metric of a ranker or of a survival model."""
+    return name == survival.NAME or bool(ranking.NAME.fullmatch(name))
 
 
 def listed(scoring: Any) -> list[Any]:
@@ -46,7 +55,7 @@ def listed(scoring: Any) -> list[Any]:
 
 def is_compiled(scorer: Any, is_classifier: bool) -> bool:
     known = {*classification.METRICS, *multi_label.METRICS} if is_classifier else regression.METRICS
-    return scorer is None or (isinstance(scorer, str) and scorer in known)
+    return scorer is None or (isinstance(scorer, str) and (scorer in known or _is_own(scorer)))
 
 
 def make_metrics(
@@ -95,6 +104,12 @@ class _Named(Metric):
 def _compiled(scorer: Any, objective: Objective, classes: NDArray[Any] | None) -> Metric | None:
     if scorer is None:
         return Loss(objective)
+    if isinstance(objective, LambdaRank | Cox | Aft):
+        return _of_own_kind(scorer, objective) if isinstance(scorer, str) else None
+    if isinstance(scorer, str) and _is_own(scorer):
+        raise ValueError(
+            f"it is for {'BonsaiSurvival' if scorer == survival.NAME else 'BonsaiRanker'}"
+        )
     objective = plain_of(objective)
     if isinstance(objective, MultiLabel) and is_compiled(scorer, True):
         return _Named(multi_label.make_metric(scorer), scorer)
@@ -109,6 +124,19 @@ def _compiled(scorer: Any, objective: Objective, classes: NDArray[Any] | None) -
     return _Named(classification.METRICS[scorer](objective, classes.tolist()), scorer)
 
 
+def _of_own_kind(name: str, objective: Objective) -> Metric:
+    """scikit-learn's scorers know neither queries nor censoring."""
+    if not isinstance(objective, LambdaRank):
+        if name != survival.NAME:
+            raise ValueError(f"a survival model takes {survival.NAME!r} or a callable")
+        return survival.Concordance()
+    if not ranking.NAME.fullmatch(name):
+        raise ValueError(
+            "a ranker takes 'ndcg', 'map', either with a cutoff as in 'ndcg@10', or a callable"
+        )
+    return ranking.ListMetric(name)
+
+
 def _called(
     scorer: Any,
     parts: Mapping[str, tuple[Sample, Rows]],
@@ -120,7 +148,9 @@ def _called(
     def call(part: str, scores: Floats, snapshot: Snapshot) -> float:
         estimator, sample = make_estimator(snapshot()), samples[part]
         weights = parts[part][1].sample_weight
-        keywords = {} if weights is None else {"sample_weight": weights}
+        keywords: dict[str, Any] = {} if weights is None else {"sample_weight": weights}
+        if (queries := parts[part][1].queries) is not None:
+            keywords["groups"] = queries.numbers
         own = function
         if isinstance(scorer, str) and scorer == "top_k_accuracy":  # the rows may lack a class
             own = metrics.make_scorer(

@@ -12,10 +12,12 @@ from bonsai._estimators import intervals
 from bonsai._estimators.multi_label import check_indicator
 from bonsai._estimators.parameters import RUN_PARAMETERS, Parameters, Unsaved
 from bonsai._model import container, file
+from bonsai._model.baseline import Baseline
 from bonsai._model.model import Model, ensemble_of
 from bonsai._training.evaluation import PARTS
 
 _HISTORY = "history_"  # starts the names of its arrays
+_BASELINE = "baseline_times", "baseline_hazards"
 _LONGEST_PADDING = 1 << 10  # of a fixed-width string type beyond its longest label
 _MOST_CHARACTERS = 1 << 24  # of all labels at a fixed width; beyond it they load as objects
 
@@ -29,6 +31,9 @@ def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
     }
     if "classes_" in fitted:
         header["classes"] = _encode_classes(fitted["classes_"])
+    baseline = fitted.get("_baseline")
+    if baseline := baseline() if callable(baseline) else baseline:
+        arrays |= dict(zip(_BASELINE, baseline, strict=True))
     if indicator := fitted.get("_indicator"):
         header["labels"] = indicator
     if calibration := fitted.get("_calibration"):
@@ -51,6 +56,9 @@ def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
         raise ValueError("its histories differ in length")
     if "classes" in header:
         fitted["classes_"] = _decode_classes(header["classes"])
+    if _BASELINE[0] in arrays:
+        fitted["_baseline"] = tuple(container.typed(arrays, name, "f8") for name in _BASELINE)
+        Baseline(*fitted["_baseline"]).check()
     if "labels" in header:
         fitted["_indicator"] = check_indicator(header["labels"], fitted["classes_"])
     if "intervals" in header:

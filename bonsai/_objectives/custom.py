@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from bonsai._core.engine import Engine
 from bonsai._data.rows import Rows
 from bonsai._objectives.regression import BY_NAME, Regression
+from bonsai._objectives.roots import find_root
 from bonsai._runtime.aliases import Floats
-
-_MOST_DOUBLINGS, _MOST_STEPS = 80, 60
 
 
 class _UndefinedError(ValueError):
@@ -47,7 +46,7 @@ class Custom(Regression):
                     return math.nan
                 return rows.weights.mean(gradients[output])
 
-            scores[output] = _root(slope)
+            scores[output] = find_root(slope)
         return scores
 
     def curvature(self, rows: Rows, base_scores: Floats) -> float:
@@ -89,32 +88,3 @@ def call_objective(
     if not (np.isfinite(gradients).all() and np.isfinite(hessians).all()):
         raise _UndefinedError("The objective returned a gradient or hessian that is not finite.")
     return np.atleast_2d(gradients.T), hessians.T
-
-
-def _root(slope: Callable[[float], float]) -> float:
-    """Return where a rising function crosses zero, or 0 if that is not found.
-
-    It goes downhill from 0 in doubling strides, since Newton's step can overflow an exponential.
-    Then it narrows the last stride by false position, halving the end that stays (Illinois).
-    """
-    near, at_near = 0.0, slope(0.0)
-    if not abs(at_near) > 0:
-        return 0.0
-    far = -math.copysign(1.0, at_near)
-    for _ in range(_MOST_DOUBLINGS):
-        at_far = slope(far)
-        if not at_far * math.copysign(1.0, at_near) > 0:
-            break
-        near, at_near, far = far, at_far, 2 * far
-    if not at_far * math.copysign(1.0, at_near) <= 0:
-        return 0.0
-    for _ in range(_MOST_STEPS):
-        middle = (near * at_far - far * at_near) / (at_far - at_near)
-        if abs(middle - far) <= 1e-13 * abs(middle) or math.isnan(at_middle := slope(middle)):
-            break
-        if (at_middle > 0) == (at_far > 0):
-            at_near /= 2
-        else:
-            near, at_near = far, at_far
-        far, at_far = middle, at_middle
-    return far
