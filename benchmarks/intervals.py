@@ -149,7 +149,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("tables", nargs="*", help=f"default: all of {', '.join(LOADERS)}")
-    add("--rows", type=positive(int), default=3000, help="the most to train on; default: 3000")
+    add("--rows", type=positive(int), default=2000, help="the most to train on; default: 2000")
     add("--splits", type=positive(int), default=3, help="of each table; default: 3")
     options = parser.parse_args()
     options.tables = choose(parser, options.tables, LOADERS)

@@ -40,7 +40,9 @@ def parameters_of(function):
     listed = {False: [], True: []}
     for name, each in inspect.signature(function).parameters.items():
         default = "" if each.default is each.empty else f"={each.default!r}"
-        if name != "self" and each.kind is not each.VAR_KEYWORD:  # which no call has to give
+        if each.kind is each.VAR_KEYWORD:  # which no call has to give
+            listed[True].append(name + "=")
+        elif name != "self":
             listed[each.kind is each.KEYWORD_ONLY].append(name + default)
     return " ".join([*listed[False], "*", *listed[True]])
 
