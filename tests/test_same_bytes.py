@@ -15,7 +15,13 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
-from bonsai import BonsaiClassifier, BonsaiRanker, BonsaiRegressor, BonsaiSurvival
+from bonsai import (
+    BonsaiClassifier,
+    BonsaiRanker,
+    BonsaiRegressor,
+    BonsaiRegressorCV,
+    BonsaiSurvival,
+)
 from bonsai._core.machine import instruction_sets
 from bonsai._estimators.parameters import RUN_PARAMETERS
 from bonsai._objectives.regression import BY_NAME
@@ -77,12 +83,17 @@ STORED = {task: (task, None, {}) for task in TASKS} | {
     "two-byte bins": ("binary", None, {"max_bin": 700}),
     "shared trees": ("multiclass", "fractional", {"multi_strategy": "multi_output_tree"}),
     **{task: (task, "fractional", {"subsample": 0.8}) for task in ("lambdarank", "cox", "aft")},
+    "labels": ("labels", "fractional", {"multi_strategy": "multi_output_tree"}),
+    "balanced labels": ("labels", "whole", {"class_weight": "balanced"}),
+    "intervals": ("intervals", "spread", {}),
     "early stopping": ("multiclass", None, {"early_stopping_rounds": 2, "n_estimators": 30}),
 }
 
 
 def make_estimator(task, **params):
-    if task in N_CLASSES:
+    if task == "intervals":
+        return BonsaiRegressorCV(make_estimator("gamma", **params), cv=3)
+    if task in N_CLASSES or task == "labels":
         return BonsaiClassifier(**SHARED | CLASSIFIER | params)
     if task in ("lambdarank", "cox", "aft"):
         own = {name: value for name, value in SHARED.items() if name != "multi_strategy"}
@@ -95,6 +106,10 @@ def make_estimator(task, **params):
 def target_of(task, y):
     if task in ("cox", "aft"):
         return np.c_[np.arange(len(y)) % 3 > 0, y]
+    if task == "labels":
+        return np.c_[y > 12, y > 20, y % 4 > 3, y < 0]
+    if task == "intervals":
+        return y * y * y
     if task == "lambdarank":
         return as_classes(y, 4)
     return as_classes(y, N_CLASSES[task]) if task in N_CLASSES else y

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from bonsai._core import exact
-from bonsai._data.dataset import Dataset, without_offsets
+from bonsai._data.dataset import Dataset, contents_of, without_offsets
 from bonsai._data.weights import Weights
 from bonsai._estimators.arguments import Sample
 from bonsai._estimators.averaging import average
@@ -23,6 +23,7 @@ from bonsai._estimators.intervals import (
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._model.model import Model
+from bonsai._objectives.links import LOG, Link
 from bonsai._runtime.aliases import Floats, Indices
 
 # Every value is given, so that no pilot or probe runs.
@@ -44,6 +45,7 @@ _MOST_KNOTS, _LEAST_ROWS_A_KNOT, _LEAST_SIZE = 16, 15, 0.01
 _LEAST_ROWS_AT_A_BOUND = 10
 _SHAPING_COVERAGE, _MOST_SHAPING_ROWS = 0.9, 20_000
 _POWERS, _SHARES = (1.0, 0.75, 0.5), np.arange(1, 20) / 20
+_TINY = 2.0**-900
 _KEPT_BITS = 9  # of a quantile, so that it is no row's score
 
 
@@ -75,7 +77,7 @@ class Errors(NamedTuple):
 
 
 def calibrate(
-    whole: Sample, predictions: Floats, folds: Indices, params: Parameters
+    whole: Sample, predictions: Floats, folds: Indices, params: Parameters, link: Link
 ) -> Calibration:
     """Take a Dataset's `OutOfFold` predictions. `params` say how it is binned, and where to fit."""
     rows = np.flatnonzero((folds >= 0) & np.isfinite(predictions))
@@ -86,7 +88,10 @@ def calibrate(
     knots, sizes, growth = _fit_curve(errors)
     usual = curve(knots, sizes, growth, errors.predictions)
     model, factors = _fit_trees(errors, usual, without_offsets(data), params)
-    low, high = _bounds(errors.targets)
+    if own.offset is None and contents_of(data).offsets is None:
+        low, high = _bounds(errors.targets)
+    else:  # other offsets may take the targets anywhere
+        low, high = 0.0 if link is LOG else -math.inf, math.inf
     few = slice(None, None, math.ceil(len(usual) / _MOST_SHAPING_ROWS))
     power, below = _shape(errors.take(few), (usual * factors)[few], low, high)
     scores = errors.scores(raised(usual * factors, power), below)
@@ -136,11 +141,11 @@ def _fit_curve(errors: Errors) -> tuple[Floats, Floats, float]:
     The bands' sizes are drawn together by as much of their variance as chance explains.
     """
     predictions, all_sizes, weights = errors.predictions, errors.sizes, errors.weights
-    overall = _mean(all_sizes, weights)
+    overall = max(_mean(all_sizes, weights), _TINY)
     n_bands = min(int(math.sqrt(_n_effective(weights)) / 4), _MOST_KNOTS)
     edges = _quantiles(predictions, weights, np.arange(1, n_bands) / max(n_bands, 1))
     bands, found = np.searchsorted(edges, predictions), []
-    for rows in (bands == band for band in range(n_bands if overall > 0 else 0)):
+    for rows in (bands == band for band in range(n_bands if overall > _TINY else 0)):
         if np.count_nonzero(rows) >= _LEAST_ROWS_A_KNOT:
             own, sizes = weights[rows], all_sizes[rows]
             sizes = np.minimum(sizes, _quantiles(sizes, own, 0.97))
@@ -148,7 +153,7 @@ def _fit_curve(errors: Errors) -> tuple[Floats, Floats, float]:
             noise = _mean(np.square(sizes / size - 1), own) / _n_effective(own)
             found.append((_mean(predictions[rows], own), exact.log(size), noise))
     if len(found) < 2 or not (np.diff([knot for knot, _, _ in found]) > 0).all():
-        return np.zeros(1), np.array([overall or 1.0]), 0.0
+        return np.zeros(1), np.array([overall]), 0.0
     knots, logs, noises = (np.array(part) for part in zip(*found, strict=True))
     centre = math.fsum(logs) / len(logs)
     variance = math.fsum(np.square(logs - centre)) / (len(logs) - 1)

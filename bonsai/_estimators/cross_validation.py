@@ -295,7 +295,8 @@ class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
         params: Parameters,
     ) -> None:
         if fitted.model_.n_outputs == 1:
-            fitted._calibration = calibrate(whole, predictions.ravel(), folds, params)
+            link = fitted._objective().link
+            fitted._calibration = calibrate(whole, predictions.ravel(), folds, params, link)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R²; under the quantile objective, the D² pinball score, averaged over outputs."""

@@ -117,6 +117,29 @@ def test_offsets_move_and_widen_them(in_column):
         assert 0.85 < covered(ends, counts[1])[rows].mean() < 0.95
 
 
+def test_no_bound_holds_for_other_offsets():
+    model = quick().fit(X, y.clip(0, 1.5), offset=0)
+    near, far = (model.predict_interval(X_NEW, offset=own) for own in (-100, 100))
+    assert widths(near).min() > 0
+    assert (near[:, 0] < model.predict(X_NEW, offset=-100)).all()
+    assert (far[:, 1] > model.predict(X_NEW, offset=100)).all()
+
+
+def test_categories_that_only_the_width_follows_are_kept(tmp_path):
+    shops = np.array([f"shop{int(12 * value)}" for value in X[:, 1]])
+    frame = pd.DataFrame(
+        {"x": X[:, 0], "shop": shops, "mail": [f"a{i}@b.org" for i in range(3000)]}
+    )
+    model = quick(max_leaves=2, n_estimators=5).fit(frame, y)
+    model.save(tmp_path / "model")
+    loaded, ends = bonsai.load(tmp_path / "model"), model.predict_interval(frame)
+    assert widths(ends)[shops == "shop11"].mean() > 1.5 * widths(ends)[shops == "shop0"].mean()
+    assert b"@b.org" not in file_bytes(model)
+    for rows in (frame, Dataset(frame), Dataset(frame, reference=loaded)):
+        assert_identical(loaded.predict_interval(rows), ends)
+    assert_identical(loaded.predict_interval(Dataset(frame[:3], reference=loaded)), ends[:3])
+
+
 def test_coverage_is_a_share_of_the_weight_and_weightless_rows_change_nothing():
     weights = np.where(np.arange(len(X)) % 2, 1.0, 0.001)
     target = np.where(weights == 1, y, 20 * y)
@@ -167,6 +190,7 @@ def test_an_impossible_coverage_is_refused(fitted, coverage):
 def test_a_constant_target_gets_intervals_of_no_width():
     ends = quick().fit(X, np.full(len(X), -7.1)).predict_interval(X)
     assert_identical(ends, np.full((len(X), 2), -7.1))
+    assert np.isfinite(quick().fit(X, y * 1e-320).predict_interval(X)).all()
 
 
 @pytest.mark.parametrize("factor", [2.0**-200, 2.0**200])
