@@ -127,6 +127,11 @@ class Categories:
             and (self.pooled == other.pooled or (self.pooled == (None,) and bool(other.pooled)))
         )
 
+    def joined(self, other: "Categories") -> Self:
+        """Fill the forgotten places from the same categories, of which others were forgotten."""
+        kept = tuple(b if a is None else a for a, b in zip(self.kept, other.kept, strict=True))
+        return type(self)(kept, other.pooled if self.pooled == (None,) else self.pooled)
+
     def recalling(self, found: "Categories") -> Self:
         """Fill the forgotten places, as far as the order allows, from categories found afresh.
 

@@ -12,6 +12,7 @@ where each stopped.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
@@ -118,6 +119,18 @@ def intervals(
         spreads *= log_factors
     widths = quantile * raised(spreads, own["power"])
     return np.column_stack(around(predictions, widths, own["below"], own["low"], own["high"]))
+
+
+def with_its_categories(model: Model, own: Calibration | None) -> Model:
+    """Return a loaded model that also names the categories which only its intervals tell apart.
+
+    It predicts the same, and a Dataset that refers to it then serves the intervals too.
+    """
+    if own is None or own["model"] is None:
+        return model
+    ensemble, others = ensemble_of(model), ensemble_of(own["model"]).schema.categories
+    named = {column: c.joined(others[column]) for column, c in ensemble.schema.categories.items()}
+    return Model(replace(ensemble, schema=replace(ensemble.schema, categories=named)))
 
 
 def to_parts(own: Calibration) -> tuple[Header, Arrays]:

@@ -178,6 +178,11 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
             )
         return task
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._calibration:
+            self.model_ = intervals.with_its_categories(self.model_, self._calibration)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True

@@ -63,6 +63,7 @@ def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
         fitted["_indicator"] = check_indicator(header["labels"], fitted["classes_"])
     if "intervals" in header:
         fitted["_calibration"] = intervals.from_parts(header["intervals"], arrays, fitted["model_"])
+        fitted["model_"] = intervals.with_its_categories(fitted["model_"], fitted["_calibration"])
     params = {name: _decode(value) for name, value in header["parameters"].items()}
     if held := [name for name in RUN_PARAMETERS if name in params or name in fitted["params_"]]:
         raise ValueError(f"it sets {held[0]!r}, which no model file does")

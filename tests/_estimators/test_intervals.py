@@ -137,7 +137,9 @@ def test_categories_that_only_the_width_follows_are_kept(tmp_path):
     assert b"@b.org" not in file_bytes(model)
     for rows in (frame, Dataset(frame), Dataset(frame, reference=loaded)):
         assert_identical(loaded.predict_interval(rows), ends)
-    assert_identical(loaded.predict_interval(Dataset(frame[:3], reference=loaded)), ends[:3])
+    for other in (loaded, pickle.loads(pickle.dumps(model))):
+        assert_identical(other.predict_interval(Dataset(frame[:3], reference=other)), ends[:3])
+        assert file_bytes(other) == file_bytes(model)
 
 
 def test_coverage_is_a_share_of_the_weight_and_weightless_rows_change_nothing():
