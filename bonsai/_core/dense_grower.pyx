@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int32_t, uint8_t
 from libc.stdlib cimport free
+from libc.string cimport memcpy
 
 from bonsai._core.engine cimport Engine
 from bonsai._core.formulas cimport Route, Search, Siblings, gain_noise, node_score, score_at
@@ -201,7 +202,7 @@ cdef class LeafwiseGrower(DepthwiseGrower):
     """
 
     cdef int max_leaves
-    cdef Heap leaves, unexpanded
+    cdef Heap leaves, rehearsed
 
     def __init__(self, Engine engine not None, settings):
         super().__init__(engine, settings)
@@ -209,11 +210,11 @@ cdef class LeafwiseGrower(DepthwiseGrower):
 
     def __dealloc__(self):
         free(self.leaves.buffer.data)
-        free(self.unexpanded.buffer.data)
+        free(self.rehearsed.buffer.data)
 
     cdef int grow_nodes(self) except -1 nogil:
         cdef int n_leaves = 1, node
-        self.leaves.size = self.unexpanded.size = 0
+        self.leaves.size = 0
         self.search_root()
         push(&self.leaves, self.nodes, 0)
         while self.leaves.size and n_leaves < self.max_leaves:
@@ -230,24 +231,31 @@ cdef class LeafwiseGrower(DepthwiseGrower):
         return 0
 
     cdef int expand_ahead(self, int node, int splits_left) except -1 nogil:
-        """Expand a node along with the likeliest others, and with less likely ones while cheap."""
+        """Expand a node along with those that would follow it if no new child had a gain.
+
+        Every known node of the final tree is among them, so a tree takes a step for each level.
+        The less likely half come along only while they are cheap.
+        """
         cdef int limit = min(self.engine.batch, splits_left)
         cdef Py_ssize_t spare_rows = SPARE_CELLS // self.engine.n_features
         cdef int32_t* batch = <int32_t*>reserve(&self.batch_buffer, limit * sizeof(int32_t))
-        cdef int n = 1, first_new = self.n_nodes, other
-        batch[0] = node
-        while n < limit and self.unexpanded.size:
-            other = pop(&self.unexpanded, self.nodes)
-            if other != node and self.nodes[other].left < 0:
-                if 2 * n >= splits_left:
-                    spare_rows -= self.nodes[other].total.n + SCAN_ROWS
-                    if spare_rows < 0:
-                        push(&self.unexpanded, self.nodes, other)
-                        break
-                batch[n] = other
-                n += 1
-        self.expand(batch, n)
-        if self.engine.batch > 1:
-            for other in range(first_new, self.n_nodes):
-                push(&self.unexpanded, self.nodes, other)
-        return 0
+        cdef int n = 1, n_ahead = 1, other
+        cdef Heap* heap = &self.rehearsed
+        batch[0], heap.size = node, self.leaves.size if limit > 1 else 0
+        if heap.size:
+            reserve(&heap.buffer, heap.size * sizeof(int32_t))
+            memcpy(heap.buffer.data, self.leaves.buffer.data, heap.size * sizeof(int32_t))
+        while n < limit and n_ahead < splits_left and heap.size:
+            other = pop(heap, self.nodes)
+            n_ahead += 1
+            if self.nodes[other].left >= 0:
+                push(heap, self.nodes, self.nodes[other].left)
+                push(heap, self.nodes, self.nodes[other].left + 1)
+                continue
+            if 2 * n >= splits_left:
+                spare_rows -= self.nodes[other].total.n + SCAN_ROWS
+                if spare_rows < 0:
+                    break
+            batch[n] = other
+            n += 1
+        return self.expand(batch, n)
