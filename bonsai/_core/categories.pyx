@@ -50,19 +50,30 @@ cdef void rank_categories(
     KeyedCode* keyed,
     uint16_t* ranks,
 ) noexcept nogil:
-    """`variance` is that of the gradient sum of all rows. Equal keys share a rank."""
-    cdef int i, rank = 0
+    """`variance` is that of the gradient sum of all rows. Equal keys share a rank.
+
+    Most keys of a large column are zero, so only the first such is sorted. The others go last.
+    """
+    cdef int i, rank = 0, n_sorted = 0, end = n, first_zero = -1
     cdef double g, share, hessian = max(to_double(total.h), 1.0)
     for i in range(n):
         share = to_double(sums[i].h) / hessian
         g = to_double(sums[i].g) - share * to_double(total.g)
         if n > FEW_CATEGORIES:
             g = max(fabs(g) - sqrt(variance * (share + prior)), 0.0) * (1 if g > 0 else -1)
-        keyed[i] = KeyedCode(g / (share + prior), i)
-    qsort(keyed, n, sizeof(KeyedCode), by_key)
-    for i in range(n):
+        if g == 0 and first_zero >= 0:
+            end -= 1
+            keyed[end].code = i
+            continue
+        first_zero = i if g == 0 else first_zero
+        keyed[n_sorted] = KeyedCode(g / (share + prior), i)
+        n_sorted += 1
+    qsort(keyed, n_sorted, sizeof(KeyedCode), by_key)
+    for i in range(n_sorted):
         rank += i > 0 and keyed[i].key != keyed[i - 1].key
         ranks[keyed[i].code] = rank
+    for i in range(end, n):
+        ranks[keyed[i].code] = ranks[first_zero]
     ranks[n] = n  # missing stays missing
 
 

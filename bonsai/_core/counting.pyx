@@ -1,5 +1,6 @@
 """Single passes over a value for each row, where numpy would make several and a copy for each."""
 
+from cython.parallel cimport prange
 from libc.math cimport ldexp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
 
@@ -18,22 +19,70 @@ ctypedef fused Index:
 cdef enum:
     LANES = 4  # copies of few sums, so that neighbouring rows do not wait for each other
     FEW_SUMS = 1024
+    THREAD_ROWS = 1 << 17  # that repay a thread
+    GAP = 16  # between the sums of two threads, which then share no cache line
 
 
-def sum_by_index(const Index[:] indices not None, weights, Py_ssize_t n, Py_ssize_t first):
+cdef inline int threads_for(Py_ssize_t n_rows, int n_threads) noexcept:
+    return max(min(n_threads, n_rows // THREAD_ROWS), 1)
+
+
+cdef bint add_rows(
+    const Index[:] indices,
+    const int64_t* weights,
+    Py_ssize_t start,
+    Py_ssize_t end,
+    Py_ssize_t first,
+    size_t n,
+    Py_ssize_t lanes,
+    int64_t* sums,
+) noexcept nogil:
+    """Return whether an index was out of range."""
+    cdef Py_ssize_t row
+    cdef size_t index
+    for row in range(start, end):
+        index = <Py_ssize_t>indices[row] - first
+        if index >= n:
+            return True
+        sums[(row & (lanes - 1)) * n + index] += 1 if weights == NULL else weights[row]
+    return False
+
+
+def sum_by_index(
+    const Index[:] indices not None, weights, Py_ssize_t n, Py_ssize_t first, int n_threads=1
+):
     """Return the rows, or their int64 weights, with each of the n whole numbers from `first` on."""
-    cdef Py_ssize_t row, n_rows = indices.shape[0], lanes = LANES if n <= FEW_SUMS else 1
+    cdef Py_ssize_t n_rows = indices.shape[0], lanes = LANES if n <= FEW_SUMS else 1
     cdef const int64_t* given = <const int64_t*>checked_address(weights, "int64", (n_rows,))
-    cdef int64_t[:, ::1] sums = np.zeros((lanes, n), np.int64)
-    cdef size_t index = 0
+    cdef int share, n_shares = threads_for(n_rows, n_threads)
+    cdef int64_t[:, ::1] sums = np.zeros((n_shares, lanes * n + GAP), np.int64)
+    cdef uint8_t[::1] faults = np.zeros(n_shares, np.uint8)
+    for share in prange(n_shares, nogil=True, num_threads=n_shares, schedule="static"):
+        faults[share] = add_rows(
+            indices,
+            given,
+            n_rows * share // n_shares,
+            n_rows * (share + 1) // n_shares,
+            first,
+            n,
+            lanes,
+            &sums[share, 0],
+        )
+    expect(1 not in faults.base, "indices within their range")
+    return sums.base[:, : lanes * n].reshape(n_shares * lanes, n).sum(axis=0)
+
+
+def between(const double[::1] values not None, double low, double high):
+    """Return the values from `low` to `high`, and how many others lie below them."""
+    cdef double[::1] kept = np.empty(values.shape[0])  # of which few pages are touched
+    cdef Py_ssize_t row, n = 0, n_below = 0
+    cdef double value
     with nogil:
-        for row in range(n_rows):
-            index = <Py_ssize_t>indices[row] - first
-            if index >= <size_t>n:
-                break
-            sums[row & (lanes - 1), index] += 1 if given == NULL else given[row]
-    expect(n_rows == 0 or index < <size_t>n, "indices within their range")
-    return sums.base.sum(axis=0)
+        for row in range(values.shape[0]):
+            kept[n] = value = values[row]
+            n_below += value < low
+            n += (low <= value) & (value <= high)
+    return kept.base[:n], n_below
 
 
 def are_whole(const double[::1] values not None):
@@ -45,14 +94,14 @@ def are_whole(const double[::1] values not None):
     return True
 
 
-def round_weights(const double[::1] weights not None, int shift):
+def round_weights(const double[::1] weights not None, int shift, int n_threads=1):
     """Return the weights times 2^shift, which must be under 2^51, as integers of at least 1."""
     cdef Py_ssize_t row
     cdef double half = ldexp(1, shift // 2), rest = ldexp(1, shift - shift // 2)
     cdef int64_t[::1] integers = np.empty(weights.shape[0], np.int64)
-    with nogil:
-        for row in range(weights.shape[0]):
-            integers[row] = max(round_gradient(weights[row] * half, rest), 1)
+    n_threads = threads_for(weights.shape[0], n_threads)
+    for row in prange(weights.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        integers[row] = max(round_gradient(weights[row] * half, rest), 1)
     return integers.base
 
 

@@ -16,7 +16,7 @@ from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.device import DeviceSource
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.raw import RawTable
-from bonsai._data.sparse_cuts import cut_sparse
+from bonsai._data.sparse_cuts import by_column, cut_sparse
 from bonsai._data.storage import without_zeros
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices
@@ -65,6 +65,9 @@ def learn_binning(
     is_local = placement.gpu is None and not weights.communicator.is_shared
     if is_local and isinstance(source, HostSource) and (entries := without_zeros(source.table)):
         source, is_sparse = HostSource(entries), True
+    is_sample = rows is None and weights.n_all_rows <= SAMPLE_ROWS
+    if is_sparse and is_sample and placement.gpu is not None:
+        source = HostSource(by_column(source.on_host()))
     own = source if rows is None else source.take(rows)
     sample, sample_weights = _take_sample(own, weights)
     thins = schema.n_features > MANY_FEATURES

@@ -17,6 +17,7 @@ from bonsai._runtime.devices import on_host
 # A product of two such numbers, summed over all rows and squared, need not be finite, but
 # everything that training computes from them is.
 LARGEST = 1e100
+_BLOCK_ROWS = 1 << 16
 
 # Where a worker collects the warnings that its client is to give.
 HELD_WARNINGS: ContextVar[list[str] | None] = ContextVar("HELD_WARNINGS", default=None)
@@ -104,6 +105,13 @@ def check_unmasked(values: Any, name: str) -> None:
 
 def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Floats:
     """Return finite numbers, one or one row of them for each row of the features."""
+    return _read_row_values(values, n_rows, name, max_ndim)[0]
+
+
+def _read_row_values(
+    values: Any, n_rows: int, name: str, max_ndim: int
+) -> tuple[Floats, float, float]:
+    """Also return the lowest and the highest."""
     check_unmasked(values, name)
     values = on_host(values, name)
     try:
@@ -120,12 +128,22 @@ def as_row_values(values: Any, n_rows: int, name: str, max_ndim: int = 1) -> Flo
         raise ValueError(f"{name} must have shape {shapes}, not {array.shape}.")
     check_length(array, n_rows, name)
     narrowest = values if values.dtype.kind == "f" else array
-    size = float(max(narrowest.max(), -narrowest.min()))
+    low, high = _extremes(narrowest)
+    size = max(high, -low)
     if np.isnan(size):
         raise ValueError(f"Input {name} contains NaN.")
     if size > LARGEST:
         raise ValueError(f"Input {name} contains infinity or a value beyond {LARGEST:g} in size.")
-    return array
+    return array, low, high
+
+
+def _extremes(values: NDArray[np.floating]) -> tuple[float, float]:
+    """Take a long array in blocks, so that the second pass finds each in the cache."""
+    if len(values) <= _BLOCK_ROWS:
+        return float(values.min()), float(values.max())
+    blocks = (values[first : first + _BLOCK_ROWS] for first in range(0, len(values), _BLOCK_ROWS))
+    ends = np.array([(block.min(), block.max()) for block in blocks])
+    return float(ends.min()), float(ends.max())
 
 
 def as_weights(
@@ -136,10 +154,10 @@ def as_weights(
         return None
     if np.isscalar(weights):
         weights = np.full(n_rows, weights)
-    array = as_row_values(weights, n_rows, name)
-    if array.min() < 0:
-        raise ValueError(f"{name} must not be negative, but holds {array.min()}.")
-    if not communicator.any(array.any()):
+    array, low, high = _read_row_values(weights, n_rows, name, 1)
+    if low < 0:
+        raise ValueError(f"{name} must not be negative, but holds {low}.")
+    if not communicator.any(high > 0):
         raise ValueError(f"{name} is zero for every row: at least one weight must be above zero.")
     return array
 

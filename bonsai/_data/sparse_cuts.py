@@ -50,6 +50,12 @@ def cut_sparse(
     return mapper.replacing(np.array(list(n_codes)), coded)
 
 
+def by_column(table: Table) -> Table:
+    """Return a sparse table as CSC. Its cuts and its bins would each convert it otherwise."""
+    matrix, rows, missing, _, columns = table.parts
+    return Table(as_compressed(matrix.tocsc(), "X"), rows, missing, None, columns)
+
+
 def _shown(table: Table, features: Indices | None = None) -> Any:
     matrix, rows, *_ = table.parts
     matrix = matrix if features is None else matrix[:, features]

@@ -44,19 +44,20 @@ class Weights:
         n_rows: int,
         communicator: Communicator = ALONE,
         may_repeat: bool = True,
+        n_threads: int = 1,
     ) -> Self:
         n_all_rows = communicator.count(n_rows)
-        if weights is None or not communicator.any((weights != 1).any()):
+        if weights is None or not communicator.any(_differ_from_one(weights)):
             return cls(n_rows, Fraction(n_all_rows), communicator)
         weights = np.ascontiguousarray(weights)
-        total = communicator.add_exact(exact_sum(weights))
+        total = communicator.add_exact(exact_sum(weights, None, n_threads))
         assert total is not None
         is_small = may_repeat and total <= 2**16 + 16 * n_all_rows
         if is_small and not communicator.any(not counting.are_whole(weights)):
             copies = weights.astype(np.int64)
             return cls(n_rows, total, communicator, copies=copies, integers=copies)
         shift = min(50 - math.frexp(total)[1], 1074)
-        integers = counting.round_weights(weights, shift)
+        integers = counting.round_weights(weights, shift, n_threads)
         unit = math.ldexp(1, -shift)
         return cls(n_rows, total, communicator, factors=weights, integers=integers, unit=unit)
 
@@ -74,7 +75,12 @@ class Weights:
         """Return the mean, given an exact weighted sum."""
         return math.nan if total is None else float(total / self.total)
 
-    def by_class(self, labels: Floats | Indices, n_classes: int) -> Floats:
+    def by_class(self, labels: Floats | Indices, n_classes: int, n_threads: int = 1) -> Floats:
         """Return each class's weight in units. Sums of `integers` are exact in float64."""
-        own = counting.sum_by_index(labels, self.integers, n_classes, 0)
+        own = counting.sum_by_index(labels, self.integers, n_classes, 0, n_threads)
         return self.communicator.reduce(own).astype(np.float64)
+
+
+def _differ_from_one(weights: Floats) -> bool:
+    """The first few mostly tell."""
+    return bool((weights[:64] != 1).any() or (weights != 1).any())

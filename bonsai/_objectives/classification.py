@@ -34,7 +34,7 @@ class LogLoss(Objective):
 
     def start_scores(self, rows: Rows, n_threads: int) -> Floats:
         """Return the log shares of the classes. With offsets, scale them until the shares match."""
-        totals = rows.weights.by_class(rows.targets[0], max(self.n_classes, 2))
+        totals = rows.weights.by_class(rows.targets[0], max(self.n_classes, 2), n_threads)
         present = totals > 0
         log_shares = np.full(len(totals), NO_WEIGHT_SCORE)
         log_shares[present] = [exact.log(total / totals.sum()) for total in totals[present]]

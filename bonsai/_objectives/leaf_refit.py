@@ -5,10 +5,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from bonsai._core import counting
 from bonsai._core.leaf_refit import add_clipped_means, leaf_statistics
 from bonsai._data import selection
 from bonsai._data.weights import Weights
 from bonsai._runtime.aliases import Floats, Indices
+
+_SAMPLED_VALUES, _MARGIN = 1 << 14, 256  # four standard errors of a rank in that sample, or more
 
 
 def refit_leaves(
@@ -58,5 +61,16 @@ def _around_quantile(values: Floats, quantile: float) -> tuple[Floats, Indices |
     rank = math.ceil(quantile * len(values))
     if not 0 < rank < len(values):
         return values, None
-    parted = np.partition(values, rank - 1)
-    return np.array([parted[rank - 1], parted[rank:].min()]), np.array([rank, len(values) - rank])
+    near, n_below = _near_rank(values, rank)
+    parted = np.partition(near, (own := rank - n_below) - 1)
+    return np.array([parted[own - 1], parted[own:].min()]), np.array([rank, len(values) - rank])
+
+
+def _near_rank(values: Floats, rank: int) -> tuple[Floats, int]:
+    """Return some values that hold this rank and the next, and how many others lie below them."""
+    if (step := len(values) // _SAMPLED_VALUES) < 16:
+        return values, 0
+    sample = np.concatenate([[-np.inf], np.sort(values[::step]), [np.inf]])
+    low, high = sample.take([rank // step - _MARGIN, rank // step + _MARGIN], mode="clip")
+    near, n_below = counting.between(np.ascontiguousarray(values), low, high)
+    return (near, n_below) if n_below < rank < n_below + len(near) else (values, 0)

@@ -39,3 +39,14 @@ def test_rows_are_flagged_by_the_draws_of_their_positions():
     flags, kept = counting.draws_below(5, 70, labels.astype(float), limits)
     assert_identical(flags, own < limits[labels])
     assert_identical(kept, own[flags])
+
+
+@pytest.mark.parametrize("n_threads", [2, 7])
+def test_threads_share_long_passes(n_threads):
+    indices, weights = RNG.integers(0, 9, 500_001), RNG.integers(1, 2**30, 500_001)
+    expected = np.bincount(indices, weights).astype(np.int64)
+    assert_identical(counting.sum_by_index(indices, weights, 9, 0, n_threads), expected)
+    assert_identical(counting.round_weights(weights / 4, 2, n_threads), weights)
+    indices[-1] = 9
+    with pytest.raises(ValueError, match="within their range"):
+        counting.sum_by_index(indices, weights, 9, 0, n_threads)

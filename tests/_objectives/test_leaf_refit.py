@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bonsai._core.leaf_refit import leaf_statistics
+from bonsai._data.weights import Weights
+from bonsai._objectives.leaf_refit import refit_leaves
 from tests.support import assert_identical, make_table, oracles
 from tests.support.harness import plain, rngs, trees_of, weights_of
 
@@ -109,3 +111,18 @@ def test_a_leaf_is_the_weighted_statistic_of_its_residuals(
 @pytest.mark.parametrize("delta", [0.0, 0.6])
 def test_a_median_among_nan_residuals_is_nan(delta):
     assert np.isnan(statistic([np.nan, 1, np.nan, np.nan], delta=delta))
+
+
+@pytest.mark.parametrize("quantile", [1e-9, 0.001, 0.5, 0.9, 0.999999])
+@pytest.mark.parametrize("kind", ["normal", "tied", "sorted", "periodic"])
+def test_a_quantile_of_many_rows_is_exact_whatever_their_sample_shows(kind, quantile):
+    values = np.random.default_rng(0).normal(size=2**19)
+    values = {
+        "normal": values,
+        "tied": values.round(),
+        "sorted": np.sort(values),
+        "periodic": values + 100 * (np.arange(len(values)) % 32 == 0),
+    }[kind]
+    weights, leaves = Weights.of(None, len(values)), np.zeros(len(values), np.int32)
+    found = refit_leaves(values, weights, leaves, None, 1, quantile, 0.0, 1)
+    assert found[0] == statistic(values, quantile=quantile)
