@@ -14,6 +14,7 @@ from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.columns import Chunk, Column
 from bonsai._data.sources.device import download
 from bonsai._data.sources.host import HostSource
+from bonsai._data.sources.patched import PatchedSource
 from bonsai._data.sparse_bins import SparseBins
 from bonsai._data.storage import Bins
 from bonsai._runtime.aliases import Indices
@@ -130,9 +131,11 @@ def with_features(
 
 
 def widened(source: Source, columns: list[Column]) -> Source:
-    """Return a source with further features, on the host. Only bins may be a view of some rows."""
+    """Return a source with further features from the host. Only bins may be a view of some rows."""
     if not columns:
         return source
+    if isinstance(source, PatchedSource):
+        return source.widened(columns)
     if isinstance(source, BinnedMatrix) and source.gpu is None:
         source = bin_source(source, source.mapper, Placement(None, 1))
     return HostSource(source.on_host().widened(columns))

@@ -5,6 +5,7 @@ import importlib
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import joblib
 import numpy as np
@@ -148,6 +149,35 @@ def test_what_needs_the_host_still_takes_arrays_on_a_gpu(extra):
     assert file_bytes(model.set_params(device="cuda").fit(rows, cupy.array(y))) == expected[0]
     assert_identical(model.apply(rows), expected[1])
     assert_identical(list(model.staged_predict(rows)), expected[2])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "extra",
+    [{}, {"offset_column": 7}, {"early_stopping_rounds": 2}, {"max_bin": 400, "missing": 3}],
+    ids=str,
+)
+def test_only_the_categorical_columns_of_an_array_on_a_gpu_visit_the_host(extra, dtype):
+    cupy = pytest.importorskip("cupy")
+    X, y = make_table(210_000 if "max_bin" in extra else 30_000, 60, missing=0.05)
+    X[:, 0], X[:, 5], X[:, 6] = (300 * X[:, 0]).round(), (9 * X[:, 5]).round(), X[:, 6] > 0.5
+    X[:, 7] = np.nan_to_num(X[:, 7])
+    X, params = X.astype(dtype), FIXED | {"n_estimators": 3, "categorical_features": [0, 5, 6]}
+    model, rows = BonsaiRegressor(**params | extra), cupy.array(X)
+    watched = {} if extra else {"X_val": X[:9000], "y_val": y[:9000]}
+    expected, history = file_bytes(model.fit(X, y, **watched)), model.history_
+    predictions = model.predict(X)
+    watched |= {"X_val": rows[:9000]} if watched else {}
+    for device in ("cpu", "cuda"):
+        moved = traffic_of(partial(model.set_params(device=device).fit, rows, y, **watched))
+        assert file_bytes(model) == expected
+        for key, losses in history.items():
+            assert_identical(model.history_[key], losses)
+        assert_identical(model.predict(rows), predictions)
+    assert moved["bytes_down"] < X.nbytes / 2
+    assert traffic_of(model.predict, rows)["bytes_down"] < X.nbytes / 8
+    data = Dataset(rows, reference=model, device="cuda")
+    assert_identical(model.predict(data), predictions)
 
 
 @pytest.mark.parametrize("wrap", [lambda rows: rows, Exposed], ids=["dlpack", "interface"])

@@ -1,5 +1,6 @@
 """From any kind of X to its schema, and from X and a schema to a `Source`."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -33,9 +34,10 @@ from bonsai._data.sources.columns import (
     from_numpy,
     kinds_of,
 )
-from bonsai._data.sources.device import DeviceSource
+from bonsai._data.sources.device import DeviceSource, download
 from bonsai._data.sources.frames import as_frame
 from bonsai._data.sources.host import HostSource
+from bonsai._data.sources.patched import PatchedSource
 from bonsai._data.sources.sparse import as_compressed, dense_column
 from bonsai._data.values import TIMES, Category, Kind, UnusableError, missing_numbers
 from bonsai._data.weights import Weights
@@ -71,6 +73,7 @@ class RawTable:
         self._exact: Any = None  # the same, before it was converted to floats
         self._given = X
         self._columns: dict[int, AnyColumn] = {}
+        self._fetched: dict[int, Floats] = {}  # columns of a matrix on a GPU
         self._are_dates: dict[int, bool | None] = {}
         self._batches = X if isinstance(X, BatchSource) and not by_column else None
         if self._batches:
@@ -80,7 +83,7 @@ class RawTable:
         if isinstance(X, BatchSource):
             X = np.concatenate(X.blocks)
         on_gpu = self._on_gpu = None if type(X) is np.ndarray else as_device_array(X, name)
-        if on_gpu is not None and (by_column or not _is_float_matrix(on_gpu)):
+        if on_gpu is not None and not _is_float_matrix(on_gpu):
             X, on_gpu, self._on_gpu = on_gpu.to_host(), None, None
         frame = None if type(X) is np.ndarray or on_gpu else as_frame(X, name)
         self.labels = Labels.of(frame.labels if frame else getattr(X, "columns", None))
@@ -128,6 +131,10 @@ class RawTable:
             return self._columns[column]
         if isinstance(self._matrix, np.ndarray):
             return self._matrix[:, column]
+        if self._on_gpu:
+            if column not in self._fetched:
+                self._fetched[column] = download(self._on_gpu.T[column], None)
+            return self._fetched[column]
         return from_numpy(
             dense_column(self._matrix if self._exact is None else self._exact, column)
         )
@@ -292,7 +299,7 @@ class RawTable:
         """Return a view of the features: categories as their codes, and all else as numbers."""
         if self._batches:
             return replace(self._batches, missing=schema.missing)
-        if self._on_gpu:
+        if self._on_gpu and schema.is_plain:
             return DeviceSource(self._on_gpu, None, schema.missing)
         if schema.is_plain and not self._columns:
             return HostSource(Table(self._matrix, None, schema.missing))
@@ -302,22 +309,27 @@ class RawTable:
                 columns[column] = self._as_feature(column, schema)
         except UnusableError as error:
             raise TypeError(f"{self._title(column)} {error}") from None
-        matrix, derived = self._matrix, []
+        derived = []
         for column, parts in schema.calendar.items():
             derived += dates.as_parts(_as_seconds(columns[column], schema.missing), parts)
         if schema.encodings:
             derived += schema.encoded_features(self.coded(schema), self._name)
-        if schema.offset_column is not None:
-            if isinstance(matrix, np.ndarray):
-                columns = dict(enumerate(matrix.T)) | columns
-                matrix = None
-            elif matrix is not None:
-                matrix = as_compressed(matrix[:, schema.own_columns], self._name)
-            columns.pop(schema.offset_column, None)
-            columns = {schema.feature_of(column): values for column, values in columns.items()}
-        if derived:
-            columns |= enumerate(derived, len(schema.own_columns))
-        return HostSource(Table(matrix, None, schema.missing, None, columns))
+        columns.pop(schema.offset_column, None)  # type: ignore[arg-type]
+        features = {schema.feature_of(column): values for column, values in columns.items()}
+        features |= enumerate(derived, len(schema.own_columns))
+        if not (on_gpu := self._on_gpu):
+            return HostSource(self._host_table(self._matrix, schema, features))
+        whole = functools.cache(lambda: self._host_table(download(on_gpu, None), schema, features))
+        return PatchedSource.of(on_gpu, schema.own_columns, features, schema.missing, whole)
+
+    def _host_table(self, matrix: Any, schema: Schema, features: dict[int, Numbers]) -> Table:
+        """`features` take the place of some of the matrix's own, or follow them."""
+        if schema.offset_column is not None and isinstance(matrix, np.ndarray):
+            own = {feature: matrix[:, column] for feature, column in enumerate(schema.own_columns)}
+            matrix, features = None, own | features
+        elif schema.offset_column is not None and matrix is not None:
+            matrix = as_compressed(matrix[:, schema.own_columns], self._name)
+        return Table(matrix, None, schema.missing, None, features)
 
     def coded(self, schema: Schema) -> dict[int, Coded]:
         """Return each row's category in the columns that are encoded."""
