@@ -16,8 +16,8 @@ __device__ inline int lane_index() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return threadIdx.x / 32; }
 __device__ inline int64_t thread_index() { return blockIdx.x * (int64_t)blockDim.x + threadIdx.x; }
 __device__ inline int lanes_before(unsigned mask) { return __popc(mask & ((1u << lane_index()) - 1)); }
-__device__ inline int tile_offset(int round) {
-    return (warp_index() * TILE_ROUNDS + round) * 32 + lane_index();
+template <int ROUNDS = TILE_ROUNDS> __device__ int tile_offset(int round) {
+    return (warp_index() * ROUNDS + round) * 32 + lane_index();
 }
 
 __device__ inline void add_atomically(int64_t *sum, int64_t value) {
@@ -116,13 +116,10 @@ __device__ inline void write_best(const Split &own, Split *result) {
     if (is_best_of_warp(leader)) *result = leader;
 }
 
-/* Block i writes the best of its n consecutive candidates to results[i]. */
-static __global__ void pick_best(const Split *candidates, int n, Split *results) {
+__device__ inline void write_best_of(const Split *candidates, int n, Split *result) {
     Split best = no_split(-INFINITY);
-    for (int i = threadIdx.x; i < n; i += blockDim.x) {
-        keep_better(&best, &candidates[blockIdx.x * (int64_t)n + i]);
-    }
-    write_best(best, &results[blockIdx.x]);
+    for (int i = threadIdx.x; i < n; i += blockDim.x) keep_better(&best, &candidates[i]);
+    write_best(best, result);
 }
 
 }  // namespace bonsai

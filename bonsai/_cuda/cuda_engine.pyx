@@ -48,7 +48,8 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         View columns
         SparseRows sparse
         const uint8_t* usable
-        int n_outputs
+        int64_t n_entries
+        int n_outputs, n_threads
         const int32_t* n_bins
         const int64_t* first_category
         const int8_t* monotone
@@ -165,6 +166,7 @@ cdef class CudaEngine(Engine):
             problem.columns = (<DeviceArray>bins.T).view
             problem.sparse = SparseRows(NULL, NULL, NULL, NULL)
             problem.usable = NULL
+            problem.n_entries = 0
         else:
             expect(not self.communicator.is_shared, "dense bins for a member of a cluster")
             problem.columns = View(
@@ -179,6 +181,7 @@ cdef class CudaEngine(Engine):
             floor = 1 if settings.grower == "oblivious" else settings.min_data_in_leaf
             usable = (bins.counts >= min(floor, self.n_rows)).view(np.uint8)
             problem.usable, self.draws_features = &usable[0], True
+            problem.n_entries = len(bins.features)
         self.device, problem.n_outputs = problem.columns.device, n_outputs
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
         problem.first_category = &self.first_category[0]
@@ -189,7 +192,7 @@ cdef class CudaEngine(Engine):
         problem.wanted_slots = wanted_slots(settings, self.n_rows)
         problem.shares_rows = self.communicator.is_shared
         problem.shares_tree = self.shares_tree = settings.shares_tree(n_outputs)
-        problem.wide_sums = self.wide_sums
+        problem.wide_sums, problem.n_threads = self.wide_sums, self.n_threads
         problem.shared_limit = settings.overrides.shared_bytes or 0
         problem.processor_limit = settings.overrides.n_processors or 0
         problem.memory_limit = settings.overrides.device_bytes or 0

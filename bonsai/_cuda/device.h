@@ -179,6 +179,10 @@ struct Term {
 };
 
 void deal_cells(Queue *queue, Codes codes, uint64_t key, Cells cells, int64_t *counts);
+/* Write scores less targets, clipped at a multiple of the median size of those that are not zero.
+ * All are on a device. `ones` is filled with 1. */
+void clip_errors(Queue *queue, const double *scores, const double *targets, int64_t n_rows,
+                 double multiple, double *errors, double *ones);
 double largest_term(Queue *queue, Term term, int64_t n_rows);
 void sum_terms(Queue *queue, Term term, Cells cells, int exponent, int bits, int64_t *sums);
 
@@ -194,7 +198,8 @@ struct Problem {
     View columns;          /* packed bins; or only their shape and device, if `sparse` has starts */
     SparseRows sparse;
     const uint8_t *usable; /* flags the sparse features that have entries enough for a leaf */
-    int n_outputs;
+    int64_t n_entries;     /* of sparse bins */
+    int n_outputs, n_threads;
     const int32_t *n_bins;
     const int64_t *first_category; /* see `Engine` */
     const int8_t *monotone;

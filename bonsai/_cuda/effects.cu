@@ -1,5 +1,5 @@
 /* The sums by category and fold that a column's effects are made of; see effects.py. */
-#include "tally.cuh"
+#include "selection.cuh"
 
 namespace bonsai {
 namespace {
@@ -24,7 +24,7 @@ __global__ void deal_rows(Codes codes, uint64_t key, Cells cells, int64_t *count
     tally.close(counts);
 }
 
-__device__ double value_of(const Term &term, int64_t row) {
+__device__ double term_of(const Term &term, int64_t row) {
     double weight = term.weights ? term.weights[row] : 1.0;
     double value = ldexp(term.hessians[row] * weight, -term.h_exponent);
     if (!term.is_hessian) {
@@ -37,7 +37,7 @@ __device__ double value_of(const Term &term, int64_t row) {
 __global__ void find_size(Term term, int64_t n_rows, uint64_t *size) {
     uint64_t own = 0;
     for (int64_t row = thread_index(); row < n_rows; row += stride()) {
-        own = max(own, size_bits(value_of(term, row)));
+        own = max(own, size_bits(term_of(term, row)));
     }
     raise_from_warp(size, own);
 }
@@ -46,13 +46,41 @@ __global__ void add_terms(Term term, Cells cells, int exponent, int bits, int64_
     __shared__ Tally tally;
     tally.open();
     for (int64_t row = thread_index(); row < cells.n_rows; row += stride()) {
-        double scaled = ldexp(ldexp(value_of(term, row), -exponent), bits);
+        double scaled = ldexp(ldexp(term_of(term, row), -exponent), bits);
         tally.add(sums, cells.of_rows[row], (int64_t)rint(scaled));
     }
     tally.close(sums);
 }
 
+__global__ void list_errors(const double *scores, const double *targets, KeyedRows rows) {
+    int64_t row = thread_index();
+    if (row >= rows.n_rows) return;
+    double error = scores[row] - targets[row];
+    rows.keys[row] = key_of(fabs(error)), rows.segments[row] = error != 0.0 ? 0 : -1;
+}
+
+__global__ void write_clipped(const double *scores, const double *targets, int64_t n_rows,
+                              double multiple, const Selected *median, double *errors, double *ones) {
+    int64_t row = thread_index();
+    if (row >= n_rows) return;
+    double limit = median->total ? multiple * value_of(median->key) : 0.0;
+    errors[row] = clamp(scores[row] - targets[row], -limit, limit), ones[row] = 1.0;
+}
+
 }  // namespace
+
+void clip_errors(Queue *queue, const double *scores, const double *targets, int64_t n_rows,
+                 double multiple, double *errors, double *ones) {
+    constexpr double PAST_HALF = 0.5 + 0x1p-40; /* which takes the higher of two middle values */
+    OnDevice current(queue->device);
+    int64_t blocks = divide_up(n_rows, THREADS);
+    KeyedRows rows = {(uint64_t *)errors, (int32_t *)ones, nullptr, n_rows, 1};
+    Selected *median = queue->zeros<Selected>(1);
+    queue->launch(list_errors, blocks, THREADS, 0, scores, targets, rows);
+    select_ranks(*queue, rows, 0, PAST_HALF, median);
+    queue->launch(write_clipped, blocks, THREADS, 0, scores, targets, n_rows, multiple, median, errors, ones);
+    queue->wait();
+}
 
 void deal_cells(Queue *queue, Codes codes, uint64_t key, Cells cells, int64_t *counts) {
     OnDevice current(queue->device);

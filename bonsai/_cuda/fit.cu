@@ -8,6 +8,12 @@ constexpr int64_t ACCUMULATOR_BYTES = 512 << 20;
 constexpr int64_t RESERVE_BYTES = 256 << 20; /* for staging, messages and the kernels' code */
 constexpr int LEAST_SLOTS = 4, MOST_ACCUMULATORS = 256;
 
+/* One for each panel of an accumulator, or else for each strip and both nodes of some pairs. */
+int64_t count_arrivals(const Fit *fit) {
+    return std::max<int64_t>(fit->n_accumulators * (int64_t)fit->bins.n_panels,
+                             SEARCHED_RUNS * (fit->n_strips() + (int64_t)2));
+}
+
 int64_t lay_out(Fit *fit, char *start) {
     const Problem &problem = fit->problem;
     Bins &bins = fit->bins;
@@ -39,14 +45,17 @@ int64_t lay_out(Fit *fit, char *start) {
     }
     arena.place(fit->slots.data, fit->n_slots * cells * Histograms::CELL_BYTES);
     arena.place(fit->accumulators.data, fit->n_accumulators * cells * Histograms::CELL_BYTES);
-    arena.place(fit->arrivals, fit->n_accumulators * (int64_t)bins.n_panels);
+    arena.place(fit->arrivals, count_arrivals(fit));
+    arena.place(fit->cursors, DIVIDED_RUNS);
+    arena.place(fit->categorical, fit->first_category.back() ? bins.n_features : 0);
+    arena.place(fit->opening, 1 + divide_up(2 * sizeof(int64_t) * fit->first_category.back(), sizeof(Opening)));
     arena.place(fit->level_gains, 2 * cells);
     int64_t per_node = bins.n_panels; /* a block of a sparse scan has at least 8 features */
     if (bins.is_sparse()) per_node = std::count(fit->usable.begin(), fit->usable.end(), 1) / 8 + 2;
-    int64_t parted = std::min(fit->n_accumulators * bins.n_panels, PARTED_PANELS * fit->n_processors);
+    int64_t few = std::min(fit->n_accumulators * bins.n_panels, FEW_PANELS * fit->n_processors);
     arena.place(fit->candidates,
                 std::max<int64_t>({2 * fit->n_accumulators * per_node,
-                                   2 * PANEL_PARTS * parted,
+                                   2 * PANEL / STRIP * few,
                                    fit->level_blocks() * (int64_t)bins.n_panels}));
     return arena.end - (uintptr_t)start;
 }
@@ -75,7 +84,9 @@ void allocate(Fit *fit) {
     }
     lay_out(fit, fit->memory.get());
     fit->queue.clear(fit->accumulators.data, fit->n_accumulators * size);
-    fit->queue.clear(fit->arrivals, sizeof(int) * fit->n_accumulators * fit->bins.n_panels);
+    fit->queue.clear(fit->arrivals, sizeof(int) * count_arrivals(fit));
+    fit->queue.clear(fit->cursors, sizeof(uint64_t) * DIVIDED_RUNS);
+    fit->queue.clear(fit->opening, sizeof(Opening));
 }
 
 /* Copy one-byte bins row by row, so that a block reads a panel of a row at once. */
@@ -87,6 +98,13 @@ void copy_rows(Fit *fit) {
     if (bins.n_features % PANEL) fit->queue.clear(to.data, bins.n_rows * to.row_stride);
     fit->queue.wait();
     transfer(from, to, {COPY}, 1, 0);
+}
+
+template <class T> void upload_weights(const Fit *fit, T *device, const T *host) {
+    if (!host) return;
+    View from = {(char *)host, fit->bins.n_rows, 1, sizeof(T), sizeof(T), sizeof(T), -1, nullptr}, to = from;
+    to.data = (char *)device, to.device = fit->queue.device;
+    transfer(from, to, {COPY}, fit->problem.n_threads, 0);
 }
 
 /* Put each usable sparse feature in the shortest lane so far, and set the size of a histogram. */
@@ -107,9 +125,14 @@ void prepare_ranks(Fit *fit) {
     const std::vector<int64_t> &first = fit->first_category;
     if (first.back() == 0) return;
     std::vector<int64_t> first_rank(fit->n_bins.size(), -1);
+    std::vector<int32_t> categorical;
     for (int feature = 0; feature < fit->bins.n_features; feature++) {
-        if (first[feature] < first[feature + 1]) first_rank[feature] = first[feature];
+        if (first[feature] == first[feature + 1]) continue;
+        first_rank[feature] = first[feature];
+        categorical.push_back(feature);
     }
+    fit->n_categorical = categorical.size();
+    fit->queue.upload(fit->categorical, categorical.data(), categorical.size() * sizeof(int32_t));
     fit->queue.upload(fit->bins.first_rank, first_rank.data(), first_rank.size() * sizeof(int64_t));
     fit->queue.clear(fit->bins.ranks, first.back() * sizeof(uint16_t));
 }
@@ -163,8 +186,8 @@ Fit *open_fit(const Problem &problem) {
     queue.upload(bins.first_line, first_line.data(), first_line.size() * sizeof(int64_t));
     queue.upload(fit->monotone, monotone.data(), monotone.size());
     if (bins.places) queue.upload(bins.places, places.data(), places.size() * sizeof(int64_t));
-    if (fit->factors) queue.upload(fit->factors, problem.factors, bins.n_rows * sizeof(double));
-    if (fit->integers) queue.upload(fit->integers, problem.integers, bins.n_rows * sizeof(int64_t));
+    upload_weights(fit.get(), fit->factors, problem.factors);
+    upload_weights(fit.get(), fit->integers, problem.integers);
     prepare_ranks(fit.get());
     copy_rows(fit.get());
     queue.wait();

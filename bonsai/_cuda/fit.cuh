@@ -7,9 +7,10 @@
 namespace bonsai {
 
 constexpr int PANEL = 32; /* features that a block sums together, one to a shared-memory bank */
-constexpr int PANEL_PARTS = 8; /* blocks that share a panel's scan, if there are few to scan */
-constexpr int PARTED_PANELS = 2; /* for each processor, which are few */
-constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an oblivious level */
+constexpr int STRIP = 4; /* features that a block scans, if there are few panels to scan */
+constexpr int FEW_PANELS = 2; /* for each processor */
+constexpr int DIVIDED_RUNS = 64, SEARCHED_RUNS = 40; /* that a launch's parameters describe */
+constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an oblivious level, or 1 */
 
 struct Bins {
     const uint8_t *columns; /* the caller's: (n_features, n_rows), one or two bytes each */
@@ -102,6 +103,45 @@ struct Piece {
     int owner, table;
 };
 
+inline int64_t count_pieces(int64_t rows, int64_t size) { return std::max<int64_t>(divide_up(rows, size), 1); }
+
+/* Some runs, cut into equal pieces. They are a kernel's parameter, which saves a message. */
+template <int MOST> struct Runs {
+    int n;
+    uint32_t first_piece[MOST + 1];
+    Run runs[MOST];
+
+    /* Its pieces have at most `size` rows. */
+    void add(Run run, int64_t size) {
+        first_piece[n + 1] = first_piece[n] + count_pieces(run.end - run.begin, size);
+        runs[n++] = run;
+    }
+    __host__ __device__ uint32_t n_pieces() const { return first_piece[n]; }
+    __device__ uint32_t pieces_of(int owner) const { return first_piece[owner + 1] - first_piece[owner]; }
+
+    __device__ Piece piece(uint32_t index) const {
+        int owner = 0;
+        for (int step = 32; step; step /= 2) {
+            if (owner + step < n && first_piece[owner + step] <= index) owner += step;
+        }
+        static_assert(MOST <= 64);
+        Run run = runs[owner];
+        uint32_t i = index - first_piece[owner], rows = run.end - run.begin, count = pieces_of(owner);
+        uint32_t size = rows / count, longer = rows % count, begin = run.begin + i * size + min(i, longer);
+        return {begin, begin + size + (i < longer), owner, 0};
+    }
+};
+
+/* What the kernels work out for a tree before its root is searched. */
+struct Opening {
+    int64_t exponents[2][N_EXPONENTS]; /* zero between trees */
+    Scale scales[2];
+    uint64_t cursor;
+    Sums total; /* a gradient and a hessian for each category follow it */
+
+    __host__ __device__ int64_t *by_category() { return (int64_t *)(this + 1); }
+};
+
 /* One panel of one histogram, as a thread sees it: the bins of its own lane's feature. A line
  * holds the gradients of PANEL cells, then their counts, then their hessians.
  *
@@ -183,7 +223,11 @@ struct Fit {
     Entries storage[2];
     Histograms slots;        /* cumulative over bins */
     Histograms accumulators; /* not cumulative, and zero between launches */
-    int *arrivals;           /* blocks done with each panel of an accumulator; zero likewise */
+    int *arrivals;           /* blocks done with each part of an accumulator; zero likewise */
+    uint64_t *cursors;       /* of the runs that a launch divides; zero likewise */
+    Opening *opening;
+    int32_t *categorical;    /* those features */
+    int n_categorical;
     double *level_gains;
     Split *candidates;
     const void *prepared; /* the last kernel to be allowed its shared memory */
@@ -193,7 +237,7 @@ struct Fit {
 
     /* For a tree. */
     RowGradients row_gradients;
-    Sums root; /* of this engine's rows */
+    std::vector<int64_t> root_sums; /* of this engine's rows: an `Opening` from its total on */
     int64_t row_hess; /* of every row, or 0 if they differ */
     Entries entries[2];
     std::vector<uint8_t> features; /* a flag for each column of every panel */
@@ -204,8 +248,12 @@ struct Fit {
     std::vector<int64_t> first_cell; /* see `Engine`; by column of every panel, and then the end */
     std::vector<Run> runs;         /* by node */
     std::vector<Step> tree;
+    bool knows_leaves; /* `idle_leaves` has every row's, which spares the scores a walk of the tree */
 
-    int level_blocks() const { return divide_up(most_bins, LEVEL_LINES); }
+    int64_t rows_of(int node) const { return runs[node].end - runs[node].begin; }
+    int n_strips() const { return divide_up(bins.n_features, STRIP); }
+    int level_lines() const { return bins.n_panels * most_bins <= 8 * n_processors ? 1 : LEVEL_LINES; }
+    int level_blocks() const { return divide_up(most_bins, level_lines()); }
     const uint8_t *selected() const { return selects ? selection : nullptr; }
 
     RowGradients derivatives_of(int output) const {
@@ -221,12 +269,15 @@ struct Fit {
 /* Upload what `sent_features` and `listed` hold for a tree. */
 void list_features(Fit *fit);
 
+/* Queue the summing of the selected rows by category, into the `Opening` that has their scales. */
+void launch_category_sums(Fit *fit);
+
 /* Queue the writing of each row's leaf in the finished tree, and return where. */
 const int32_t *list_leaves(Fit *fit);
 
 /* Cut a run into equal pieces of at most `size` rows, and return their number. */
 inline int cut_run(Run run, int64_t size, int owner, int table, std::vector<Piece> *pieces) {
-    int64_t rows = run.end - run.begin, n = std::max<int64_t>(divide_up(rows, size), 1);
+    int64_t rows = run.end - run.begin, n = count_pieces(rows, size);
     for (int64_t i = 0; i < n; i++) {
         pieces->push_back({uint32_t(run.begin + i * rows / n),
                            uint32_t(run.begin + (i + 1) * rows / n), owner, table});

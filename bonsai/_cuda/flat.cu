@@ -49,8 +49,7 @@ __global__ void __launch_bounds__(BUILD_THREADS)
     }
     __threadfence();
     __syncthreads();
-    Part<PANEL> part = {panel, 0, batch.candidates + 2 * owner * batch.n_panels + position,
-                        batch.n_panels};
+    Part part = {panel, batch.candidates + 2 * owner * batch.n_panels + position, batch.n_panels};
     finish_accumulator<HESSIANS>(batch, batch.pairs[owner].pair, owner, part, stretches);
 }
 
@@ -80,13 +79,13 @@ void scan_histograms(Fit *fit, Siblings *pairs, int n, Packing packing, const in
     int64_t n_cells = fit->first_cell.back(), size = n_cells * packing.words;
     int64_t *words = queue.send(flat, n * size);
     const int64_t *first_cell = queue.send(fit->first_cell);
-    search_in_batches(fit, pairs, n, [&](int first, int count) {
+    search_in_batches(fit, pairs, n, [&](int first, int count, Reply reply) {
         std::vector<PlacedSiblings> placed;
         for (int i = first; i < first + count; i++) placed.push_back({pairs[i], 0, 0});
         queue.launch(fit->row_hess ? scan_flat<false> : scan_flat<true>, count * fit->panels.size(),
                      BUILD_THREADS, 0, send_batch(fit, std::move(placed), rules),
                      Flat{words + first * size, first_cell, n_cells, packing});
-        return (int)fit->panels.size();
+        reply_with_best(fit, count, fit->panels.size(), reply);
     });
 }
 

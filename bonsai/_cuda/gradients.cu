@@ -67,29 +67,45 @@ __global__ void count_rows(RowGradients source, int64_t n_rows, int64_t *exponen
     }
 }
 
-/* What the host hears of a tree before its root is searched. */
-struct Opening {
-    int64_t exponents[2][N_EXPONENTS];
-    Scale scales[2];
-    Sums total;
-    uint64_t cursor;
+/* The host hears how many exponents occur, and then a record for each. */
+struct Occurrence {
+    uint32_t exponent, low, high;
 };
+constexpr int EXPONENT_WORDS = 1 + 3 * N_EXPONENTS;
 
-/* Block 0 chooses the gradients' scale and block 1 the hessians', as the host will. */
-__global__ void choose_scales(Opening *opening) {
+/* Block 0 chooses the gradients' scale and block 1 the hessians', as the host will. They pass on
+ * their exponents, and clear the opening's sums. */
+__global__ void choose_scales(Opening *opening, int64_t n_categories, Reply reply) {
     __shared__ int64_t exponents[N_EXPONENTS], rows;
-    __shared__ int highest;
-    if (threadIdx.x == 0) rows = highest = 0;
+    __shared__ int highest, n_occurring;
+    if (threadIdx.x == 0) rows = highest = n_occurring = 0;
     __syncthreads();
+    reply = reply.after<uint32_t>(blockIdx.x * EXPONENT_WORDS);
     for (int e = threadIdx.x; e < N_EXPONENTS; e += blockDim.x) {
-        if (!(exponents[e] = opening->exponents[blockIdx.x][e])) continue;
-        add_atomically(&rows, exponents[e]);
+        int64_t count = exponents[e] = opening->exponents[blockIdx.x][e];
+        if (!count) continue;
+        opening->exponents[blockIdx.x][e] = 0;
+        add_in_shared(&rows, count);
         atomicMax(&highest, min(e, N_EXPONENTS - 2));
+        Reply own = reply.after<Occurrence>(atomicAdd(&n_occurring, 1));
+        own.put(1, e), own.put(2, count), own.put(3, count >> 32);
     }
+    for (int64_t i = thread_index(); i < 2 * n_categories; i += 2 * blockDim.x) opening->by_category()[i] = 0;
+    if (thread_index() == 0) opening->cursor = 0, opening->total = {0, 0, 0};
     __syncthreads();
     if (threadIdx.x) return;
+    reply.put(0, n_occurring);
     opening->scales[blockIdx.x] = blockIdx.x ? hessian_scale(exponents, rows, highest)
                                              : gradient_scale(exponents, rows, highest);
+}
+
+void hear_exponents(Queue &queue, Reply reply, int64_t *exponents) {
+    uint32_t n;
+    Occurrence heard[N_EXPONENTS];
+    queue.hear(reply, &n, 1);
+    queue.hear(reply.after<uint32_t>(1), heard, n);
+    std::fill_n(exponents, N_EXPONENTS, 0);
+    for (uint32_t i = 0; i < n; i++) exponents[heard[i].exponent] = (int64_t)heard[i].high << 32 | heard[i].low;
 }
 
 /* List the selected rows as the root's entries, and sum them. */
@@ -147,10 +163,11 @@ void choose_features(Fit *fit, const uint8_t *features) {
     }
 }
 
-void launch_rounding(Fit *fit, Opening *opening) {
+void launch_rounding(Fit *fit) {
     int64_t n = fit->bins.n_rows;
     fit->queue.launch(round_rows, std::min<int64_t>(divide_up(n, TILE), 16 * fit->n_processors),
-                      THREADS, 0, fit->row_gradients, n, fit->selected(), fit->entries[0], opening);
+                      THREADS, 0, fit->row_gradients, n, fit->selected(), fit->entries[0], fit->opening);
+    launch_category_sums(fit);
 }
 
 }  // namespace
@@ -205,46 +222,44 @@ void sample_rows(Fit *fit, uint64_t key, double rate, int64_t first_row, int64_t
     fit->selects = true;
 }
 
-/* If these are all the rows, they decide the scale. They are then rounded straight after, which
- * spares `begin_tree` a round trip. */
+/* If these are all the rows, they decide the scale. They are then rounded and summed straight
+ * after, while the host reads their exponents, so that a tree opens with one round trip. */
 void count_exponents(Fit *fit, int output, int64_t *g, int64_t *h) {
     OnDevice current(fit->queue.device);
     Queue &queue = fit->queue;
     int64_t n = fit->bins.n_rows;
+    fit->knows_leaves = false;
     fit->row_gradients = fit->derivatives_of(output);
     if (fit->sketch) fit->row_gradients.g = fit->sketch, fit->row_gradients.h = fit->sketch + n;
     for (int side = 0; side < 2; side++) {
         fit->entries[side] = fit->storage[side];
         if (!fit->row_gradients.h && !fit->integers) fit->entries[side].h = nullptr;
     }
-    Opening *opening = queue.zeros<Opening>(1);
+    Reply reply = queue.reply(2 * EXPONENT_WORDS * sizeof(uint32_t));
     queue.launch(count_rows, divide_up(n, COUNTED_ROWS), 1024, 0, fit->row_gradients, n,
-                 (int64_t *)opening);
-    if (!fit->problem.shares_rows) {
-        queue.launch(choose_scales, 2, 1024, 0, opening);
-        launch_rounding(fit, opening);
-    }
-    const Opening *found = queue.fetch(opening, 1);
-    std::copy_n(found->exponents[0], N_EXPONENTS, g);
-    std::copy_n(found->exponents[1], N_EXPONENTS, h);
-    fit->root = found->total;
+                 (int64_t *)fit->opening);
+    queue.launch(choose_scales, 2, 1024, 0, fit->opening, fit->first_category.back(), reply);
+    if (!fit->problem.shares_rows) launch_rounding(fit);
+    hear_exponents(queue, reply, g);
+    hear_exponents(queue, reply.after<uint32_t>(EXPONENT_WORDS), h);
 }
 
 Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features) {
+    OnDevice current(fit->queue.device);
     if (fit->problem.shares_rows) {
-        OnDevice current(fit->queue.device);
-        auto given = std::make_unique<Opening>();
-        given->scales[0] = g, given->scales[1] = h;
-        Opening *opening = fit->queue.send(given.get(), 1);
-        launch_rounding(fit, opening);
-        fit->root = *fit->queue.fetch(&opening->total, 1);
+        Scale scales[2] = {g, h};
+        fit->queue.upload(fit->opening->scales, scales, sizeof scales);
+        launch_rounding(fit);
     }
     fit->row_gradients.g_unit = power_of_two(g.shift);
     fit->row_gradients.h_unit = power_of_two(h.shift);
     fit->row_hess = fit->entries[0].h ? 0 : round_hessian(1.0, fit->row_gradients.h_unit);
     choose_features(fit, features);
-    fit->runs.assign(1, Run{0, (uint32_t)fit->root.n, 0});
-    return fit->root;
+    std::vector<int64_t> &sums = fit->root_sums;
+    sums.resize(3 + 2 * fit->first_category.back());
+    fit->queue.download(sums.data(), &fit->opening->total, sums.size() * sizeof(int64_t));
+    fit->runs.assign(1, Run{0, (uint32_t)sums[2], 0});
+    return {sums[0], sums[1], sums[2]};
 }
 
 }  // namespace bonsai

@@ -3,7 +3,7 @@
  * A block sums a piece of a node's rows over one panel, in 32-bit tables in shared memory. If that
  * is the whole node it scans them where they are. Otherwise it adds them to the node's 64-bit
  * accumulator, and the last block to do so scans that. Where there are too few panels to keep the
- * GPU busy, all sums go to the accumulators, and a second kernel scans each with several blocks.
+ * GPU busy, all sums go to the accumulators by stored bin, and strips.cu scans them.
  *
  * The tables are by stored bin. A category's sums move to its rank on their way to the accumulator,
  * so a panel with a categorical feature always takes that way. So does a last panel of few features,
@@ -223,6 +223,22 @@ __device__ void copy_to_shared(const PlacedSiblings &from, PlacedSiblings &to) {
     ((uint64_t *)&to)[threadIdx.x] = ((const uint64_t *)&from)[threadIdx.x];
 }
 
+/* Sum every panel of some runs into their accumulators, a pass for each table that needs one. */
+template <bool HESSIANS, int N_SUMS>
+__global__ void __launch_bounds__(BUILD_THREADS, 2)
+    sum_panels(const __grid_constant__ Batch batch, const __grid_constant__ Runs<SEARCHED_RUNS> runs) {
+    extern __shared__ uint4 shared[];
+    uint32_t index = blockIdx.x / batch.n_panels, panel = blockIdx.x % batch.n_panels;
+    Piece piece = runs.piece(index % runs.n_pieces());
+    piece.table = index < runs.n_pieces() ? G_TABLE : H_TABLE;
+    for (int i = threadIdx.x; i < table_words(N_SUMS) / 4; i += BUILD_THREADS) shared[i] = {};
+    __syncthreads();
+    Builder<HESSIANS, N_SUMS> builder = {batch, piece, (int)panel, (int32_t *)shared, false};
+    builder.add_piece(batch.entries[runs.runs[piece.owner].side]);
+    __syncthreads();
+    builder.merge();
+}
+
 template <bool HESSIANS, int N_SUMS>
 __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_constant__ Batch batch) {
     extern __shared__ uint4 shared[];
@@ -238,8 +254,7 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_co
     Builder<HESSIANS, N_SUMS> builder = {batch, piece, panel, (int32_t *)shared, false};
     builder.add_piece(batch.entries[placed.side]);
 
-    Part<PANEL> part = {panel, 0, batch.candidates + 2 * piece.owner * batch.n_panels + position,
-                        batch.n_panels};
+    Part part = {panel, batch.candidates + 2 * piece.owner * batch.n_panels + position, batch.n_panels};
     bool accumulates = builder.spilled || !batch.candidates || builder.width() < PANEL ||
                        batch.bins.is_ranked(panel * PANEL + lane_index());
     if (!__syncthreads_or(accumulates) && builder.IS_WHOLE && placed.n_pieces == 1) {
@@ -260,27 +275,40 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_co
     if (is_last) finish_accumulator<HESSIANS>(batch, placed.pair, piece.owner, part, stretches);
 }
 
-template <bool HESSIANS>
-__global__ void __launch_bounds__(BUILD_THREADS, 2) scan_parts(const __grid_constant__ Batch batch) {
-    constexpr int WIDTH = PANEL / PANEL_PARTS;
-    __shared__ Stretches stretches;
-    __shared__ PlacedSiblings placed;
-    int n_parts = batch.n_panels * PANEL_PARTS, owner = blockIdx.x / n_parts, index = blockIdx.x % n_parts;
-    copy_to_shared(batch.pairs[owner], placed);
-    Part<WIDTH> part = {batch.panels[index / PANEL_PARTS], index % PANEL_PARTS * WIDTH,
-                        batch.candidates + 2 * owner * n_parts + index, n_parts};
-    if (part.panel * PANEL + part.first_lane < batch.bins.n_features) {
-        /* Its first barrier comes before it reads the pair. */
-        finish_accumulator<HESSIANS>(batch, placed.pair, owner, part, stretches);
-    } else if (threadIdx.x < 2) {
-        part.candidates[threadIdx.x * n_parts] = no_split(-INFINITY);
-    }
+/* Block i replies with the best of its n consecutive candidates. */
+__global__ void send_best(const Split *candidates, int n, Reply reply) {
+    __shared__ Split best;
+    write_best_of(candidates + blockIdx.x * (int64_t)n, n, &best);
+    __syncthreads();
+    if (warp_index() == 0) reply.after<Split>(blockIdx.x).put_from_warp(&best);
 }
 
 int count_sums(const Fit *fit) {
     if (fit->bins.two_bytes) return 0;
     size_t for_both = table_words(2) * sizeof(int32_t) + sizeof(Stretches) + 2048;
     return fit->row_hess || for_both > (size_t)fit->shared_limit ? 1 : 2;
+}
+
+int count_passes(const Fit *fit) { return count_sums(fit) == 1 && !fit->row_hess ? 2 : 1; }
+
+/* The parts of a batch that need no message. */
+Batch describe_fit(const Fit *fit, const Rules *rules) {
+    Batch batch = {nullptr, nullptr, nullptr, fit->bins.n_panels, nullptr, fit->monotone,
+                   rules ? *rules : Rules{}, fit->bins, fit->row_gradients,
+                   {fit->entries[0], fit->entries[1]}, fit->slots, fit->accumulators, fit->row_hess,
+                   fit->arrivals, fit->problem.wide_sums ? -1 : BUDGET, fit->candidates};
+    if (!rules) batch.bins.ranks = nullptr, batch.candidates = nullptr;
+    return batch;
+}
+
+template <class... Parameters>
+void launch_panels(Fit *fit, void (*kernel)(Batch, Parameters...), int64_t n_pieces, const Batch &batch,
+                   const Parameters &...others) {
+    int shared = table_words(count_sums(fit)) * sizeof(int32_t);
+    if (std::exchange(fit->prepared, (const void *)kernel) != (const void *)kernel) {
+        CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
+    }
+    fit->queue.launch(kernel, n_pieces * batch.n_panels, BUILD_THREADS, shared, batch, others...);
 }
 
 }  // namespace
@@ -295,28 +323,45 @@ Batch send_batch(Fit *fit, std::vector<PlacedSiblings> pairs, const Rules *rules
             mask = node->allowed, node->allowed = sent_mask;
         }
     }
-    const uint8_t *features = fit->bins.is_sparse() ? fit->sent_features : queue.send(fit->features);
-    Batch batch = {queue.send(pairs), nullptr, queue.send(fit->panels), (int)fit->panels.size(),
-                   features, fit->monotone, rules ? *rules : Rules{}, fit->bins,
-                   fit->row_gradients, {fit->entries[0], fit->entries[1]}, fit->slots,
-                   fit->accumulators, fit->row_hess, fit->arrivals,
-                   fit->problem.wide_sums ? -1 : BUDGET, fit->candidates};
-    if (!rules) batch.bins.ranks = nullptr, batch.candidates = nullptr;
+    Batch batch = describe_fit(fit, rules);
+    batch.pairs = queue.send(pairs);
+    batch.panels = queue.send(fit->panels), batch.n_panels = fit->panels.size();
+    batch.features = fit->bins.is_sparse() ? fit->sent_features : queue.send(fit->features);
     return batch;
 }
 
-int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
-    int n_panels = fit->panels.size(), n_sums = count_sums(fit);
-    int n_passes = n_sums == 1 && !fit->row_hess ? 2 : 1;
-    int64_t rows = 0;
-    for (int i = 0; i < n; i++) {
-        rows += fit->runs[pairs[i].built.node].end - fit->runs[pairs[i].built.node].begin;
-    }
-    int64_t work = rows * n_panels;
-    bool scans_apart = rules && n * n_panels <= PARTED_PANELS * fit->n_processors;
-    int64_t size = scans_apart ? std::max<int64_t>(std::sqrt(MERGE_COST * work), LEAST_SHORT_PIECE)
-                               : std::max(work / (PIECES_PER_PROCESSOR * fit->n_processors), LEAST_PIECE);
+void launch_sums(Fit *fit, const Siblings *pairs, int n) {
+    int64_t rows = 0, each = fit->bins.n_panels * count_passes(fit);
+    for (int i = 0; i < n; i++) rows += fit->rows_of(pairs[i].built.node);
+    int64_t size = std::max<int64_t>(std::sqrt(MERGE_COST * rows * fit->bins.n_panels), LEAST_SHORT_PIECE);
+    auto count_blocks = [&] {
+        int64_t blocks = 0;
+        for (int i = 0; i < n; i++) blocks += each * count_pieces(fit->rows_of(pairs[i].built.node), size);
+        return blocks;
+    };
+    /* Every processor gets as many blocks, so that the launch does not end on a few. */
     size = std::min(size, MOST_PIECE);
+    int64_t wave = fit->n_processors, blocks = count_blocks();
+    if (3 * blocks > 2 * wave) {
+        int64_t wanted = (blocks + wave / 2) / wave * wave;
+        size = std::clamp(rows * each / wanted, LEAST_SHORT_PIECE, MOST_PIECE);
+        for (int64_t most = std::min(2 * size, MOST_PIECE); size < most && count_blocks() > wanted;) {
+            size = std::min(size + size / 32, most);
+        }
+    }
+    Runs<SEARCHED_RUNS> runs = {};
+    for (int i = 0; i < n; i++) runs.add(fit->runs[pairs[i].built.node], size);
+    auto kernel = count_sums(fit) == 1 ? sum_panels<true, 1> : sum_panels<true, 2>;
+    if (fit->row_hess) kernel = sum_panels<false, 1>;
+    launch_panels(fit, kernel, runs.n_pieces() * (int64_t)count_passes(fit), describe_fit(fit, nullptr), runs);
+}
+
+int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
+    int n_panels = fit->panels.size(), n_passes = count_passes(fit);
+    int64_t rows = 0;
+    for (int i = 0; i < n; i++) rows += fit->rows_of(pairs[i].built.node);
+    int64_t size = std::clamp(rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors), LEAST_PIECE,
+                              MOST_PIECE);
 
     std::vector<PlacedSiblings> placed;
     std::vector<Piece> pieces;
@@ -337,43 +382,46 @@ int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
     void (*kernels[2][3])(Batch) = {
         {build_panels<false, 0>, build_panels<false, 1>},
         {build_panels<true, 0>, build_panels<true, 1>, build_panels<true, 2>}};
-    auto kernel = kernels[!fit->row_hess][n_sums];
-    int shared = table_words(n_sums) * sizeof(int32_t);
-    if (std::exchange(fit->prepared, (const void *)kernel) != (const void *)kernel) {
-        CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
-    }
-    Batch building = batch;
-    if (scans_apart) building.candidates = nullptr;
-    fit->queue.launch(kernel, pieces.size() * n_panels, BUILD_THREADS, shared, building);
-    if (!scans_apart) return n_panels;
-    fit->queue.launch(fit->row_hess ? scan_parts<false> : scan_parts<true>, n * n_panels * PANEL_PARTS,
-                      BUILD_THREADS, 0, batch);
-    return n_panels * PANEL_PARTS;
+    launch_panels(fit, kernels[!fit->row_hess][count_sums(fit)], pieces.size(), batch);
+    return n_panels;
 }
 
-void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<int(int, int)> launch) {
+void reply_with_best(Fit *fit, int n, int each, Reply reply) {
+    if (!reply.words) return;
+    fit->queue.launch(send_best, 2 * n, each > 32 ? THREADS : 32, 0, fit->candidates, each, reply);
+}
+
+void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int, int, Reply)> launch) {
     bool scans = std::any_of(pairs, pairs + n, [](const Siblings &pair) {
         return pair.built.scan || (pair.subtracted.node >= 0 && pair.subtracted.scan);
     });
-    Split *found = scans ? fit->queue.reply<Split>(2 * n) : nullptr;
+    Reply reply = scans ? fit->queue.reply(2 * n * sizeof(Split)) : Reply{};
     for (int first = 0; first < n; first += fit->n_accumulators) {
-        int count = std::min(n - first, fit->n_accumulators), each = launch(first, count);
-        if (!scans) continue;
-        fit->queue.launch(pick_best, 2 * count, each > 32 ? THREADS : 32, 0, fit->candidates, each,
-                          found + 2 * first);
+        launch(first, std::min(n - first, fit->n_accumulators), reply.after<Split>(2 * first));
     }
     if (!scans) return;
-    fit->queue.wait();
     for (int i = 0; i < n; i++) {
-        keep_better(&pairs[i].built.best, &found[2 * i]);
-        if (pairs[i].subtracted.node >= 0) keep_better(&pairs[i].subtracted.best, &found[2 * i + 1]);
+        Split found[2];
+        fit->queue.hear(reply.after<Split>(2 * i), found, 2);
+        keep_better(&pairs[i].built.best, &found[0]);
+        if (pairs[i].subtracted.node >= 0) keep_better(&pairs[i].subtracted.best, &found[1]);
     }
+    fit->queue.end_wait();
 }
 
 void search(Fit *fit, Siblings *pairs, int n, const Rules *rules) {
     OnDevice current(fit->queue.device);
-    search_in_batches(fit, pairs, n, [&](int first, int count) {
-        return (fit->bins.is_sparse() ? launch_sparse : launch_build)(fit, pairs + first, count, rules);
+    const Bins &bins = fit->bins;
+    search_in_batches(fit, pairs, n, [&](int first, int count, Reply reply) {
+        bool has_few_panels = count * (int64_t)bins.n_panels <= FEW_PANELS * fit->n_processors;
+        if (bins.is_sparse() || bins.two_bytes || !has_few_panels) {
+            auto launch = bins.is_sparse() ? launch_sparse : launch_build;
+            return reply_with_best(fit, count, launch(fit, pairs + first, count, rules), reply);
+        }
+        int each = divide_up(count, divide_up(count, SEARCHED_RUNS));
+        for (int i = 0; i < count; i += each) {
+            launch_strips(fit, pairs + first + i, std::min(each, count - i), rules, reply.after<Split>(2 * i));
+        }
     });
 }
 

@@ -63,6 +63,9 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     ) except +
     void find_areas(Queue* queue, Ranked rows, double* roc, double* precision) except +
     void deal_cells(Queue* queue, Codes codes, uint64_t key, Cells cells, int64_t* counts) except +
+    void clip_errors(
+        Queue*, const double* scores, const double* targets, int64_t n, double, double*, double*
+    ) except +
     double largest_term(Queue* queue, Term term, int64_t n_rows) except +
     void sum_terms(Queue*, Term, Cells, int exponent, int bits, int64_t* sums) except +
 
@@ -234,6 +237,18 @@ cdef class Kernels:
         with nogil:
             deal_cells(self.queue, given, key, cells, &counts[0])
         return of_rows, counts.base
+
+    def clip_errors(self, scores, targets, double multiple):
+        """Return each output's errors, within a multiple of their median size, and as many ones."""
+        errors, ones = [DeviceArray.empty(scores.shape, "f8", scores.device) for _ in range(2)]
+        cdef int64_t n_rows = scores.shape[1]
+        cdef double* rows[4]
+        for output in range(len(scores)):
+            for i, array in enumerate([scores, targets, errors, ones]):
+                rows[i] = <double*>data_of(array[output], "float64", n_rows)
+            with nogil:
+                clip_errors(self.queue, rows[0], rows[1], n_rows, multiple, rows[2], rows[3])
+        return errors, ones
 
     def largest_term(self, term):
         """Return the largest magnitude of a `Term` over the rows."""

@@ -90,6 +90,7 @@ void refit_leaves(Fit *fit, int output, bool takes_all, double quantile, double 
     queue.launch(list_residuals, divide_up(n, THREADS), THREADS, 0, fit->bins, queue.send(fit->tree),
                  takes_all ? nullptr : fit->selected(), fit->targets + output % fit->n_targets * n,
                  fit->scores + output * n, rows);
+    fit->knows_leaves = takes_all || !fit->selected();
     select_ranks(queue, rows, 0, quantile, leaves.pivots);
     queue.launch(find_following, blocks, THREADS, 0, rows, leaves);
     if (delta > 0) {

@@ -34,30 +34,49 @@ __device__ double gain_of(Sums left, const LevelNode &node, const Rules &rules) 
     return level_gain(ratio.above / ratio.below, node.score);
 }
 
-/* A thread owns a candidate and adds up its gains in node order, as the host does. */
+/* A thread owns a candidate and adds up its gains in node order, as the host does. Where a block has
+ * only one line, its other warps work out the gains of the next nodes. */
+template <int LINES>
 __global__ void add_gains(Level level, const int32_t *panels, int blocks_per_panel,
                           const uint8_t *allowed, Rules rules, bool first, double *gains,
                           Split *candidates) {
+    constexpr int SHARERS = WARPS / LINES;
+    __shared__ double2 passed[SHARERS][32];
     int panel = panels[blockIdx.x / blocks_per_panel], feature = panel * PANEL + lane_index();
-    int bin = blockIdx.x % blocks_per_panel * LEVEL_LINES + warp_index();
+    int bin = blockIdx.x % blocks_per_panel * LINES + warp_index() / SHARERS, turn = warp_index() % SHARERS;
     int last = level.bins.count[feature] - 1;
-    Split best = no_split(0.0);
-    if (allowed[feature] && bin < last) {
-        double *own = gains + 2 * (level.bins.place(feature) + bin * PANEL);
-        double with_missing = first ? 0.0 : own[0], without = first ? 0.0 : own[1];
-        Sums next = level.below(level.nodes[0], feature, bin);
-        Sums next_present = level.below(level.nodes[0], feature, last - 1);
-        for (int i = 0; i < level.n_nodes; i++) {
-            const LevelNode &node = level.nodes[i];
-            const LevelNode &following = level.nodes[min(i + 1, level.n_nodes - 1)];
+    bool exists = allowed[feature] && bin < last, is_owner = exists && turn == 0;
+    double2 *own = is_owner ? (double2 *)gains + level.bins.place(feature) + bin * PANEL : nullptr;
+    auto [with_missing, without] = is_owner && !first ? *own : double2{0.0, 0.0};
+
+    Sums next = {}, next_present = {};
+    auto request = [&](int i) {
+        if (!exists || i >= level.n_nodes) return;
+        next = level.below(level.nodes[i], feature, bin);
+        next_present = level.below(level.nodes[i], feature, last - 1);
+    };
+    request(turn);
+    for (int start = 0; start < level.n_nodes; start += SHARERS) {
+        double2 gain = {0.0, 0.0};
+        if (exists && start + turn < level.n_nodes) {
+            const LevelNode &node = level.nodes[start + turn];
             Sums below = next, missing = subtract_sums(node.total, next_present);
-            next = level.below(following, feature, bin);
-            next_present = level.below(following, feature, last - 1);
-            double gain = gain_of(below, node, rules);
-            without += gain;
-            with_missing += missing.n ? gain_of(add_sums(below, missing), node, rules) : gain;
+            request(start + turn + SHARERS);
+            gain.y = gain_of(below, node, rules);
+            gain.x = missing.n ? gain_of(add_sums(below, missing), node, rules) : gain.y;
         }
-        own[0] = with_missing, own[1] = without;
+        with_missing += gain.x, without += gain.y;
+        if (SHARERS == 1) continue;
+        __syncthreads();
+        passed[turn][lane_index()] = gain;
+        __syncthreads();
+        for (int i = 1; is_owner && i < min(SHARERS, level.n_nodes - start); i++) {
+            with_missing += passed[i][lane_index()].x, without += passed[i][lane_index()].y;
+        }
+    }
+    Split best = no_split(0.0);
+    if (is_owner) {
+        *own = {with_missing, without};
         bool missing_left = with_missing >= without;
         double score = missing_left ? with_missing : without;
         if (score > 0.0) best = {score, {0, 0, 0}, 0, feature, bin, missing_left};
@@ -65,33 +84,44 @@ __global__ void add_gains(Level level, const int32_t *panels, int blocks_per_pan
     write_best(best, &candidates[blockIdx.x]);
 }
 
-/* splits[0] is the level's. Block i adds node i's left sums to splits[i + 1]. */
-__global__ void measure_nodes(Level level, RowGradients row_gradients, const uint32_t *rows_0,
-                              const uint32_t *rows_1, Split *splits) {
-    Split split = splits[0], *own = &splits[blockIdx.x + 1];
-    LevelNode node = level.nodes[blockIdx.x];
-    if (split.feature < 0) return;
-    int last = level.bins.count[split.feature] - 1;
+__global__ void pick_best(const Split *candidates, int n, Split *result) {
+    write_best_of(candidates, n, result);
+}
+
+__device__ void measure_node(const Level &level, const LevelNode &node, const RowGradients &row_gradients,
+                             const uint32_t *rows, Split *own) {
+    int feature = own->feature, last = level.bins.count[feature] - 1;
     if (node.slot >= 0) {
         if (threadIdx.x) return;
-        Sums below = level.below(node, split.feature, split.bin);
-        Sums missing = subtract_sums(node.total, level.below(node, split.feature, last - 1));
-        own->left = split.missing_left ? add_sums(below, missing) : below;
+        Sums below = level.below(node, feature, own->bin);
+        Sums missing = subtract_sums(node.total, level.below(node, feature, last - 1));
+        own->left = own->missing_left ? add_sums(below, missing) : below;
         own->n_missing = missing.n;
         return;
     }
     Sums left = {0, 0, 0};
     int64_t n_missing = 0;
     for (uint32_t at = node.run.begin + threadIdx.x; at < node.run.end; at += THREADS) {
-        uint32_t row = (node.run.side ? rows_1 : rows_0)[at];
-        int bin = level.bins.ranked_at(split.feature, row);
+        int bin = level.bins.ranked_at(feature, rows[at]);
         n_missing += bin == last;
-        if (bin_goes_left(bin, split.bin, split.missing_left ? last : -1)) {
-            left = add_sums(left, row_gradients.rounded(row));
+        if (bin_goes_left(bin, own->bin, own->missing_left ? last : -1)) {
+            left = add_sums(left, row_gradients.rounded(rows[at]));
         }
     }
     add_from_block(&own->left, left);
     add_from_block(&own->n_missing, n_missing);
+}
+
+/* Block i replies with the level's split, which has no sums yet, and node i's left sums in it. */
+__global__ void measure_nodes(Level level, RowGradients row_gradients, const uint32_t *rows_0,
+                              const uint32_t *rows_1, const Split *split, Reply reply) {
+    __shared__ Split own;
+    LevelNode node = level.nodes[blockIdx.x];
+    if (threadIdx.x == 0) own = *split;
+    __syncthreads();
+    if (own.feature >= 0) measure_node(level, node, row_gradients, node.run.side ? rows_1 : rows_0, &own);
+    __syncthreads();
+    if (warp_index() == 0) reply.after<Split>(blockIdx.x).put_from_warp(&own);
 }
 
 Level send_level(Fit *fit, const Search *nodes, int n, const Rules *rules) {
@@ -110,26 +140,28 @@ void score_level(Fit *fit, const Search *nodes, int n, const Rules *rules, bool 
     OnDevice current(fit->queue.device);
     std::vector<uint8_t> allowed = fit->features;
     for (int i = 0; nodes->allowed && i < fit->bins.n_features; i++) allowed[i] &= nodes->allowed[i];
-    fit->queue.launch_later(add_gains, fit->panels.size() * fit->level_blocks(), THREADS, 0,
-                      send_level(fit, nodes, n, rules), fit->queue.send(fit->panels),
-                      fit->level_blocks(), fit->queue.send(allowed), *rules, first,
-                      fit->level_gains, fit->candidates);
+    fit->queue.launch_later(fit->level_lines() == 1 ? add_gains<1> : add_gains<LEVEL_LINES>,
+                            fit->panels.size() * fit->level_blocks(), THREADS, 0,
+                            send_level(fit, nodes, n, rules), fit->queue.send(fit->panels),
+                            fit->level_blocks(), fit->queue.send(allowed), *rules, first,
+                            fit->level_gains, fit->candidates);
 }
 
 void choose_level(Fit *fit, Search *nodes, int n, Split *best) {
     OnDevice current(fit->queue.device);
-    Split *splits = fit->queue.zeros<Split>(n + 1);
+    Queue &queue = fit->queue;
+    Split *split = queue.zeros<Split>(1);
     Level level = send_level(fit, nodes, n, nullptr);
+    Reply reply = queue.reply(n * sizeof(Split));
     int n_candidates = fit->panels.size() * fit->level_blocks();
-    fit->queue.launch(pick_best, 1, THREADS, 0, fit->candidates, n_candidates, splits);
-    fit->queue.launch(measure_nodes, n, THREADS, 0, level, fit->row_gradients, fit->entries[0].row,
-                      fit->entries[1].row, splits);
-    const Split *found = fit->queue.fetch(splits, n + 1);
-    keep_better(best, found);
-    for (int i = 0; i < n; i++) {
-        nodes[i].best = *best;
-        nodes[i].best.left = found[i + 1].left, nodes[i].best.n_missing = found[i + 1].n_missing;
-    }
+    queue.launch(pick_best, 1, THREADS, 0, fit->candidates, n_candidates, split);
+    queue.launch(measure_nodes, n, THREADS, 0, level, fit->row_gradients, fit->entries[0].row,
+                 fit->entries[1].row, split, reply);
+    for (int i = 0; i < n; i++) queue.hear(reply.after<Split>(i), &nodes[i].best, 1);
+    queue.end_wait();
+    Split found = nodes[0].best;
+    found.left = {0, 0, 0}, found.n_missing = 0;
+    keep_better(best, &found);
 }
 
 }  // namespace bonsai

@@ -88,6 +88,7 @@ foreach name : [
   'selection',
   'shap',
   'sparse',
+  'strips',
   'transfer',
   'vector_leaves',
 ]

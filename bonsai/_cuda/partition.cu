@@ -4,62 +4,64 @@
 namespace bonsai {
 namespace {
 
-constexpr int PIECES_PER_PROCESSOR = 16;
+constexpr int PIECES_PER_PROCESSOR = 16, SPREAD_BLOCKS = 4; /* for each processor */
 
-struct Division {
-    uint64_t cursor; /* the rows placed: the left child's in the low half, the right's above */
-    uint32_t begin, end;
-    int feature, bin, also_left, side;
+struct Divisions {
+    Runs<DIVIDED_RUNS> runs;
+    Step steps[DIVIDED_RUNS];
+    uint64_t *cursors; /* the rows placed: the left child's in the low half, the right's above */
+    uint32_t *n_left;  /* written unless null */
 };
 
 /* The left child grows from the start of the run and the right one from its end, so one pass is
  * enough. Tiles land in any order, which no sum can tell. */
-__global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divisions,
-                            const Piece *pieces) {
-    Piece piece = pieces[blockIdx.x];
-    Division *shared = &divisions[piece.owner];
-    int feature = shared->feature, bin = shared->bin, also_left = shared->also_left;
-    Entries from = shared->side ? odd : even, to = shared->side ? even : odd;
-    for (uint32_t tile = piece.begin; tile < piece.end; tile += TILE) {
-        uint32_t rows[TILE_ROUNDS];
-        int32_t g[TILE_ROUNDS], h[TILE_ROUNDS], values[TILE_ROUNDS];
+template <int ROUNDS>
+__global__ void __launch_bounds__(THREADS, 4)
+    divide_rows(Bins bins, Entries even, Entries odd, const __grid_constant__ Divisions divisions) {
+    Piece piece = divisions.runs.piece(blockIdx.x);
+    Run run = divisions.runs.runs[piece.owner];
+    auto [unused, feature, bin, also_left] = divisions.steps[piece.owner];
+    uint64_t *cursor = divisions.cursors + piece.owner;
+    Entries from = run.side ? odd : even, to = run.side ? even : odd;
+    for (uint32_t tile = piece.begin; tile < piece.end; tile += THREADS * ROUNDS) {
+        uint32_t rows[ROUNDS];
+        int32_t g[ROUNDS], h[ROUNDS], values[ROUNDS];
 #pragma unroll
-        for (int round = 0; round < TILE_ROUNDS; round++) {
-            uint32_t at = min(tile + tile_offset(round), piece.end - 1);
+        for (int round = 0; round < ROUNDS; round++) {
+            uint32_t at = min(tile + tile_offset<ROUNDS>(round), piece.end - 1);
             rows[round] = from.row[at], g[round] = from.g[at], h[round] = from.h ? from.h[at] : 0;
         }
-        if (bins.is_sparse()) {
 #pragma unroll
-            for (int i = 0; i < TILE_ROUNDS; i++) {
-                values[i] = tile + tile_offset(i) < piece.end ? bins.sparse_at(feature, rows[i]) : 0;
-            }
-        } else {
-#pragma unroll
-            for (int i = 0; i < TILE_ROUNDS; i++) values[i] = bins.dense_at(feature, rows[i]);
+        for (int i = 0; i < ROUNDS; i++) {
+            values[i] = ROUNDS == 1 ? bins.at(feature, rows[i]) : bins.dense_at(feature, rows[i]);
         }
         if (bins.is_ranked(feature)) {
 #pragma unroll
             for (int &value : values) value = bins.rank_of(feature, value);
         }
 
-        unsigned left[TILE_ROUNDS];
-        uint32_t first = tile + tile_offset(0) - lane_index(), n_left = 0;
-        uint32_t n_rows = first < piece.end ? min(piece.end - first, 32 * TILE_ROUNDS) : 0;
+        unsigned left[ROUNDS];
+        uint32_t first = tile + tile_offset<ROUNDS>(0) - lane_index(), n_left = 0;
+        uint32_t n_rows = first < piece.end ? min(piece.end - first, 32 * ROUNDS) : 0;
 #pragma unroll
-        for (int round = 0; round < TILE_ROUNDS; round++) {
-            bool exists = tile + tile_offset(round) < piece.end;
+        for (int round = 0; round < ROUNDS; round++) {
+            bool exists = tile + tile_offset<ROUNDS>(round) < piece.end;
             left[round] = __ballot_sync(ALL_LANES, exists && bin_goes_left(values[round], bin, also_left));
             n_left += __popc(left[round]);
         }
-        uint64_t places = claim(&shared->cursor, n_left | uint64_t(n_rows - n_left) << 32);
-        uint32_t next_left = shared->begin + (uint32_t)places;
-        uint32_t next_right = shared->end - uint32_t(places >> 32) - (n_rows - n_left);
+        uint64_t places = claim(cursor, n_left | uint64_t(n_rows - n_left) << 32);
+        uint32_t next_left = run.begin + (uint32_t)places;
+        uint32_t next_right = run.end - uint32_t(places >> 32) - (n_rows - n_left);
+        if (n_rows && next_left + n_left == next_right && lane_index() == 0) { /* the children meet */
+            *cursor = 0;
+            if (divisions.n_left) divisions.n_left[piece.owner] = next_right - run.begin;
+        }
 #pragma unroll
-        for (int round = 0; round < TILE_ROUNDS; round++) {
+        for (int round = 0; round < ROUNDS; round++) {
             bool goes_left = left[round] >> lane_index() & 1;
             uint32_t at = goes_left ? next_left + lanes_before(left[round])
                                     : next_right + lanes_before(~left[round]);
-            if (tile + tile_offset(round) < piece.end) {
+            if (tile + tile_offset<ROUNDS>(round) < piece.end) {
                 to.row[at] = rows[round], to.g[at] = g[round];
                 if (to.h) to.h[at] = h[round];
             }
@@ -68,11 +70,12 @@ __global__ void divide_rows(Bins bins, Entries even, Entries odd, Division *divi
     }
 }
 
-__global__ void add_leaf_values(Bins bins, const Step *tree, const double *values, double *scores) {
+__global__ void add_leaf_values(Bins bins, const Step *tree, const int32_t *leaves, const double *values,
+                                double *scores) {
     int64_t row = thread_index();
     if (row >= bins.n_rows) return;
     double score = scores[row];
-    scores[row] = score + values[leaf_of(bins, tree, row)];
+    scores[row] = score + values[tree ? leaf_of(bins, tree, row) : leaves[row]];
 }
 
 __global__ void write_leaves(Bins bins, const Step *tree, int32_t *leaves) {
@@ -81,12 +84,12 @@ __global__ void write_leaves(Bins bins, const Step *tree, int32_t *leaves) {
 }
 
 __global__ void add_weights(Bins bins, const Step *tree, const uint8_t *selection,
-                            const int64_t *weights, int64_t *sums) {
+                            const int64_t *weights, int32_t *leaves, int64_t *sums) {
     __shared__ Tally tally;
     tally.open();
     for (int64_t row = thread_index(); row < bins.n_rows; row += stride()) {
         if (selection && !selection[row]) continue;
-        tally.add(sums, leaf_of(bins, tree, row), weights ? weights[row] : 1);
+        tally.add(sums, leaves[row] = leaf_of(bins, tree, row), weights ? weights[row] : 1);
     }
     tally.close(sums);
 }
@@ -96,26 +99,27 @@ __global__ void add_weights(Bins bins, const Step *tree, const uint8_t *selectio
 void partition(Fit *fit, const Route *routes, int n) {
     OnDevice current(fit->queue.device);
     int64_t rows = 0;
-    for (int i = 0; i < n; i++) rows += fit->runs[routes[i].node].end - fit->runs[routes[i].node].begin;
-    int64_t size = TILE * (1 + rows / TILE / (PIECES_PER_PROCESSOR * fit->n_processors));
-    std::vector<Division> divisions;
-    std::vector<Piece> pieces;
-    for (int i = 0; i < n; i++) {
-        const Route &route = routes[i];
-        Run run = fit->runs[route.node];
-        divisions.push_back({0, run.begin, run.end, route.feature, route.bin, route.also_left,
-                             run.side});
-        cut_run(run, size, i, 0, &pieces);
-    }
-    Division *sent = fit->queue.send(divisions);
-    fit->queue.launch_later(divide_rows, pieces.size(), THREADS, 0, fit->bins, fit->entries[0],
-                            fit->entries[1], sent, fit->queue.send(pieces));
+    for (int i = 0; i < n; i++) rows += fit->rows_of(routes[i].node);
+    /* Where rows are few or their bins must be searched for, a thread takes only one at a time. */
+    bool is_spread = fit->bins.is_sparse() || rows <= SPREAD_BLOCKS * THREADS * fit->n_processors;
+    int64_t tile = is_spread ? THREADS : TILE;
+    int64_t size = tile * (1 + rows / tile / (PIECES_PER_PROCESSOR * fit->n_processors));
 
     /* The routes tell the children's sizes without a wait, unless they count others' rows too. */
-    const Division *done = fit->problem.shares_rows ? fit->queue.fetch(sent, n) : nullptr;
+    uint32_t *sent = fit->problem.shares_rows ? fit->queue.zeros<uint32_t>(n) : nullptr;
+    for (int first = 0; first < n; first += DIVIDED_RUNS) {
+        Divisions divisions = {{}, {}, fit->cursors, sent ? sent + first : nullptr};
+        for (const Route *route = routes + first; route < routes + std::min(n, first + DIVIDED_RUNS); route++) {
+            divisions.steps[divisions.runs.n] = {route->left, route->feature, route->bin, route->also_left};
+            divisions.runs.add(fit->runs[route->node], size);
+        }
+        fit->queue.launch(is_spread ? divide_rows<1> : divide_rows<TILE_ROUNDS>, divisions.runs.n_pieces(),
+                          THREADS, 0, fit->bins, fit->entries[0], fit->entries[1], divisions);
+    }
+    const uint32_t *n_left = sent ? fit->queue.fetch(sent, n) : nullptr;
     for (int i = 0; i < n; i++) {
         Run run = fit->runs[routes[i].node];
-        uint32_t middle = run.begin + uint32_t(done ? done[i].cursor : routes[i].n_left);
+        uint32_t middle = run.begin + (n_left ? n_left[i] : (uint32_t)routes[i].n_left);
         fit->runs.resize(std::max<size_t>(fit->runs.size(), routes[i].left + 2));
         fit->runs[routes[i].left] = {run.begin, middle, !run.side};
         fit->runs[routes[i].left + 1] = {middle, run.end, !run.side};
@@ -134,7 +138,8 @@ void weigh_leaves(Fit *fit, int n_leaves, int64_t *weights) {
     OnDevice current(fit->queue.device);
     int64_t *sums = fit->queue.zeros<int64_t>(n_leaves);
     fit->queue.launch(add_weights, striding_blocks(fit->bins.n_rows), THREADS, 0, fit->bins,
-                      fit->queue.send(fit->tree), fit->selected(), fit->integers, sums);
+                      fit->queue.send(fit->tree), fit->selected(), fit->integers, fit->idle_leaves(), sums);
+    fit->knows_leaves = !fit->selected(); /* a split's missing side may yet change, but for no such row */
     fit->queue.fetch_into(weights, sums, n_leaves);
 }
 
@@ -152,8 +157,8 @@ void find_leaves(Fit *fit, int32_t *leaves) {
 void add_to_scores(Fit *fit, int output, const double *leaf_values, int n_leaves) {
     OnDevice current(fit->queue.device);
     fit->queue.launch(add_leaf_values, divide_up(fit->bins.n_rows, THREADS), THREADS, 0, fit->bins,
-                      fit->queue.send(fit->tree), fit->queue.send(leaf_values, n_leaves),
-                      fit->scores + output * fit->bins.n_rows);
+                      fit->knows_leaves ? nullptr : fit->queue.send(fit->tree), fit->idle_leaves(),
+                      fit->queue.send(leaf_values, n_leaves), fit->scores + output * fit->bins.n_rows);
 }
 
 }  // namespace bonsai

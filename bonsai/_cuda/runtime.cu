@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <chrono>
 #include <cstdio>
 #include <mutex>
 #include <stdexcept>
@@ -12,6 +13,11 @@ namespace {
 
 const std::string REMEDY = " Use device=\"cpu\": it gives the same model.";
 constexpr size_t MOST_KEPT_BLOCKS = 40;
+constexpr size_t MOST_DELIVERED = 64 << 10, MOST_REPLIED = 16 << 10; /* bytes, by a kernel */
+constexpr int COPYING_THREADS = 256, PREFETCHED_WORDS = 64;
+
+/* After so long the driver waits instead, and reports a kernel that failed. */
+constexpr std::chrono::microseconds MOST_LISTENING{1000};
 
 std::mutex kept_lock;
 std::vector<char *> kept_blocks;
@@ -35,6 +41,16 @@ void *current_context() {
     void *context = nullptr;
     return get && get(&context) == 0 ? context : nullptr;
 }
+
+__global__ void copy_from_host(uint4 *device, const uint4 *pinned, unsigned n) {
+    if (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < n) device[i] = __ldcv(pinned + i);
+}
+
+__global__ void copy_to_host(Reply reply, const uint32_t *device, unsigned n) {
+    if (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < n) reply.put(i, device[i]);
+}
+
+size_t padded(size_t size) { return divide_up(size, sizeof(uint4)) * sizeof(uint4); }
 
 }  // namespace
 
@@ -189,28 +205,68 @@ Stream::~Stream() {
     forgive(cudaStreamDestroy(stream));
 }
 
-char *Queue::post(const void *host, size_t size) {
-    size_t padded = divide_up(size, 16) * 16;
-    auto page = std::find_if(pages.begin(), pages.end(),
-                             [&](const Page &page) { return page.used + padded <= page.size; });
-    if (page == pages.end()) {
-        size_t room = std::max(2 * padded, PINNED_BLOCK);
-        pages.push_back(Page{allocate_pinned(room), allocate_device(room), room, 0, 0});
-        page = pages.end() - 1;
+Queue::Page &Queue::page_for(size_t size) {
+    for (Page &page : pages) {
+        if (page.used + padded(size) <= page.size) return page;
     }
-    char *copy = page->host.get() + page->used;
-    host ? memcpy(copy, host, size) : memset(copy, 0, size);
-    page->used += padded;
-    return page->device.get() + page->used - padded;
+    size_t room = std::max(2 * padded(size), PINNED_BLOCK);
+    return pages.emplace_back(Page{allocate_pinned(room), allocate_device(room), room, 0, 0});
 }
 
-char *Queue::make_reply(size_t size) {
-    if (size > reply_size) {
-        replies = allocate_pinned(size);
-        reply_size = replies.get_deleter().size;
+char *Queue::post(const void *host, size_t size) {
+    Page &page = page_for(size);
+    char *copy = page.host.get() + page.used;
+    host ? memcpy(copy, host, size) : memset(copy, 0, size);
+    return page.device.get() + std::exchange(page.used, page.used + padded(size));
+}
+
+void Queue::deliver(void *device, const char *pinned, size_t size) {
+    if (size > MOST_DELIVERED) return upload(device, pinned, size);
+    unsigned n = divide_up(size, sizeof(uint4));
+    copy_from_host<<<divide_up(n, COPYING_THREADS), COPYING_THREADS, 0, stream>>>(
+        (uint4 *)device, (const uint4 *)pinned, n);
+    CHECK(cudaGetLastError());
+    bytes_up += size;
+}
+
+void Queue::put(void *device, const void *host, size_t size) {
+    if (size == 0) return;
+    flush();
+    Page &page = page_for(size);
+    char *copy = (char *)memcpy(page.host.get() + page.used, host, size);
+    page.sent = page.used += padded(size);
+    deliver(device, copy, size);
+}
+
+Reply Queue::reply(size_t size) {
+    size_t n_words = size / 4;
+    if (n_words * sizeof(uint64_t) > reply_size || stamp == UINT32_MAX) {
+        CHECK(cudaStreamSynchronize(stream));
+        replies = allocate_pinned(n_words * sizeof(uint64_t));
+        reply_size = replies.get_deleter().size, stamped_words = stamp = 0;
+    }
+    uint64_t *words = (uint64_t *)replies.get();
+    for (; stamped_words < n_words; stamped_words++) words[stamped_words] = 0;
+    return {words, ++stamp};
+}
+
+void Queue::listen(Reply reply, char *host, size_t size) {
+    catch_up();
+    auto deadline = std::chrono::steady_clock::now() + MOST_LISTENING;
+    bool is_idle = false;
+    for (size_t i = 0; i < size / 4;) {
+        uint64_t word = ((volatile uint64_t *)reply.words)[i];
+        if (word >> 32 == reply.stamp) {
+            uint32_t bytes = word;
+            __builtin_prefetch(reply.words + i + PREFETCHED_WORDS);
+            memcpy(host + 4 * i++, &bytes, 4);
+        } else if (is_idle) {
+            throw std::logic_error("No kernel wrote the reply.");
+        } else if ((is_idle = std::chrono::steady_clock::now() > deadline)) {
+            CHECK(cudaStreamSynchronize(stream));
+        }
     }
     bytes_down += size;
-    return replies.get();
 }
 
 char *Queue::make_scratch(size_t size) {
@@ -226,7 +282,7 @@ void Queue::flush() {
     std::function<void()> launch = std::exchange(postponed, nullptr);
     for (Page &page : pages) {
         if (page.sent == page.used) continue;
-        upload(page.device.get() + page.sent, page.host.get() + page.sent, page.used - page.sent);
+        deliver(page.device.get() + page.sent, page.host.get() + page.sent, page.used - page.sent);
         page.sent = page.used;
     }
     if (launch) launch();
@@ -255,6 +311,13 @@ void Queue::upload(void *device, const void *host, size_t size) {
 }
 
 void Queue::download(void *host, const void *device, size_t size) {
+    if (size > 0 && size <= MOST_REPLIED && (size | (uintptr_t)device) % 4 == 0) {
+        Reply answer = reply(size);
+        launch(copy_to_host, divide_up(size / 4, COPYING_THREADS), COPYING_THREADS, 0, answer,
+               (const uint32_t *)device, unsigned(size / 4));
+        listen(answer, (char *)host, size);
+        return end_wait();
+    }
     catch_up();
     CHECK(cudaMemcpyAsync(host, device, size, cudaMemcpyDeviceToHost, stream));
     bytes_down += size;
@@ -269,6 +332,10 @@ void Queue::clear(void *device, size_t size) {
 void Queue::wait() {
     catch_up();
     CHECK(cudaStreamSynchronize(stream));
+    end_wait();
+}
+
+void Queue::end_wait() {
     waits++;
     for (Page &page : pages) page.used = page.sent = 0;
 }

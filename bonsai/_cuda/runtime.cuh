@@ -80,10 +80,30 @@ class Stream {
     cudaStream_t stream;
 };
 
+/* Pinned memory that kernels write to while the host reads, which is quicker than a transfer and
+ * a wait for the stream. Every four bytes travel with the reply's stamp, so they need no fence. */
+struct Reply {
+    uint64_t *words; /* null if none is wanted */
+    uint32_t stamp;
+
+    template <class T> __host__ __device__ Reply after(int64_t n) const {
+        return {words ? words + n * (sizeof(T) / 4) : nullptr, stamp};
+    }
+    __device__ void put(int64_t index, uint32_t word) const {
+        ((volatile uint64_t *)words)[index] = (uint64_t)stamp << 32 | word;
+    }
+    /* A whole warp sends a record that all of its lanes can read. */
+    template <class T> __device__ void put_from_warp(const T *record) const {
+        static_assert(sizeof(T) <= 32 * 4);
+        if (unsigned i = threadIdx.x % 32; i < sizeof(T) / 4) put(i, ((const uint32_t *)record)[i]);
+    }
+};
+
 /* A stream, with small messages to and from its kernels.
  *
  * A message has one copy in pinned memory and one on the device. Both last until the first
- * message after the next wait. All the messages before a launch travel in one transfer. */
+ * message after the next wait. All the messages before a launch travel in one transfer. A kernel
+ * makes a small transfer, since it follows other kernels sooner than a copy does. */
 class Queue {
   public:
     const int device = current_device(); /* which must be current for every call */
@@ -114,9 +134,17 @@ class Queue {
         std::copy_n(fetch(message, n), n, host);
     }
 
-    /* Return pinned memory for kernels to write to, and the host to read after a wait, which saves
-     * a transfer. It lasts until the next call. */
-    template <class T> T *reply(size_t n) { return (T *)make_reply(n * sizeof(T)); }
+    /* Return room for a reply of so many bytes. It lasts until the next call, or a download. */
+    Reply reply(size_t size);
+
+    /* Wait for some records of a reply, and copy them. */
+    template <class T> void hear(Reply reply, T *records, size_t n) {
+        static_assert(sizeof(T) % 4 == 0);
+        listen(reply, (char *)records, n * sizeof(T));
+    }
+
+    /* Call it after hearing from the last kernel that was launched. */
+    void end_wait();
 
     /* Have `lay_out(arena)` place arrays in device memory, which lasts until the next call. */
     template <class LayOut> void borrow(LayOut lay_out) {
@@ -143,6 +171,9 @@ class Queue {
         CHECK(cudaGetLastError());
     }
 
+    /* Upload into an array that an `Arena` placed, after the kernels launched so far. */
+    void put(void *device, const void *host, size_t size);
+
     void upload(void *device, const void *host, size_t size);
     void download(void *host, const void *device, size_t size);
     void clear(void *device, size_t size);
@@ -158,12 +189,16 @@ class Queue {
     PinnedMemory replies;
     DeviceMemory scratch;
     size_t reply_size = 0, scratch_size = 0;
+    size_t stamped_words = 0; /* so many of `replies` hold zero or an earlier stamp */
+    uint32_t stamp = 0;
     std::function<void()> postponed;
     Stream stream;
 
+    Page &page_for(size_t size);
     char *post(const void *host, size_t size);
+    void deliver(void *device, const char *pinned, size_t size);
     const char *collect(const char *message, size_t size);
-    char *make_reply(size_t size);
+    void listen(Reply reply, char *host, size_t size);
     char *make_scratch(size_t size);
     void flush();
     void catch_up();

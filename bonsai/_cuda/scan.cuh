@@ -42,38 +42,34 @@ struct Stretches {
     int32_t n[BUILD_WARPS][PANEL];
 };
 
-/* A block scans WIDTH neighbouring features, and a thread a stretch of one feature's bins. */
-template <int WIDTH> __device__ int2 stretch_of(int height) {
-    constexpr int N_STRETCHES = BUILD_THREADS / WIDTH;
-    int size = (height + N_STRETCHES - 1) / N_STRETCHES;
-    int begin = min((int)threadIdx.x / WIDTH * size, height);
+/* A block scans a panel, and a warp a stretch of its bins. */
+__device__ inline int2 stretch_of(int height) {
+    int size = (height + BUILD_WARPS - 1) / BUILD_WARPS, begin = min(warp_index() * size, height);
     return {begin, min(begin + size, height)};
 }
 
-/* Which features a block scans, and where its two nodes' best splits go. */
-template <int WIDTH> struct Part {
-    int panel, first_lane;
+/* Which panel a block scans, and where its two nodes' best splits go. */
+struct Part {
+    int panel;
     Split *candidates;
     int gap;
-
-    __device__ int lane() const { return WIDTH == PANEL ? lane_index() : first_lane + threadIdx.x % WIDTH; }
 };
 
 /* Make one node's histogram, and write its best split. The sibling's is the parent's less the
- * built node's, whose sums by bin are in `source`. `running` sums the warp's earlier stretches. */
-template <bool HESSIANS, bool BOUNDED, int WIDTH, class Source>
-__device__ void scan_node(const Batch &batch, const Siblings &pair, bool is_sibling, Part<WIDTH> part,
-                          Source source, const Stretches &stretches, Sums running) {
+ * built node's, whose sums by bin are in `source`. */
+template <bool HESSIANS, bool BOUNDED, class Source>
+__device__ void scan_node(const Batch &batch, const Siblings &pair, bool is_sibling, Part part,
+                          Source source, const Stretches &stretches) {
     const Search &node = is_sibling ? pair.subtracted : pair.built;
-    int panel = part.panel, lane = part.lane(), feature = panel * PANEL + lane;
+    int panel = part.panel, lane = lane_index(), feature = panel * PANEL + lane;
     int last = batch.bins.count[feature] - 1;
     auto stored = batch.slots.column<HESSIANS>(node.slot, batch.bins, panel, lane);
     bool scans = node.scan && batch.features[feature] && (!node.allowed || node.allowed[feature]);
     int n_candidates = scans ? last : 0;
-    auto [begin, end] = stretch_of<WIDTH>(batch.bins.height(panel));
+    auto [begin, end] = stretch_of(batch.bins.height(panel));
 
-    Sums missing = source.get(last);
-#pragma unroll(WIDTH == PANEL ? 1 : 4)
+    Sums missing = source.get(last), running = {0, 0, 0};
+#pragma unroll 1
     for (int w = 0; w < warp_index(); w++) {
         running.g += stretches.g[w][lane], running.n += stretches.n[w][lane];
         if (HESSIANS) running.h += stretches.h[w][lane];
@@ -113,27 +109,15 @@ __device__ void scan_node(const Batch &batch, const Siblings &pair, bool is_sibl
     if (node.scan) write_best(best, part.candidates + is_sibling * part.gap);
 }
 
-template <bool HESSIANS, int WIDTH, class Source>
-__device__ void finish_part(const Batch &batch, const Siblings &pair, Part<WIDTH> part, Source source,
+template <bool HESSIANS, class Source>
+__device__ void finish_part(const Batch &batch, const Siblings &pair, Part part, Source source,
                             Stretches &stretches) {
-    int lane = part.lane(), warp = warp_index();
-    auto [begin, end] = stretch_of<WIDTH>(batch.bins.height(part.panel));
+    int lane = lane_index(), warp = warp_index();
+    auto [begin, end] = stretch_of(batch.bins.height(part.panel));
     Sums own = {0, 0, 0};
 #pragma unroll 4
     for (int bin = begin; bin < end; bin++) own = add_sums(own, source.get(bin));
-    Sums running = own;
-#pragma unroll
-    for (int step = WIDTH; step < 32; step *= 2) {
-        Sums earlier = {__shfl_up_sync(ALL_LANES, running.g, step),
-                        HESSIANS ? __shfl_up_sync(ALL_LANES, running.h, step) : 0,
-                        __shfl_up_sync(ALL_LANES, (int32_t)running.n, step)};
-        if (lane_index() >= step) running = add_sums(running, earlier);
-    }
-    if (lane_index() >= 32 - WIDTH) {
-        stretches.g[warp][lane] = running.g, stretches.h[warp][lane] = running.h;
-        stretches.n[warp][lane] = running.n;
-    }
-    running = subtract_sums(running, own);
+    stretches.g[warp][lane] = own.g, stretches.h[warp][lane] = own.h, stretches.n[warp][lane] = own.n;
     if (threadIdx.x < 2) part.candidates[threadIdx.x * part.gap] = no_split(-INFINITY);
     __syncthreads();
 #pragma unroll 1
@@ -141,21 +125,21 @@ __device__ void finish_part(const Batch &batch, const Siblings &pair, Part<WIDTH
         const Search &node = is_sibling ? pair.subtracted : pair.built;
         if (node.node < 0 || !(node.scan || node.keep)) continue;
         if (batch.rules.bounded) {
-            scan_node<HESSIANS, true>(batch, pair, is_sibling, part, source, stretches, running);
+            scan_node<HESSIANS, true>(batch, pair, is_sibling, part, source, stretches);
         } else {
-            scan_node<HESSIANS, false>(batch, pair, is_sibling, part, source, stretches, running);
+            scan_node<HESSIANS, false>(batch, pair, is_sibling, part, source, stretches);
         }
     }
 }
 
 /* Do the same from the sums in an accumulator, and leave that zero. */
-template <bool HESSIANS, int WIDTH>
+template <bool HESSIANS>
 __device__ void finish_accumulator(const Batch &batch, const Siblings &pair, int owner,
-                                   Part<WIDTH> part, Stretches &stretches) {
-    auto column = batch.accumulators.column<HESSIANS>(owner, batch.bins, part.panel, part.lane());
+                                   Part part, Stretches &stretches) {
+    auto column = batch.accumulators.column<HESSIANS>(owner, batch.bins, part.panel, lane_index());
     finish_part<HESSIANS>(batch, pair, part, column, stretches);
     __syncthreads();
-    auto [begin, end] = stretch_of<WIDTH>(batch.bins.height(part.panel));
+    auto [begin, end] = stretch_of(batch.bins.height(part.panel));
     for (int bin = begin; bin < end; bin++) column.set(bin, {0, 0, 0});
 }
 
@@ -164,15 +148,24 @@ __device__ void finish_accumulator(const Batch &batch, const Siblings &pair, int
  * stored bin stay in the accumulators. */
 int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
 
-/* The same for sparse bins, which are always scanned. */
+/* Queue only the summing by stored bin, of every panel, for at most SEARCHED_RUNS pairs. */
+void launch_sums(Fit *fit, const Siblings *pairs, int n);
+
+/* Queue the search of so many pairs by strips. It replies with each node's best split. */
+void launch_strips(Fit *fit, const Siblings *pairs, int n, const Rules *rules, Reply reply);
+
+/* Search sparse bins as `launch_build` does dense ones. They are always scanned. */
 int launch_sparse(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
 
 /* Describe a batch to the device. Its `pieces` are left out. */
 Batch send_batch(Fit *fit, std::vector<PlacedSiblings> pairs, const Rules *rules);
 
-/* Have `launch(first, count)` leave candidates for so many pairs at a time as there are
- * accumulators and say how many a node has, and give each node the best of its own. */
-void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<int(int, int)> launch);
+/* Have `launch(first, count, reply)` search so many pairs at a time as there are accumulators, and
+ * give each node its best split. */
+void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int, int, Reply)> launch);
+
+/* Queue a reply with the best of `each` candidates, for both nodes of n pairs. */
+void reply_with_best(Fit *fit, int n, int each, Reply reply);
 
 }  // namespace bonsai
 

@@ -7,19 +7,19 @@
 namespace bonsai {
 namespace {
 
-constexpr int ROW_LANES = 8, PIECE_ROWS = 2 * THREADS / ROW_LANES;
+constexpr int PIECES_PER_PROCESSOR = 8;
+constexpr int LONG_ROW = 24; /* rows of more entries on average get a warp each, and others 8 lanes */
 constexpr int FEW_BINS = 12; /* a feature of more bins gets a warp */
 
-template <bool HESSIANS> __global__ void add_entries(const __grid_constant__ Batch batch) {
+template <bool HESSIANS> __global__ void add_entries(const __grid_constant__ Batch batch, int lanes) {
     const Bins &bins = batch.bins;
     Piece piece = batch.pieces[blockIdx.x];
     const uint32_t *rows = batch.entries[batch.pairs[piece.owner].side].row;
-    for (uint32_t at = piece.begin + threadIdx.x / ROW_LANES; at < piece.end; at += THREADS / ROW_LANES) {
+    for (uint32_t at = piece.begin + threadIdx.x / lanes; at < piece.end; at += THREADS / lanes) {
         uint32_t row = rows[at];
         Sums sums = batch.row_gradients.rounded(row);
         int64_t end = bins.sparse.starts[row + 1];
-        for (int64_t entry = bins.sparse.starts[row] + threadIdx.x % ROW_LANES; entry < end;
-             entry += ROW_LANES) {
+        for (int64_t entry = bins.sparse.starts[row] + threadIdx.x % lanes; entry < end; entry += lanes) {
             int feature = bins.sparse.features[entry];
             if (!batch.features[feature]) continue;
             int bin = bins.rank_of(feature, bins.sparse.usual[feature] ^ bins.sparse.changes[entry]);
@@ -148,23 +148,27 @@ void list_features(Fit *fit) {
         }
         (has_few ? fit->n_listed_first : fit->n_listed) = listed.size();
     }
-    if (fit->n_listed) fit->queue.upload(fit->listed, listed.data(), listed.size() * sizeof(int32_t));
-    fit->queue.upload(fit->sent_features, fit->features.data(), fit->features.size());
+    fit->queue.put(fit->listed, listed.data(), listed.size() * sizeof(int32_t));
+    fit->queue.put(fit->sent_features, fit->features.data(), fit->features.size());
 }
 
 int launch_sparse(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
     std::vector<PlacedSiblings> placed;
     std::vector<Piece> pieces;
+    int64_t rows = 0;
+    for (int i = 0; i < n; i++) rows += fit->rows_of(pairs[i].built.node);
+    int lanes = fit->problem.n_entries > LONG_ROW * fit->bins.n_rows ? 32 : 8, at_once = THREADS / lanes;
+    int64_t size = at_once * (1 + rows / at_once / (PIECES_PER_PROCESSOR * fit->n_processors));
     for (int i = 0; i < n; i++) {
         Run run = fit->runs[pairs[i].built.node];
-        int64_t size = std::max<int64_t>(PIECE_ROWS, (run.end - run.begin) / (32 * fit->n_processors));
         placed.push_back({pairs[i], run.side, cut_run(run, size, i, 0, &pieces)});
     }
     Queue &queue = fit->queue;
     Batch batch = send_batch(fit, std::move(placed), rules);
     batch.pieces = queue.send(pieces);
     Listed listed = {fit->listed, fit->n_listed_first, fit->n_listed};
-    queue.launch(fit->row_hess ? add_entries<false> : add_entries<true>, pieces.size(), THREADS, 0, batch);
+    queue.launch(fit->row_hess ? add_entries<false> : add_entries<true>, pieces.size(), THREADS, 0, batch,
+                 lanes);
     queue.launch(fit->row_hess ? scan_features<false> : scan_features<true>, n * (int64_t)listed.blocks(),
                  THREADS, 0, batch, listed);
     return listed.blocks();

@@ -52,6 +52,11 @@ class DeviceScores:
     def _to_device(self, values: NDArray[Any]) -> DeviceArray:
         return cuda().to_device(values, self.array.device, self.n_threads)
 
+    def clipped_errors(self, targets: Floats, multiple: float) -> tuple[DeviceArray, DeviceArray]:
+        """Return these less the targets, within a multiple of the median size; and as many ones."""
+        errors, ones = self.kernels.clip_errors(self.array, self._uploaded(targets), multiple)
+        return errors, ones
+
     def _convert(self, name: str, operand: DeviceArray | None = None) -> Self | None:
         if (key := (name, self.array.shape)) not in self._kept:
             self._kept[key] = cuda().DeviceArray.empty(key[1], np.float64, self.array.device)

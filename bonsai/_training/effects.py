@@ -34,11 +34,12 @@ class Contrast(NamedTuple):
     """A number from -1 to 1 for each bin of a feature."""
 
     title: str  # the feature's
-    bins: NDArray[np.unsignedinteger]
+    bins: NDArray[np.unsignedinteger] | DeviceArray
     by_bin: Floats
 
     def of(self, rows: Indices | slice) -> Floats:
-        return self.by_bin[self.bins[rows]]
+        bins = self.bins[rows] if isinstance(self.bins, np.ndarray) else _fetched(self.bins, rows)
+        return self.by_bin[bins]
 
 
 class Sums(NamedTuple):
@@ -189,7 +190,7 @@ class DeviceGrouping(Grouping):
         self, gradients: Any, hessians: Any, weights: Floats | None, rows: Indices | slice
     ) -> tuple[Floats, Floats]:
         term, _ = self._device_terms(gradients, hessians, weights)
-        g, h = (download(own, None if isinstance(rows, slice) else rows) for own in term[:2])
+        g, h = (_fetched(own, rows) for own in term[:2])
         if weights is not None:
             g, h = g * weights[rows], h * weights[rows]
         return np.ldexp(-g, -term.g_exponent), np.ldexp(h, -term.h_exponent)
@@ -199,7 +200,9 @@ class DeviceGrouping(Grouping):
     ) -> Iterator[list[Floats]]:
         g, h = self._device_terms(gradients, hessians, weights)
         for own in contrasts:
-            bins, by_bin = map(self._uploaded, (own.bins.astype(np.uint16), own.by_bin))
+            bins = cuda().DeviceArray.empty(own.bins.shape, np.uint16, self.on_gpu.device)
+            cuda().copy(self._uploaded(own.bins), bins, 1)
+            by_bin = self._uploaded(own.by_bin)
             powers = (g, 1), (h, 1), (h, 2)
             products = [t._replace(power=n, bins=bins, by_bin=by_bin) for t, n in powers]
             yield list(map(self._term_sums, (g, h, *products)))
@@ -235,6 +238,12 @@ class DeviceGrouping(Grouping):
         exponent, bits = self._exponent(term), self._bits
         sums = self.kernels.sum_terms(term, self.on_gpu, len(self.counts), N_FOLDS, exponent, bits)
         return np.ldexp(sums.astype(np.float64), exponent - bits)
+
+
+def _fetched(values: DeviceArray, rows: Indices | slice) -> NDArray[Any]:
+    """A slice stands for all rows."""
+    fetched: NDArray[Any] = download(values, None if isinstance(rows, slice) else rows)
+    return fetched
 
 
 def _times_power_of_two(values: Floats, exponent: int) -> Floats:

@@ -23,6 +23,7 @@ from bonsai._data import selection
 from bonsai._data.binned import with_features
 from bonsai._data.binning import learn_cuts
 from bonsai._data.categories import Categories
+from bonsai._data.device_scores import DeviceScores
 from bonsai._data.encoding import RANK, Encoding, entries
 from bonsai._data.rows import Rows
 from bonsai._data.sources.columns import Chunk, Coded, Column, code_type
@@ -32,8 +33,8 @@ from bonsai._data.values import Category, missing_numbers
 from bonsai._model.ensemble import Ensemble
 from bonsai._objectives.base import Objective
 from bonsai._objectives.regression import AbsoluteError
-from bonsai._runtime.aliases import Floats
-from bonsai._runtime.devices import DeviceArray
+from bonsai._runtime.aliases import Floats, Indices
+from bonsai._runtime.devices import DeviceArray, cuda
 from bonsai._training.booster import Booster
 from bonsai._training.effects import N_FOLDS, Contrast, DeviceGrouping, Grouping
 from bonsai._training.loop import Training
@@ -45,6 +46,7 @@ _PILOT_ROUNDS, _ADJUSTED = 24, "adjusted effect"
 _MOST_CONTRASTS, _MOST_LEVELS = 12, 4  # that slopes are tried on, in all and of one column
 _LIFETIME = 4.0  # of a weak column's statistics, as a shrinkage for each output
 _AMPLE_ROWS = 300  # for each category of a column
+_FETCHED_ROWS = 1 << 19  # up to which a GPU sends a whole column sooner than a sample of it
 _CLIPPED_BEYOND = 4  # median errors, under a loss that resists outliers
 
 Derivatives = tuple[Floats | DeviceArray, Floats | DeviceArray]
@@ -239,19 +241,30 @@ def _contrasts(training: Training, features: list[int]) -> Iterator[Contrast]:
     """Yield a number's rank, or else a flag for each of a column's commonest categories."""
     matrix, schema = training.matrix, training.start.schema
     titles = schema.feature_titles()
+    stays_on_gpu = len(training.rows) > _FETCHED_ROWS and not training.rows.communicator.is_shared
     for feature in features:
-        own = matrix.bins[feature] if matrix.gpu is None else download(matrix.bins[feature], None)
+        own = matrix.bins[feature]
+        if matrix.gpu is not None and not stays_on_gpu:
+            own = download(own, None)
         n_bins = int(matrix.mapper.n_bins[feature])  # the last is for missing
         if (categories := schema.feature_categories.get(feature)) is None:
             ranks = (2 * np.arange(n_bins - 1) - (n_bins - 2)) / n_bins
             yield Contrast(titles[feature], own, np.append(ranks, 0.0))
             continue
-        counts = np.bincount(own, minlength=n_bins).astype(np.int64)
-        counts = training.rows.communicator.reduce(counts)[: len(categories.kept)]
+        counts = training.rows.communicator.reduce(_count_bins(own, n_bins))[: len(categories.kept)]
         codes = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else _MOST_LEVELS]
         for code in codes.tolist():
             flags = (np.arange(n_bins) == code).astype(np.float64)
             yield Contrast(titles[feature], own, flags)
+
+
+def _count_bins(bins: DeviceArray, n_bins: int) -> Indices:
+    """The bins may also be on the host."""
+    if isinstance(bins, np.ndarray):
+        return np.bincount(bins, minlength=n_bins).astype(np.int64)
+    counts: Indices
+    _, counts = cuda().Kernels(bins.device).deal_cells(bins, np.arange(n_bins), n_bins, 1, 0)
+    return counts
 
 
 def _pilot_settings(training: Training) -> Settings:
@@ -285,6 +298,8 @@ def _derivatives(booster: Booster, objective: Objective, to_host: bool) -> Deriv
     """The gradients of a loss that refits its leaves are mere signs, so take clipped errors."""
     if not objective.refits_leaves:
         return booster.derivatives() if to_host else booster.copy_derivatives()
+    if not to_host and isinstance(raw := booster.raw(), DeviceScores):
+        return raw.clipped_errors(booster.rows.targets, _CLIPPED_BEYOND)
     errors = booster.scores() - booster.rows.targets
     for own in errors:
         limit = _CLIPPED_BEYOND * _median_size(own, booster.rows)

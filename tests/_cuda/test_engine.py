@@ -43,6 +43,8 @@ def test_frames_and_sparse_matrices_train_as_on_the_host(grower):
         {"shared_bytes": 65_536},
         {"n_processors": 1},
         {"n_processors": 1, "shared_bytes": 65_536},
+        {"n_processors": 8},
+        {"n_processors": 30, "shared_bytes": 65_536},
         {"wide_sums": True},
         {"n_slots": 4},
         {"host_gradients": True},
@@ -83,6 +85,22 @@ def test_any_width_of_the_last_panel_sums_as_on_the_host(n_columns, shared_bytes
         for n_processors in (None, 1):  # with few, a panel's last block scans it
             paths = {"shared_bytes": shared_bytes, "n_processors": n_processors}
             assert_same_file(model.set_params(**params), X[:, ::-1], target, **paths)
+
+
+@pytest.mark.parametrize("n_columns", [7, 64, 65])
+@pytest.mark.parametrize("n_processors", [None, 6])
+@pytest.mark.parametrize("monotone", [None, {0: 1, 3: -1}], ids=["free", "monotone"])
+def test_batches_of_many_nodes_are_searched_as_on_the_host(
+    grower, monotone, n_processors, n_columns
+):
+    X, y = make_table(40_000, n_columns, missing=0.05)
+    X[:, 1], X[:, 2], X[:, -1] = (250 * X[:, 1] ** 3).round(), (2 * X[:, 2]).round(), X[:, 0]
+    y[::5000] *= 1e9  # too large for an entry
+    params = {"max_depth": 9, "max_leaves": 300, "min_data_in_leaf": 2, "n_estimators": 2}
+    params |= {"feature_fraction": 0.8, "feature_fraction_bynode": 0.6, "encode_categories": False}
+    params |= {"categorical_features": [1, 2], "monotone_constraints": monotone, "grower": grower}
+    for model, target in (BonsaiRegressor(), y), (BonsaiClassifier(), as_classes(y, 2)):
+        assert_same_file(model.set_params(**params), X, target, n_processors=n_processors)
 
 
 def test_a_bin_may_hold_more_rows_than_a_piece_can_count():
@@ -139,7 +157,7 @@ def test_nothing_by_row_crosses_the_bus_between_trees(grower, objective, extra):
     assert first["bytes_up"] > X.size
     assert per_tree["bytes_up"] + per_tree["bytes_down"] < len(X) * 3 / 4  # under a byte a row
     if grower != "leafwise":  # one wait for each level, that of the leaves included
-        assert per_tree["waits"] <= 5 + {None: 0, "validation": 2}.get(extra, 1)
+        assert per_tree["waits"] <= 5 + {"weights": 1, "validation": 2}.get(extra, 0)
 
 
 def test_leafwise_growth_does_not_wait_for_every_leaf():
@@ -147,6 +165,16 @@ def test_leafwise_growth_does_not_wait_for_every_leaf():
     model = BonsaiRegressor(n_estimators=10, device="cuda", **FIXED | {"max_leaves": 255})
     assert traffic_of(model.fit, X, y)["waits"] < 10 * 255 / 6
     assert {tree.n_leaves for tree in model.model_.trees} == {255}
+
+
+def test_a_leafwise_tree_waits_once_for_each_of_its_levels():
+    X, y = make_table(20_000)
+    y = np.exp(y) * np.random.default_rng(0).random(len(y))  # for deep trees
+    model = BonsaiRegressor(device="cuda", **FIXED | {"max_leaves": 60})
+    first, second = (traffic_of(model.set_params(n_estimators=n).fit, X, y) for n in (1, 21))
+    depths = [tree.depth for tree in model.model_.trees][1:]
+    assert min(depths) > 8
+    assert second["waits"] - first["waits"] <= sum(depths) + 2 * len(depths)
 
 
 def test_the_pilot_of_the_defaults_uploads_no_rows_again():

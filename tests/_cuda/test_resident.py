@@ -8,6 +8,7 @@ import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._metrics import classification, regression
+from bonsai._training import encoding
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
 from tests.support.harness import weights_of
 
@@ -136,7 +137,9 @@ def mixed_frame(n_rows):
 
 @WEIGHTS
 @pytest.mark.parametrize("task", ["squared_error", "absolute_error", 2, 3, 20])
-def test_frames_and_their_encodings_give_the_hosts_model(task, kind):
+@pytest.mark.parametrize("fetched_rows", [0, 20_000])
+def test_frames_and_their_encodings_give_the_hosts_model(task, kind, fetched_rows, monkeypatch):
+    monkeypatch.setattr(encoding, "_FETCHED_ROWS", fetched_rows)
     X, y = mixed_frame(20_000)
     if isinstance(task, str):
         model = BonsaiRegressor(objective=task, missing=3, early_stopping_rounds=3)
@@ -150,6 +153,23 @@ def test_a_sample_of_a_long_frame_is_cut_as_on_the_host(max_bin):
     model = BonsaiRegressor(**FIXED, n_estimators=3, max_bin=max_bin)
     assert_same_fit(model, *mixed_frame(250_000), "fractional")
     assert ("slope 1 on x3" in model.model_.dump()) is (max_bin == 255)  # or sets suffice
+
+
+@pytest.mark.parametrize("n_rows", [20_000, 20_001])
+def test_errors_are_clipped_for_encodings_as_on_the_host(n_rows):
+    X, y = mixed_frame(n_rows)
+    targets = np.column_stack([y, np.where(y > np.quantile(y, 0.7), y, 0), np.ones(n_rows)])
+    model = BonsaiRegressor(**FIXED, n_estimators=2, objective="absolute_error")
+    assert_same_fit(model, X, targets)
+
+
+@pytest.mark.parametrize("objective", ["squared_error", "absolute_error"])
+def test_encodings_fetch_only_each_rows_cell(objective):
+    X, y = make_table(1_000_000, 20)
+    X[:, 0] = (1000 * X[:, 0]).round()
+    model = BonsaiRegressor(**FIXED, n_estimators=1, objective=objective, categorical_features=[0])
+    assert traffic_of(model.set_params(device="cuda").fit, X, y)["bytes_down"] < 7 * len(X)
+    assert "effect" in model.model_.dump()
 
 
 def test_a_default_fit_of_a_frame_gives_the_hosts_model():

@@ -36,6 +36,13 @@ def encode_and_watch(estimator, params):
     model.fit(narrow, 1 + labels, 0.5 + labels, X_val=narrow, y_val=1 + labels)
 
 
+def grow_on_many_rows():
+    """So many are divided in whole tiles, and summed in several pieces."""
+    many = np.tile(X[:, :5], (3, 1))
+    for paths in ({}, {"n_processors": 1}, {"n_processors": 1, "shared_bytes": 65_536}):
+        through(BonsaiClassifier(**SMALL), **paths).fit(many, np.tile(as_classes(y, 2), 3))
+
+
 def grow_on_entries(estimator, params):
     entries = sparse.hstack(
         [sparse.csr_array(X[:, :8] * (X[:, 8:16] > 0.7)), sparse.eye(len(X), 99)]
@@ -53,6 +60,7 @@ GROWN = [
     ({"grower": "leafwise", "early_stopping_rounds": 1, "categorical_features": [5]}, {}),
     ({"grower": "oblivious", "objective": "huber", "huber_delta": 1.0}, {"n_slots": 4}),
     ({"monotone_constraints": {0: 1}}, {"shared_bytes": 65_536}),
+    ({"grower": "oblivious", "categorical_features": [5]}, {"n_processors": 2}),
     ({"max_bin": 300}, {"chunk_bytes": 50_000}),
 ]
 WATCHED = [
@@ -73,10 +81,12 @@ WATCHED = [
             "encode_categories": False,
         },
     ),
+    (BonsaiRegressor, {"objective": "absolute_error"}),
     (BonsaiRegressor, {"scoring": "neg_mean_poisson_deviance", "encode_categories": False}),
 ]
 CASES = [
     *(partial(grow_and_predict, *case) for case in GROWN),
+    grow_on_many_rows,
     partial(grow_on_entries, BonsaiClassifier, {"dart_drop_rate": 0.9, "min_data_in_leaf": 1}),
     partial(grow_on_entries, BonsaiRegressor, {"grower": "oblivious"}),
     *(partial(encode_and_watch, *case) for case in WATCHED),
