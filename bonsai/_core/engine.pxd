@@ -53,7 +53,7 @@ cdef class Engine:
     ) except -1 nogil
     cdef int locate_rows(self, const Route* tree, int n_nodes) except -1 nogil
 
-    # For `Rounds`, which needs an engine on the host.
+    # For `Rounds`.
     cdef int derive(self) except -1 nogil
     cdef int draw_rows(self, uint64_t key, double rate, const uint8_t* shown) except -1 nogil
     cdef int add_leaves(self, int output, const double* values) except -1 nogil

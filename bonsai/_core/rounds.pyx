@@ -29,7 +29,7 @@ cdef int raise_diverged() except -1 with gil:
 
 
 cdef class Rounds:
-    """Grows a tree for each output in each round, on a lone CPU engine whose loss is set.
+    """Grows a tree for each output in each round, on a lone engine whose loss is set.
 
     Parameters
     ----------

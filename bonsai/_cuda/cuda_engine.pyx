@@ -256,8 +256,7 @@ cdef class CudaEngine(Engine):
 
     def compute_gradients(self):
         expect(self.targets is not None, "a loss to be set")
-        self.unit_hessians = has_unit_hessian(self.loss) and not self.shares_tree
-        compute_gradients(self.fit, self.loss, &self.parameters[0])
+        self.derive()
 
     def sample_rows(self, uint64_t key, double rate):
         first_row = 0
@@ -378,6 +377,20 @@ cdef class CudaEngine(Engine):
     def add_by_leaf(self, values):
         cdef const void* given = checked_address(values, "float64", (self.n_outputs, self.n_leaves))
         add_leaf_vectors(self.fit, <const double*>given, self.n_leaves)
+
+    cdef int derive(self) except -1 nogil:
+        self.unit_hessians = has_unit_hessian(self.loss) and not self.shares_tree
+        compute_gradients(self.fit, self.loss, &self.parameters[0])
+        return 0
+
+    cdef int draw_rows(self, uint64_t key, double rate, const uint8_t* shown) except -1 nogil:
+        # The card has had those flags since `show_only`.
+        sample_rows(self.fit, key, rate, 0, self.n_own, 0)
+        return 0
+
+    cdef int add_leaves(self, int output, const double* values) except -1 nogil:
+        add_to_scores(self.fit, output, values, self.n_leaves)
+        return 0
 
     cdef int count_exponents(self, int output, int64_t* g, int64_t* h) except -1 nogil:
         count_exponents(self.fit, output, g, h)

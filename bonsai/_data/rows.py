@@ -35,6 +35,8 @@ class Rows:
         Whether small whole weights stand for repeated rows; see `Weights`.
     communicator : Communicator
         Leads to the processes that hold the other rows.
+    n_threads : int
+        That may work out the `weights`.
     """
 
     targets: Floats
@@ -45,6 +47,7 @@ class Rows:
     origin: Indices | None = None
     may_repeat: bool = True
     communicator: Communicator = ALONE
+    n_threads: int = 1
 
     def __len__(self) -> int:
         return self.targets.shape[1]
@@ -67,6 +70,13 @@ class Rows:
         """Return these rows with their features, given those of all that they were taken from."""
         return replace(self, features=source if self.origin is None else source.take(self.origin))
 
+    def with_bins(self, matrix: Source, *, may_repeat: bool) -> Self:
+        """Return these rows with features of their own, and with the weights worked out so far."""
+        rows = replace(self, features=matrix, may_repeat=may_repeat)
+        if may_repeat == self.may_repeat:
+            vars(rows).update(vars(self) | vars(rows))
+        return rows
+
     @property
     def weights(self) -> Weights:
         """`weight`, which must be positive, in the forms that exact sums need."""
@@ -83,7 +93,7 @@ class Rows:
         made: dict[str, Weights] = vars(self).setdefault("_exact_weights", {})
         if name not in made:
             made[name] = Weights.of(
-                getattr(self, name), len(self), self.communicator, self.may_repeat
+                getattr(self, name), len(self), self.communicator, self.may_repeat, self.n_threads
             )
         return made[name]
 

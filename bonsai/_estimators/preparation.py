@@ -72,6 +72,7 @@ def prepare(
     had_offsets = earlier.has_offsets if earlier else False
     offset = choose_offset(sample.offset, opened.offsets, "offset", is_needed=bool(had_offsets))
     rows = read_rows(replace(sample, sample_weight=weight, offset=offset), task, task.targets, "")
+    rows = replace(rows, n_threads=n_threads)
     rows, validation = rows.of_positive_weight(), None
     if given.validation.X is None and settings.early_stopping_rounds:
         rows, validation = hold_out(
@@ -95,7 +96,7 @@ def prepare(
     schema = replace(binning.schema, encodings=start.schema.encodings)
     start = replace(start, schema=schema, has_offsets=sample.offset is not None or had_offsets)
     # One heavy row of a rare category must not pass for many that agree.
-    rows = replace(rows, features=matrix, may_repeat=not schema.large)
+    rows = rows.with_bins(matrix, may_repeat=not schema.large)
     training = Training(start, task.objective, settings, rows, matrix, validation, {}, callbacks)
     classes = task.classes
     if classes is not None:

@@ -34,8 +34,7 @@ if TYPE_CHECKING:
 def is_compiled(rows: Rows, objective: Objective, settings: Settings) -> bool:
     """Return whether `Rounds` can do all that a fit's rounds need."""
     return objective.leaves_all_to_engine and not (
-        settings.gpu is not None
-        or rows.communicator.is_shared
+        rows.communicator.is_shared
         or settings.shares_tree(objective.n_outputs)
         or settings.sampler == "goss"
         or settings.dart_drop_rate

@@ -29,6 +29,7 @@ _MARGIN = 0.01  # by which another kind of tree must win
 _SAMPLE_MARGIN, _MOST_MARGIN = 0.03, 0.3
 _STEEP_FALL, _BEYOND = 0.03, 1.7  # a loss that still falls so fast earns this much more shrinkage
 _SMALL_CELLS, _SMALL_BINS = 1 << 19, 1 << 14  # of a table whose trees cannot keep threads busy
+_SMALL_GPU_CELLS = 1 << 22  # likewise a GPU
 _LOSS = attrgetter("loss")
 
 
@@ -97,9 +98,10 @@ def probe(
 
 def _suit_a_thread_each(trials: Sequence["_Trial"], training: Training) -> bool:
     """Return whether all folds of all trials should boost at once. Each holds its own memory."""
+    most_cells = _SMALL_CELLS if training.settings.gpu is None else _SMALL_GPU_CELLS
     return (
         training.settings.n_threads > 1
-        and math.prod(training.matrix.shape) <= _SMALL_CELLS
+        and math.prod(training.matrix.shape) <= most_cells
         and training.matrix.mapper.n_bins.sum() <= _SMALL_BINS
         and not any(trial.candidate.allowance for trial in trials)  # which awaits the first's end
         and all(is_compiled(training.rows, training.objective, own.settings) for own in trials)

@@ -8,7 +8,7 @@ import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._metrics import classification, regression
-from bonsai._training import encoding
+from bonsai._training import booster, encoding
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
 from tests.support.harness import weights_of
 
@@ -174,6 +174,17 @@ def test_encodings_fetch_only_each_rows_cell(objective):
 
 def test_a_default_fit_of_a_frame_gives_the_hosts_model():
     assert_same_fit(BonsaiRegressor(), *mixed_frame(5000))
+
+
+def test_a_probes_trials_and_folds_share_the_gpu(monkeypatch):
+    sizes, run = [], booster.run_side_by_side
+    X, y = mixed_frame(1500)
+    expected = file_bytes(BonsaiRegressor(n_jobs=1).fit(X, y))
+    monkeypatch.setattr(
+        booster, "run_side_by_side", lambda *own: sizes.append(len(own[0])) or run(*own)
+    )
+    assert file_bytes(BonsaiRegressor(n_jobs=4, device="cuda").fit(X, y)) == expected
+    assert sizes[0] == 3 * 5
 
 
 @pytest.mark.parametrize(
