@@ -5,9 +5,10 @@
  * accumulator, and the last block to do so scans that. Where there are too few panels to keep the
  * GPU busy, all sums go to the accumulators by stored bin, and strips.cu scans them.
  *
- * The tables are by stored bin. A category's sums move to its rank on their way to the accumulator,
- * so a panel with a categorical feature always takes that way. So does a last panel of few features,
- * whose spare columns hold further copies of its own, so that a warp takes more rows at once. */
+ * The tables are by stored bin. A category's sums move to its rank on their way to an accumulator
+ * that this file scans, so a panel with a categorical feature always takes that way. So does a last
+ * panel of few features, whose spare columns hold further copies of its own, so that a warp takes
+ * more rows at once. */
 #include <utility>
 
 #include "scan.cuh"
@@ -360,8 +361,8 @@ int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
     int n_panels = fit->panels.size(), n_passes = count_passes(fit);
     int64_t rows = 0;
     for (int i = 0; i < n; i++) rows += fit->rows_of(pairs[i].built.node);
-    int64_t size = std::clamp(rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors), LEAST_PIECE,
-                              MOST_PIECE);
+    int64_t least = fit->bins.two_bytes ? ROWS_AT_ONCE : LEAST_PIECE; /* those have no tables to merge */
+    int64_t size = std::clamp(rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors), least, MOST_PIECE);
 
     std::vector<PlacedSiblings> placed;
     std::vector<Piece> pieces;

@@ -64,7 +64,7 @@ class DeviceScores:
 
     def clipped_errors(self, targets: Floats, multiple: float) -> tuple[DeviceArray, DeviceArray]:
         """Return these less the targets, within a multiple of the median size; and as many ones."""
-        errors, ones = self.kernels.clip_errors(self.array, self._uploaded(targets), multiple)
+        errors, ones = self.kernels.clip_errors(self.array, self.uploaded(targets), multiple)
         return errors, ones
 
     def _convert(self, name: str, operand: DeviceArray | None = None) -> Self | None:
