@@ -49,7 +49,8 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         View columns
         SparseRows sparse
         const uint8_t* usable
-        int n_outputs
+        int64_t n_entries
+        int n_outputs, n_threads
         const int32_t* n_bins
         const int64_t* first_category
         const int8_t* monotone
@@ -167,6 +168,7 @@ cdef class CudaEngine(Engine):
             problem.columns = (<DeviceArray>bins.T).view
             problem.sparse = SparseRows(NULL, NULL, NULL, NULL)
             problem.usable = NULL
+            problem.n_entries = 0
         else:
             expect(not self.communicator.is_shared, "dense bins for a member of a cluster")
             problem.columns = View(
@@ -181,6 +183,7 @@ cdef class CudaEngine(Engine):
             floor = 1 if settings.grower == "oblivious" else settings.min_data_in_leaf
             usable = (bins.counts >= min(floor, self.n_rows)).view(np.uint8)
             problem.usable, self.draws_features = &usable[0], True
+            problem.n_entries = len(bins.features)
         self.device, problem.n_outputs = problem.columns.device, n_outputs
         problem.n_bins, problem.monotone = &self.n_bins[0], &self.monotone[0]
         problem.first_category = &self.first_category[0]
@@ -191,7 +194,7 @@ cdef class CudaEngine(Engine):
         problem.wanted_slots = wanted_slots(settings, self.n_rows)
         problem.shares_rows = self.communicator.is_shared
         problem.shares_tree = self.shares_tree = settings.shares_tree(n_outputs)
-        problem.wide_sums = self.wide_sums
+        problem.wide_sums, problem.n_threads = self.wide_sums, self.n_threads
         problem.shared_limit = settings.overrides.shared_bytes or 0
         problem.processor_limit = settings.overrides.n_processors or 0
         problem.memory_limit = settings.overrides.device_bytes or 0
@@ -255,8 +258,7 @@ cdef class CudaEngine(Engine):
 
     def compute_gradients(self):
         expect(self.targets is not None, "a loss to be set")
-        self.unit_hessians = has_unit_hessian(self.loss) and not self.shares_tree
-        compute_gradients(self.fit, self.loss, &self.parameters[0])
+        self.derive()
 
     def sample_rows(self, uint64_t key, double rate):
         first_row = 0
@@ -385,6 +387,20 @@ cdef class CudaEngine(Engine):
     def add_by_leaf(self, values):
         cdef const void* given = checked_address(values, "float64", (self.n_outputs, self.n_leaves))
         add_leaf_vectors(self.fit, <const double*>given, self.n_leaves)
+
+    cdef int derive(self) except -1 nogil:
+        self.unit_hessians = has_unit_hessian(self.loss) and not self.shares_tree
+        compute_gradients(self.fit, self.loss, &self.parameters[0])
+        return 0
+
+    cdef int draw_rows(self, uint64_t key, double rate, const uint8_t* shown) except -1 nogil:
+        # The card has had those flags since `show_only`.
+        sample_rows(self.fit, key, rate, 0, self.n_own, 0)
+        return 0
+
+    cdef int add_leaves(self, int output, const double* values) except -1 nogil:
+        add_to_scores(self.fit, output, values, self.n_leaves)
+        return 0
 
     cdef int count_exponents(self, int output, int64_t* g, int64_t* h) except -1 nogil:
         count_exponents(self.fit, output, g, h)
