@@ -146,7 +146,8 @@ def _parse(body: bytes, layout: Layout, source: str, lines_above: Callable[[], i
         return f"{source}, line {lines_above() + _count_lines(body[:position]) + 1}"
 
     names, has_quotes = [str(index) for index in range(width)], b'"' in body
-    if has_quotes and (offset := _stray_quote(body, separator)) is not None:
+    if not _is_closed(body, separator):
+        offset = _stray_quote(body, separator)
         raise ValueError(
             f"{place(offset)}: a quote opens a value, and no quote ends it. Close it, or delete it."
         )
@@ -204,19 +205,29 @@ def _field(separator: str) -> tuple[str, str]:
     return rf'(?:{unquoted}|"(?:[^"]|"")*" *|"(?:[^"\r\n]|"")*"{unquoted})?', mark
 
 
-def _stray_quote(body: bytes, separator: str) -> int | None:
-    """Find a quote that Arrow would let swallow the rows up to the next one, or to the end."""
+def _is_closed(text: bytes, separator: str) -> bool:
+    """Return whether each quote that opens a value ends it. This is far quicker than a search."""
     field, mark = _field(separator)
-    fields = rf"^(?:{field}[{mark}\r\n])*"
-    if any_true(pc.match_substring_regex(_as_cell(body), f"{fields}{field}$")):
-        return None
-    return _matched_length(body, fields)
+    pattern = rf"^(?:{field}[{mark}\r\n])*{field}$"
+    return b'"' not in text or any_true(pc.match_substring_regex(_as_cell(text), pattern))
+
+
+def _stray_quote(body: bytes, separator: str) -> int:
+    """Find the quote that Arrow would let swallow the rows up to the next one, or to the end."""
+    field, mark = _field(separator)
+    return _matched_length(body, rf"^(?:{field}[{mark}\r\n])*")
 
 
 def _end_of_rows(lines: bytes, separator: str) -> int:
     """Return where the last complete row ends."""
-    if b'"' not in lines:
+    if _is_closed(lines, separator):
         return len(lines)
+    end, n_quotes = len(lines), lines.count(b'"')
+    while n_quotes % 2:  # a guess, as a quote within a value, such as 5", has no partner
+        start = 1 + lines.rfind(b"\n", 0, lines.rfind(b'"', 0, end))
+        end, n_quotes = start, n_quotes - lines.count(b'"', start, end)
+    if end and _is_closed(lines[:end], separator):
+        return end
     field, mark = _field(separator)
     return _matched_length(lines, rf"^(?:(?:{field}{mark})*{field}[\r\n])*")
 

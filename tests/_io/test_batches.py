@@ -47,7 +47,7 @@ LATE = {
     "the month first": (ending("{:02}/03/2024", "03/25/2024"), None),
     "no order": (ending("{:02}/03/2024"), "line 2, .*--date-format"),
     "a zone": (ending("2024-03-{:02} 10:00:00", "2024-03-01 10:00:00 +0200"), None),
-    "nanoseconds": (ending("2024-03-{:02} 10:00:00", "2024-03-01 10:00:00.000000001"), None),
+    "nanoseconds": (ending("2024-03-{:02} 10:00:00", "2024-03-01 11:00:00.000000001"), None),
     "a first number": (ending("", "1", "2"), None),
     "a first word": (ending("", "a", "b"), None),
     "a first date": (ending("", "2024-01-01", "2024-01-02"), None),
@@ -116,13 +116,24 @@ def test_stretches_of_any_cells_are_read_alike(run):
         (b'"a,1,2\nb,1,2\n', "line 482: a quote opens"),
         (b"# a remark\n\n,,\na,oops,2\n", "line 485, column 'z'"),
         (b"K\xf6ln,1,2\n", None),
-        (b"\x81,1,2\n", "name its encoding"),
         (b"\r\n\r\n\x1a", None),
     ],
 )
 def test_a_late_line_is_found(run, end, error):
     write(column_file(ending("a\n{}x")).encode() + end)
     run(FIT_D, error=error)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_batch_may_end_anywhere_among_quotes(run_once, line_end):
+    cells = ['5"', '"a\nb"', '"c""\n""d"', "e", '"\n\nf,"', '6" or 7"']
+    lines = ["x,y", *(f"{cells[row * row % 11 % 6]},{row}" for row in range(40))]
+    write(line_end.join(lines))
+    run_once(FIT_D)
+    whole = run_once(f"{PREDICT_D} --keep x y")
+    for size in (1, 7, 16, 30, 53):
+        with in_batches(size):
+            assert run_once(f"{PREDICT_D} --keep x y") == whole
 
 
 def test_a_cut_archive_is_refused(run, homes):

@@ -72,6 +72,8 @@ def run_both_ways(tmp_path, monkeypatch, capsys):
         return result, data
 
     def both(line, error=None, status=1, stdin=None):
+        if not line.startswith(("fit", "predict", "eval")):
+            return run(line, error, status, stdin)
         data = Path(line.split()[1])
         files = data.rglob("*") if data.is_dir() else [data]
         size = len(stdin or b"") + sum(file.stat().st_size for file in files if file.is_file())
