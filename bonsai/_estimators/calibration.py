@@ -66,7 +66,8 @@ class Errors(NamedTuple):
         return cls(targets, predictions, np.maximum(whole, 1), folds)
 
     def take(self, rows: slice) -> "Errors":
-        return self._make(part[rows] for part in self)
+        targets, predictions, weights, folds = self
+        return Errors(targets[rows], predictions[rows], weights[rows], folds[rows])
 
     @property
     def sizes(self) -> Floats:
