@@ -1,5 +1,6 @@
 """From any kind of X to its schema, and from X and a schema to a `Source`."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from bonsai._data import checks, dates, rules
 from bonsai._data.categories import MOST_FEW, Categories, tally
 from bonsai._data.labels import Labels
 from bonsai._data.precision import (
+    Rounded,
     large_integers,
     loses_a_bin,
     may_be_rounded,
@@ -33,9 +35,11 @@ from bonsai._data.sources.columns import (
     from_numpy,
     kinds_of,
 )
-from bonsai._data.sources.device import DeviceSource
+from bonsai._data.sources.device import DeviceSource, download
 from bonsai._data.sources.frames import as_frame
+from bonsai._data.sources.hashes import Hashes, hash_rows
 from bonsai._data.sources.host import HostSource
+from bonsai._data.sources.patched import PatchedSource
 from bonsai._data.sources.sparse import as_compressed, dense_column
 from bonsai._data.values import TIMES, Category, Kind, UnusableError, missing_numbers
 from bonsai._data.weights import Weights
@@ -71,6 +75,7 @@ class RawTable:
         self._exact: Any = None  # the same, before it was converted to floats
         self._given = X
         self._columns: dict[int, AnyColumn] = {}
+        self._fetched: dict[int, Floats] = {}  # columns of a matrix on a GPU
         self._are_dates: dict[int, bool | None] = {}
         self._batches = X if isinstance(X, BatchSource) and not by_column else None
         if self._batches:
@@ -80,7 +85,7 @@ class RawTable:
         if isinstance(X, BatchSource):
             X = np.concatenate(X.blocks)
         on_gpu = self._on_gpu = None if type(X) is np.ndarray else as_device_array(X, name)
-        if on_gpu is not None and (by_column or not _is_float_matrix(on_gpu)):
+        if on_gpu is not None and not _is_float_matrix(on_gpu):
             X, on_gpu, self._on_gpu = on_gpu.to_host(), None, None
         frame = None if type(X) is np.ndarray or on_gpu else as_frame(X, name)
         self.labels = Labels.of(frame.labels if frame else getattr(X, "columns", None))
@@ -103,6 +108,17 @@ class RawTable:
     @property
     def is_sparse(self) -> bool:
         return bool(issparse(self._matrix))
+
+    @property
+    def is_float32(self) -> bool:
+        matrix = self._matrix if self._on_gpu is None else self._on_gpu
+        if matrix is not None:
+            return bool(matrix.dtype == np.float32)
+        return all(getattr(own, "dtype", None) == np.float32 for own in self._columns.values())
+
+    def row_hashes(self) -> Hashes:
+        matrix = self._matrix if self._on_gpu is None else download(self._on_gpu, None)
+        return hash_rows(matrix, self._columns, self.shape)
 
     def _read_columns(self, sources: Iterable[Any], read: Any) -> None:
         checks.check_matrix_shape(self.shape, self._name)
@@ -128,6 +144,10 @@ class RawTable:
             return self._columns[column]
         if isinstance(self._matrix, np.ndarray):
             return self._matrix[:, column]
+        if self._on_gpu:
+            if column not in self._fetched:
+                self._fetched[column] = download(self._on_gpu.T[column], None)
+            return self._fetched[column]
         return from_numpy(
             dense_column(self._matrix if self._exact is None else self._exact, column)
         )
@@ -221,10 +241,13 @@ class RawTable:
         calendar = {}
         for column in sorted(schema.kinds.keys() - {*schema.categories, schema.offset_column}):
             if schema.kind(column) is Kind.DATETIME:
-                seconds = _as_seconds(self._column(column), schema.missing)
-                own = seconds if rows is None else seconds[rows]
-                calendar[column] = dates.choose_parts(own, communicator)
+                ranges = self._date_ranges(column, schema.missing, rows)
+                calendar[column] = dates.choose_parts(communicator.reduce(ranges, np.minimum))
         return replace(schema, calendar={c: parts for c, parts in calendar.items() if parts})
+
+    def _date_ranges(self, column: int, missing: float, rows: Indices | None) -> Floats:
+        seconds = as_seconds(self._column(column), missing)
+        return dates.part_ranges(seconds if rows is None else seconds[rows])
 
     def _learn_categories(
         self, outline: Schema, params: Mapping[str, Any], rows: Indices | None, weights: Weights
@@ -255,7 +278,7 @@ class RawTable:
         by_column = {c: min(own) if len(own) == 1 else Kind.UNKNOWN for c, own in found.items()}
         return {column: kind for column, kind in by_column.items() if kind != Kind.NUMBER}
 
-    def _check_precision(self, outline: Schema, n_bins: int, communicator: Communicator) -> None:
+    def _large_integers(self, outline: Schema) -> dict[int, Rounded]:
         columns = dict(self._columns)
         if self._matrix is not None:
             columns |= unrounded_columns(self._given, self._matrix)
@@ -264,7 +287,10 @@ class RawTable:
             with self._naming(column):
                 if pair := large_integers(columns[column]):
                     own[column] = pair
-        found = communicator.gather(own)
+        return own
+
+    def _check_precision(self, outline: Schema, n_bins: int, communicator: Communicator) -> None:
+        found = communicator.gather(self._large_integers(outline))
         for column in sorted(set().union(*found)):
             pairs = zip(*(each[column] for each in found if column in each), strict=True)
             exact, floats = map(np.concatenate, pairs)
@@ -292,7 +318,7 @@ class RawTable:
         """Return a view of the features: categories as their codes, and all else as numbers."""
         if self._batches:
             return replace(self._batches, missing=schema.missing)
-        if self._on_gpu:
+        if self._on_gpu and schema.is_plain:
             return DeviceSource(self._on_gpu, None, schema.missing)
         if schema.is_plain and not self._columns:
             return HostSource(Table(self._matrix, None, schema.missing))
@@ -302,22 +328,27 @@ class RawTable:
                 columns[column] = self._as_feature(column, schema)
         except UnusableError as error:
             raise TypeError(f"{self._title(column)} {error}") from None
-        matrix, derived = self._matrix, []
+        derived = []
         for column, parts in schema.calendar.items():
-            derived += dates.as_parts(_as_seconds(columns[column], schema.missing), parts)
+            derived += dates.as_parts(as_seconds(columns[column], schema.missing), parts)
         if schema.encodings:
             derived += schema.encoded_features(self.coded(schema), self._name)
-        if schema.offset_column is not None:
-            if isinstance(matrix, np.ndarray):
-                columns = dict(enumerate(matrix.T)) | columns
-                matrix = None
-            elif matrix is not None:
-                matrix = as_compressed(matrix[:, schema.own_columns], self._name)
-            columns.pop(schema.offset_column, None)
-            columns = {schema.feature_of(column): values for column, values in columns.items()}
-        if derived:
-            columns |= enumerate(derived, len(schema.own_columns))
-        return HostSource(Table(matrix, None, schema.missing, None, columns))
+        columns.pop(schema.offset_column, None)  # type: ignore[arg-type]
+        features = {schema.feature_of(column): values for column, values in columns.items()}
+        features |= enumerate(derived, len(schema.own_columns))
+        if not (on_gpu := self._on_gpu):
+            return HostSource(self._host_table(self._matrix, schema, features))
+        whole = functools.cache(lambda: self._host_table(download(on_gpu, None), schema, features))
+        return PatchedSource.of(on_gpu, schema.own_columns, features, schema.missing, whole)
+
+    def _host_table(self, matrix: Any, schema: Schema, features: dict[int, Numbers]) -> Table:
+        """`features` take the place of some of the matrix's own, or follow them."""
+        if schema.offset_column is not None and isinstance(matrix, np.ndarray):
+            own = {feature: matrix[:, column] for feature, column in enumerate(schema.own_columns)}
+            matrix, features = None, own | features
+        elif schema.offset_column is not None and matrix is not None:
+            matrix = as_compressed(matrix[:, schema.own_columns], self._name)
+        return Table(matrix, None, schema.missing, None, features)
 
     def coded(self, schema: Schema) -> dict[int, Coded]:
         """Return each row's category in the columns that are encoded."""
@@ -354,7 +385,7 @@ class RawTable:
         )
 
 
-def _as_seconds(column: AnyColumn, missing: float) -> Floats:
+def as_seconds(column: AnyColumn, missing: float) -> Floats:
     seconds = as_floats(column)
     for number in missing_numbers(missing):
         seconds[seconds == number] = np.nan
