@@ -92,7 +92,7 @@ def _work(name: str, options: argparse.Namespace, results: Connection) -> None:
         predicted = predict(new)
     error = np.sqrt(np.mean((predicted - target(new)) ** 2))
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    results.send((seconds, resident, error, hashlib.sha256(predicted).hexdigest()[:8]))
+    results.send((seconds, resident, error, hashlib.sha256(predicted.tobytes()).hexdigest()[:8]))
 
 
 def measure(name: str, options: argparse.Namespace) -> list[str]:

@@ -59,7 +59,8 @@ def ndcg(y: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
 
 
 def accuracy(options: argparse.Namespace) -> str:
-    rows, means, seconds = [], [], dict.fromkeys(options.libraries, 0.0)
+    means: list[list[float]] = []
+    rows, seconds = [], dict.fromkeys(options.libraries, 0.0)
     for table, load in query_tables.TABLES.items():
         frame, y, groups = load()
         means.append([])

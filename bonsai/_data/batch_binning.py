@@ -56,7 +56,7 @@ class BatchedTable:
     def __init__(self, passes: Passes, params: Mapping[str, Any], sample_weight: Any) -> None:
         self._passes, self._params, self.survey = passes, params, Survey(params)
         self._weight, self._is_float32 = None, True
-        if np.iterable(sample_weight):
+        if hasattr(sample_weight, "__len__"):
             self._weight = as_weights(sample_weight, len(sample_weight), "sample_weight")
         passes.read(self._note)
         self.survey.close(n_rows := passes.n_rows)

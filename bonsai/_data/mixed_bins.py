@@ -31,7 +31,7 @@ class MixedBins:
 
     @classmethod
     def empty(cls, is_wide: NDArray[np.bool_], n_rows: int, folder: str | None) -> Self:
-        n_wide = np.count_nonzero(is_wide)
+        n_wide = int(np.count_nonzero(is_wide))
         return cls(
             disk.empty((len(is_wide) - n_wide, n_rows), np.uint8, folder),
             disk.empty((n_wide, n_rows), np.uint16, folder),

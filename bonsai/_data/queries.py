@@ -107,5 +107,5 @@ def _factorize(ids: NDArray[Any], name: str) -> tuple[NDArray[np.int32], Indices
     if has_missing:
         raise ValueError(f"{name} has a missing value. Every row needs a query id.")
     _, firsts, codes = np.unique(listed, return_index=True, return_inverse=True)
-    codes = np.argsort(np.argsort(firsts)).astype(np.int32)[codes]
-    return np.repeat(codes, np.diff(heads, append=len(ids))), heads[np.sort(firsts)]
+    numbers = np.argsort(np.argsort(firsts)).astype(np.int32)
+    return np.repeat(numbers[codes], np.diff(heads, append=len(ids))), heads[np.sort(firsts)]

@@ -26,7 +26,7 @@ class _Notes:
     def __init__(self) -> None:
         self.kinds: frozenset[Kind] = frozenset()
         self.empty_kinds: frozenset[Kind] = frozenset()
-        self.example: list[Category | None] = []  # a value of a categorical type
+        self.example: list[Any] = []  # a value of a categorical type
         self.is_always_category = True
         self.are_dates: bool | None = None
         self.date_ranges: Floats | None = None
@@ -44,7 +44,7 @@ class _Notes:
             self.is_always_category &= column.is_category
             if column.is_category and not self.example:
                 self.example = [value for value in column.values if value is not None][:1]
-            if (order := column.order and column.order()) not in self.orders:
+            if (order := column.order() if column.order else None) not in self.orders:
                 self.orders.append(order)
             if params["encode_dates"] and self.are_dates is not False:
                 if (are_dates := dates.spells_dates(column)) is not None:
@@ -62,7 +62,7 @@ class _Notes:
         order = self.orders[0] if len(self.orders) == 1 else None
         is_category = bool(self.example) or self.is_always_category
         kinds = self.kinds or self.empty_kinds
-        return Coded(_NO_CODES, self.example, is_category, kinds, order=order and order.copy)
+        return Coded(_NO_CODES, self.example, is_category, kinds, order=order.copy if order else None)
 
 
 class Survey(RawTable):
@@ -76,7 +76,7 @@ class Survey(RawTable):
         self._notes: defaultdict[int, _Notes] = defaultdict(_Notes)
         self._tallies: defaultdict[tuple[int, bool], Counter[Category]] = defaultdict(Counter)
         self._integers: dict[int, Rounded] = {}
-        self._frame_labels, self._matrix, self._columns = None, None, {}
+        self._frame_labels, self._matrix, self._on_gpu, self._columns = None, None, None, {}
 
     def note(self, batch: RawTable, rows: Indices | None) -> None:
         """`rows` are those of positive weight, if not all are."""

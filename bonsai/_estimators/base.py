@@ -153,7 +153,7 @@ class BaseBonsai(BaseEstimator):
                 params, y, n_rows, weight, warm, communicator
             ),
             lambda task, ensemble: with_model(
-                self, ensemble, **attributes(task), **self._afterwards(training, ensemble)
+                self, ensemble, **attributes(task), **self._afterwards(lambda: training, ensemble)
             ),
             earlier,
             type(self).__name__,
@@ -169,10 +169,12 @@ class BaseBonsai(BaseEstimator):
             history = continued(self.history_, earlier.n_rounds, history)
         fitted = attributes(task) | {"model_": Model(ensemble), "history_": history}
         return fitted | {
-            name: make() for name, make in self._afterwards(training, ensemble).items()
+            name: make() for name, make in self._afterwards(lambda: training, ensemble).items()
         }
 
-    def _afterwards(self, training: Training, ensemble: Ensemble) -> dict[str, Callable[[], Any]]:
+    def _afterwards(
+        self, training: Callable[[], Training], ensemble: Ensemble
+    ) -> dict[str, Callable[[], Any]]:
         """Return makers of the attributes that need the trees. A scorer's copy gets the makers."""
         return {}
 

@@ -149,12 +149,15 @@ class BonsaiSurvival(BaseBonsai):
             )
         return SurvivalTask(params, y, n_rows, communicator)
 
-    def _afterwards(self, training: Training, ensemble: Ensemble) -> dict[str, Callable[[], Any]]:
+    def _afterwards(
+        self, training: Callable[[], Training], ensemble: Ensemble
+    ) -> dict[str, Callable[[], Any]]:
         def baseline() -> tuple[Floats, ...] | None:
-            if not isinstance(training.objective, Cox):
+            fit = training()
+            if not isinstance(fit.objective, Cox):
                 return None
-            scores = scores_of(ensemble, training.rows, training.settings.n_threads)
-            return tuple(Baseline.of(training.rows, scores[0]))  # a pickle then names no class
+            scores = scores_of(ensemble, fit.rows, fit.settings.n_threads)
+            return tuple(Baseline.of(fit.rows, scores[0]))  # a pickle then names no class
 
         return {"_baseline": baseline}
 

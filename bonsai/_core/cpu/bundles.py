@@ -46,7 +46,10 @@ def plan_bundles(bins: Sequence[NDArray[np.unsignedinteger]], n_bins: NDArray[np
 
 
 def pack(
-    bins: Sequence[NDArray[np.uint8]], members: list[int], radix: NDArray[np.int32], packed: NDArray[np.uint8]
+    bins: Sequence[NDArray[np.uint8]],
+    members: list[int],
+    radix: NDArray[np.int32],
+    packed: NDArray[np.uint8],
 ) -> NDArray[np.uint8]:
     """Write the byte of each row into `packed`, and return it."""
     packed[:] = bins[members[-1]]

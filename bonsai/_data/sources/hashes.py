@@ -20,7 +20,7 @@ def hash_rows(matrix: Any, columns: Mapping[int, AnyColumn], shape: tuple[int, i
         bits = type(matrix)((_bits(matrix.data), matrix.indices, matrix.indptr), shape)
         return np.ascontiguousarray(bits @ factors, np.uint64)
     if matrix is not None:
-        return np.einsum("ij,j->i", _bits(matrix), factors)  # type: ignore[no-any-return]
+        return np.einsum("ij,j->i", _bits(matrix), factors)
     hashes = np.zeros(shape[0], np.uint64)
     for column, values in columns.items():
         if isinstance(values, Coded):

@@ -31,7 +31,7 @@ def as_batches(source: Any) -> Batches:
 
 def _opened(source: Any) -> Iterable[Any]:
     if hasattr(type(source), "collect_batches"):  # a LazyFrame, which has no Arrow stream itself
-        return source.collect_batches(lazy=True)  # type: ignore[no-any-return]
+        return source.collect_batches(lazy=True)
     if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(source, datasets.Dataset):
         source = source.scanner(batch_readahead=1, fragment_readahead=1)
     if datasets and isinstance(source, datasets.Scanner):
@@ -39,7 +39,7 @@ def _opened(source: Any) -> Iterable[Any]:
     if hasattr(source, "__arrow_c_stream__"):
         import pyarrow
 
-        return pyarrow.RecordBatchReader.from_stream(source)  # type: ignore[no-any-return]
+        return pyarrow.RecordBatchReader.from_stream(source)
     if not isinstance(source, Iterable) or hasattr(source, "shape"):
         raise TypeError(
             f"batches() must return an iterator of batches, not a {type(source).__name__}."
