@@ -236,3 +236,15 @@ def test_a_full_disk_is_an_error_in_binning_and_in_a_fit(tmp_path, monkeypatch):
         with pytest.raises(OSError, match="bins in this folder: No space left"):
             action()
     assert not os.listdir(tmp_path)
+
+
+def test_a_million_rows_whose_last_panel_is_split_give_the_trees_of_their_weights():
+    block = np.random.default_rng(0).integers(0, 40, (2**16, 100)).astype(np.float32)
+    y, model = (
+        block[:, [3, 70, 95, 96, 99]].sum(axis=1),
+        BonsaiRegressor(**FEW | {"n_estimators": 2}),
+    )
+    expected = model.fit(block, y, np.full(2**16, 16)).predict(block)
+    model.fit(Dataset.from_batches([block] * 16), np.tile(y, 16))
+    assert model.feature_importances_[[3, 70, 95, 96, 99]].all()
+    assert_identical(model.predict(block), expected)

@@ -12,6 +12,7 @@ cdef extern from "adders.h":
 cdef enum:
     PANEL = 64  # bytes of the row-major copy that share a cache line
     LINE_WORDS = 8
+    MANY_ROWS = 1 << 20
     SHARD_BLOCK = 3584  # the most consecutive rows of one shard
 
 
@@ -33,6 +34,7 @@ cdef struct Bins:
     const int32_t* radix  # see `Bundles`
     Py_ssize_t n_rows
     int n_features, n_bundles, n_narrow
+    int n_in_first  # of the narrow bundles, those before a last panel that is split off
     bint is_on_disk
     Py_ssize_t wide_stride  # cells from one wide bundle's table to the next
     int wide_panel  # how many wide bundles are summed together: a power of two, within a panel
@@ -79,7 +81,7 @@ cdef inline int panel_width(Py_ssize_t n_bytes) noexcept nogil:
 cdef inline int panel_of(const Bins* bins, int bundle) noexcept nogil:
     """Number the sets of bundles that are summed together. The wide ones count down from -1."""
     if bundle < bins.n_narrow:
-        return bundle // PANEL
+        return bundle // PANEL + (bundle >= bins.n_in_first)
     return -1 - (bundle - bins.n_narrow) // bins.wide_panel
 
 
@@ -207,7 +209,13 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     lay_out_bundles(bins, columns, matrix, memory)
     bins.n_narrow = bins.n_bundles - np.count_nonzero(bin_bytes == 2)
     cdef Bundle* bundles = <Bundle*>bins.bundles
-    lay_out_panels(bundles, bins.n_narrow, 1, matrix, memory, n_threads)
+    # Where memory counts, a last panel that would be a quarter empty becomes two narrower ones.
+    cdef int rest = bins.n_narrow % PANEL - PANEL // 2
+    if not (0 < rest <= PANEL // 4 and bins.n_narrow > PANEL and bins.n_rows >= MANY_ROWS):
+        rest = 0
+    bins.n_in_first = bins.n_narrow - rest
+    lay_out_panels(bundles, bins.n_in_first, 1, matrix, memory, n_threads)
+    lay_out_panels(bundles + bins.n_in_first, rest, 1, matrix, memory, n_threads)
     lay_out_panels(
         bundles + bins.n_narrow, bins.n_bundles - bins.n_narrow, 2, matrix, memory, n_threads
     )
