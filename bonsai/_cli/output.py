@@ -51,7 +51,7 @@ def check_destination(path: str, inputs: Iterable[str | None], is_model: bool) -
         raise ValueError(f"Cannot write {path}: its folder is not writable.")
     if not os.path.exists(path):
         return
-    if any(_is_same_file(path, source) for source in inputs if source is not None):
+    if any(_is_read(path, source) for source in inputs if source is not None):
         raise ValueError(f"Will not overwrite {path}, which is an input of this command.")
     if not os.access(path, os.W_OK):  # replacing it would succeed
         raise ValueError(f"Will not overwrite {path}, which is read-only.")
@@ -71,7 +71,9 @@ def _descriptor(path: str) -> int | None:
     return None
 
 
-def _is_same_file(path: str, source: str) -> bool:
+def _is_read(path: str, source: str) -> bool:
+    if source != STANDARD_STREAM and os.path.isdir(source):
+        return Path(path).resolve().is_relative_to(Path(source).resolve())
     try:
         status = os.stat(sys.stdin.fileno() if source == STANDARD_STREAM else source)
     except OSError:

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 from scipy.sparse import issparse
 
 from bonsai._cli.config import Estimator
@@ -27,6 +28,7 @@ def fit(
         if valid is not None and isinstance(valid.X, Batches):
             keywords |= {"sample_weight": None, "reference": train.X}
             valid = _binned(valid, folder=folder, **keywords)
+        pa.default_memory_pool().release_unused()  # the trees' arrays come from another pool
     estimator.fit(**train.keywords(), **(valid.keywords(VALIDATION) if valid else {}))
 
 

@@ -51,7 +51,8 @@ def read_delimited(
     if not (n_rows := n_parsed if to_predict else n_filled):
         raise ValueError(f"{source} has a header but no rows.")
     # Arrow takes a quote after a space for text.
-    padding = next(layout.cleaned([head])).find(f'{layout.separator} "'.encode(), 0, _BLOCK_BYTES)
+    start = next(layout.cleaned([head[: 2 * _BLOCK_BYTES]]))
+    padding = start.find(f'{layout.separator} "'.encode(), 0, _BLOCK_BYTES)
 
     def pieces(indices: Sequence[int]) -> Iterator[Any]:
         n_left = n_rows

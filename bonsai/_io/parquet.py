@@ -32,12 +32,15 @@ class _Part(NamedTuple):
 
     def conformed(self, rows: Any, fields: Sequence[Any]) -> Any:
         """Return some rows that were read from this part, as these fields of the whole table."""
-        columns = [
-            rows.column(found[0]).cast(field.type)
-            if (found := rows.schema.get_all_field_indices(field.name))
-            else pa.repeat(pa.scalar(self.keys.get(field.name), field.type), len(rows))
-            for field in fields
-        ]
+        columns = []
+        for field in fields:
+            if found := [rows.column(i) for i in rows.schema.get_all_field_indices(field.name)]:
+                alike = (own for own in found if own.type == field.type)  # names may repeat
+                columns.append(next(alike, found[0]).cast(field.type))
+            else:
+                columns.append(
+                    pa.repeat(pa.scalar(self.keys.get(field.name), field.type), len(rows))
+                )
         return pa.table(columns, [field.name for field in fields])
 
 

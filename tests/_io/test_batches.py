@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
+from pyarrow import parquet
 
 from bonsai import BonsaiRegressor, load
 from bonsai._io.sheet import LazyColumns
@@ -193,6 +194,8 @@ def test_a_folder_of_parquet_files_is_one_table(run, homes):
     assert saved() == bytes_of(model)
     table = run("predict homes --model m.bonsai --keep rooms").table
     assert table.rooms.tolist() == homes.rooms.tolist()
+    part = next(Path("homes").rglob("*.parquet"))
+    run(f"predict homes --model m.bonsai --out {part}", error="which is an input")
     assert np.array_equal(table.prediction, model.predict(X))
 
 
@@ -210,6 +213,14 @@ def test_the_files_of_a_folder_must_be_alike(run, homes):
     run(fit, error="only one of homes/a.parquet and homes/c.parquet has 'area'")
     write("x,y\n1,2\n", "homes/c.parquet")
     run(fit, error="Cannot read homes/c.parquet as Parquet")
+
+
+def test_unused_columns_of_parquet_may_share_a_name(run, homes):
+    run(FIT)
+    table = pa.Table.from_pandas(homes)
+    table = table.append_column("id", table["rooms"]).append_column("id", table["city"])
+    parquet.write_table(table, "d.parquet")
+    assert run("predict d.parquet --model m.bonsai") == run("predict homes.csv --model m.bonsai")
 
 
 def test_categories_of_parquet_keep_their_order(run, homes):
