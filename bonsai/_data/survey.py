@@ -27,7 +27,7 @@ class _Notes:
         self.kinds: frozenset[Kind] = frozenset()
         self.empty_kinds: frozenset[Kind] = frozenset()
         self.example: list[Any] = []  # a value of a categorical type
-        self.is_always_category = True
+        self.is_always_category, self.has_typed_values = True, False
         self.are_dates: bool | None = None
         self.date_ranges: Floats | None = None
         self.orders: list[list[Category | None] | None] = []
@@ -38,6 +38,7 @@ class _Notes:
             self.is_always_category = False
             if kinds <= self.kinds or not np.isnan(as_floats(column)).all():
                 self.kinds |= kinds
+                self.has_typed_values = True
             self.empty_kinds |= kinds
         else:
             self.kinds |= kinds
@@ -84,7 +85,14 @@ class Survey(RawTable):
         """`rows` are those of positive weight, if not all are."""
         self.labels, self.shape, self._frame_labels = batch.labels, batch.shape, batch._frame_labels
         for column, values in batch._columns.items():
-            self._notes[column].add(values, rows, self._params)
+            notes = self._notes[column]
+            notes.add(values, rows, self._params)
+            if notes.has_typed_values and notes.kinds >= {Kind.NUMBER, Kind.TEXT}:
+                raise ValueError(
+                    f"{batch._title(column)} differs from an earlier batch's: one holds numbers "
+                    "and the other text, so 1 and '1' would be two categories. Give the column "
+                    "one type in all batches, as with dtype=str in read_csv."
+                )
 
     def close(self, n_rows: int) -> None:
         self.shape = n_rows, self.shape[1]

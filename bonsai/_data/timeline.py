@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from bonsai._data.rows import Rows
 from bonsai._runtime.aliases import Floats, Indices
 
+LEAST_TIME = float(np.finfo(np.float64).tiny)  # stands for 0
+
 
 def latest_first(signed_times: Floats) -> Indices:
     """Order rows by falling time. At one time the censored, whose times are negated, come first."""

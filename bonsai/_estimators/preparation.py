@@ -75,14 +75,15 @@ def prepare(
     offset = choose_offset(sample.offset, opened.offsets, "offset", is_needed=bool(had_offsets))
     rows = read_rows(replace(sample, sample_weight=weight, offset=offset), task, task.targets, "")
     rows = replace(rows, n_threads=n_threads)
-    rows, validation = rows.of_positive_weight(), None
-    rows = task.to_learn_from(rows)
+    shaping = rows.of_positive_weight()  # the cuts, as the same rows would those of a Dataset
+    rows, validation = task.to_learn_from(shaping), None
     if given.validation.X is None and settings.early_stopping_rounds:
         rows, validation = task.hold_out(rows, params, settings.key(Purpose.HOLD_OUT))
+        shaping = rows
     _warn_of_small_weights(rows.weights, params)
     if earlier is not None and task.classes is not None:
         check_classes_were_learnt(task.classes, earlier, rows)
-    binning, source = opened.learn(rows, settings.placement)
+    binning, source = opened.learn(shaping, settings.placement)
     watched_features = features = Features(source, opened.offsets, opened.coded(binning.schema))
     if given.validation.X is not None:
         validation, watched_features = _read_validation(given.validation, task, binning, owner)

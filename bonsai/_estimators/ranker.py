@@ -22,7 +22,8 @@ from bonsai._runtime.communicator import ALONE, Communicator
 
 _NEEDS_GROUPS = (
     "{} needs groups=, a query id for each row. A search or a cross-validation passes them on "
-    "only after sklearn.set_config(enable_metadata_routing=True)."
+    "only after sklearn.set_config(enable_metadata_routing=True). Give other tools "
+    "scoring=lambda model, X, y: model.score(X, y, groups=groups)."
 )
 
 
@@ -39,7 +40,7 @@ class RankingTask(Task):
         return np.require(grades.T, requirements=["C", "A"])
 
     def to_learn_from(self, rows: Rows) -> Rows:
-        """Leave out the queries of one label, so that they change nothing."""
+        """Leave out the queries of one label, which have no pair to order."""
         assert rows.queries is not None
         differ = rows.queries.differ_in(rows.targets[0])
         if not differ.any():

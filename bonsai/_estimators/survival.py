@@ -1,5 +1,6 @@
 """The estimator of times to an event."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -117,6 +118,16 @@ class BonsaiSurvival(BaseBonsai):
         """
         return survival_curves(self, self._raw(X, offset), times)
 
+    def predict_survival_function(
+        self, X: Any, *, offset: Any = None
+    ) -> list[Callable[..., Floats]]:
+        """Return each row's curve as a function of times, as scikit-survival's scorers ask."""
+        model = copy.copy(self)
+        return [
+            lambda times, own=own: survival_curves(model, own, times)[0]
+            for own in self._raw(X, offset)[:, np.newaxis]
+        ]
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return Harrell's concordance index. A pair weighs the product of its rows' weights."""
         risks, known = self._to_judge(Sample(X, y, sample_weight, offset))
@@ -152,10 +163,14 @@ class BonsaiSurvival(BaseBonsai):
     def _afterwards(
         self, training: Callable[[], Training], ensemble: Ensemble
     ) -> dict[str, Callable[[], Any]]:
+        earlier: tuple[Floats, ...] | None = getattr(self, "_baseline", None)
+
         def baseline() -> tuple[Floats, ...] | None:
             fit = training()
             if not isinstance(fit.objective, Cox):
                 return None
+            if ensemble.n_rounds == fit.start.n_rounds:  # a warm start that added nothing
+                return earlier
             scores = scores_of(ensemble, fit.rows, fit.settings.n_threads)
             return tuple(Baseline.of(fit.rows, scores[0]))  # a pickle then names no class
 

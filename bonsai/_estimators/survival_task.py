@@ -6,10 +6,11 @@ import numpy as np
 
 from bonsai._data.checks import as_row_values
 from bonsai._data.rows import Rows
+from bonsai._data.timeline import LEAST_TIME
 from bonsai._estimators.hold_out import hold_out
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import Task
-from bonsai._objectives.survival import event_share, survival_objective
+from bonsai._objectives.survival import Aft, event_share, survival_objective
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 
@@ -17,11 +18,10 @@ _FORM = (
     "must hold each row's event and time: scikit-survival's structured array, or two columns, "
     "of which the first is true or 1 where the event was seen"
 )
-_TINY = float(np.finfo(np.float64).tiny)
 
 
 class SurvivalTask(Task):
-    """A time of zero has no logarithm, so it counts as half the shortest other."""
+    """A time of zero has neither a sign nor a logarithm, so a positive one stands for it."""
 
     def __init__(
         self, params: Parameters, y: Any, n_rows: int, communicator: Communicator = ALONE
@@ -37,8 +37,11 @@ class SurvivalTask(Task):
             raise ValueError(f"{name} {_FORM}; but the first holds {stray:g}.{hint}")
         if times.min() < 0:
             raise ValueError(f"The times in {name} must not be negative, but one is {times.min()}.")
-        shortest = min(self._communicator.gather(times.min(initial=np.inf, where=times > 0)))
-        times = np.maximum(times, 1.0 if np.isinf(shortest) else max(shortest / 2, _TINY))
+        least = LEAST_TIME
+        if isinstance(self.objective, Aft):
+            shortest = min(self._communicator.gather(times.min(initial=np.inf, where=times > 0)))
+            least = 1.0 if np.isinf(shortest) else max(shortest / 2, least)
+        times = np.maximum(times, least)
         return np.where(events == 1, times, -times)[np.newaxis]
 
     def to_learn_from(self, rows: Rows) -> Rows:
@@ -54,6 +57,10 @@ class SurvivalTask(Task):
 
 
 def _read_columns(y: Any, n_rows: int, name: str) -> tuple[Floats, Floats]:
+    if any(
+        getattr(own, "kind", "") in ("m", "M") for own in np.atleast_1d(getattr(y, "dtypes", ()))
+    ):
+        raise ValueError(f"The times in {name} must be numbers, such as days since the start.")
     if isinstance(y, np.ndarray) and y.dtype.names:
         if len(y.dtype.names) != 2:
             raise ValueError(f"{name} {_FORM}; but it has the fields {y.dtype.names}.")

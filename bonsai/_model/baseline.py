@@ -7,7 +7,7 @@ import numpy as np
 from bonsai._core import exact
 from bonsai._core.survival import PartialLikelihood
 from bonsai._data.rows import Rows
-from bonsai._data.timeline import Timeline
+from bonsai._data.timeline import LEAST_TIME, Timeline
 from bonsai._runtime.aliases import Floats
 
 MOST_STEPS = 1000
@@ -36,6 +36,7 @@ class Baseline(NamedTuple):
         exact.apply_log(logs)
         factors = np.where(shares < _SMALL_SHARE, 1.0, -logs / np.maximum(shares, _SMALL_SHARE))
         times = rows.targets[0][timeline.rows[places[heads]]]
+        times[times == LEAST_TIME] = 0
         hazards = np.cumsum(events / risks * factors)
         if len(times) <= MOST_STEPS:
             return cls(times, hazards)

@@ -12,7 +12,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
-import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from scipy import sparse
@@ -81,9 +80,10 @@ def test_a_csv_read_in_chunks_gives_its_model_though_each_guesses_its_types(tmp_
 
 @pytest.mark.parametrize("source", ["dataset", "scanner", "lazy", "duckdb", "reader", "list"])
 def test_the_sources_that_people_have(source, tmp_path):
-    table = pa.Table.from_pandas(FRAME.drop(columns="size"))
-    for number, part in enumerate(cut(table, [100, 500])()):
-        pa.parquet.write_table(part, tmp_path / f"{number}.parquet", row_group_size=150)
+    frame = FRAME.drop(columns="size")
+    table = pa.Table.from_pandas(frame)
+    for number, part in enumerate(cut(frame.set_axis(TARGET.argsort().argsort()), [100, 500])()):
+        part.to_parquet(tmp_path / f"{number}.parquet", row_group_size=150)
     folder = pa.dataset.dataset(tmp_path)
     batches = {
         "dataset": folder,
@@ -194,6 +194,7 @@ def edited(table, row, column, value):
         (lambda: [FRAME, FRAME.rename(columns={"x": "z"})], r"lacks \['x'\] and adds \['z'\]"),
         (lambda: [FRAME, FRAME.iloc[:, ::-1]], "Batch 2 has the first one's columns in another"),
         (lambda: [X, sparse.csr_array(X)], "only one is sparse"),
+        (lambda: [pd.DataFrame({"c": own}) for own in ([1], ["1"])], "'c' of batch 2 differs"),
         (lambda: [X[:0]], "have 0 rows"),
         (lambda: [pd.DataFrame({"id": 2**60 + np.arange(n, n + 9)}) for n in (0, 9)], "too close"),
     ],
@@ -213,6 +214,8 @@ def test_other_mistakes_are_named(tmp_path):
         Dataset.from_batches(lambda: X)
     with pytest.raises(TypeError, match=r"Batch 1 is a tuple.*features alone"):
         Dataset.from_batches(lambda: iter([(X, Y)]))
+    with pytest.raises(TypeError, match="Batch 1 is a path"):
+        Dataset.from_batches(["a.parquet"])
     with pytest.raises(ValueError, match="sample_weight has 899 rows"):
         Dataset.from_batches([X], sample_weight=Y[1:])
     with pytest.raises(ValueError, match="folder cannot be used with sparse"):

@@ -77,12 +77,13 @@ def test_rows_sorted_by_their_grades_give_no_advantage():
     assert scores[0] == scores[1] < 0.8
 
 
-def test_queries_of_one_row_or_one_grade_change_nothing():
+def test_queries_of_one_row_or_one_grade_only_shape_the_bins():
     idle, grades, groups = X_NEW[:30], [3] * 10 + [0] * 15 + [1] * 5, [-1] * 10 + [-2] * 15
     groups += [-3, -4, -5, -6, -7]
-    params = {"subsample": 0.6, "early_stopping_rounds": 2}
-    model = fit(np.r_[idle, X], np.r_[grades, Y], np.r_[groups, GROUPS], **params)
-    assert file_bytes(model) == file_bytes(fit(**params))
+    rows, grades, groups = np.r_[idle, X], np.r_[grades, Y], np.r_[groups, GROUPS]
+    expected = file_bytes(fit(Dataset(rows)[30:], subsample=0.6))
+    for own in (rows, Dataset(rows)):
+        assert file_bytes(fit(own, grades, groups, subsample=0.6)) == expected
 
 
 def test_nothing_but_such_queries_gives_a_constant_and_says_so():

@@ -42,6 +42,9 @@ def test_the_default_comes_near_the_truth_by_scikit_survivals_metrics(objective)
     both = structured(np.r_[Y, Y_NEW]), structured(Y_NEW)
     found, best = (metrics.integrated_brier_score(*both, own, TIMES) for own in (curves, truth))
     assert found < 1.07 * best
+    scorer = metrics.as_integrated_brier_score_scorer(model, TIMES).fit(X, structured(Y))
+    expected = metrics.integrated_brier_score(structured(Y), both[1], curves, TIMES)
+    assert scorer.score(X_NEW, both[1]) == -expected
 
 
 @pytest.mark.parametrize("scale", [0.1, 0.4, 2.0])
@@ -65,7 +68,7 @@ def test_curves_fall_from_one_in_the_order_of_the_risks(objective):
 @pytest.mark.parametrize("is_tied", [False, True])
 def test_without_a_split_the_cox_curve_is_kaplan_and_meiers(is_tied):
     _, y, _ = make_survival(5000)
-    y[:, 1] = np.ceil(y[:, 1] / 5) if is_tied else y[:, 1]
+    y[:, 1] = np.floor(y[:, 1] / 5) if is_tied else y[:, 1]
     model = fit("cox", np.zeros((5000, 1)), y)
     times, expected = nonparametric.kaplan_meier_estimator(y[:, 0] > 0, y[:, 1])
     np.testing.assert_allclose(
@@ -167,6 +170,12 @@ def test_a_frame_is_saved_explained_and_continued(objective, tmp_path):
         resumed.set_params(objective="aft" if objective == "cox" else "cox").fit(frame, Y)
 
 
+def test_a_warm_start_that_adds_no_round_keeps_the_curves():
+    model = fit("cox", warm_start=True)
+    expected = model.predict_survival(X, TIMES)
+    assert_identical(model.fit(X[:20], Y[:20]).predict_survival(X, TIMES), expected)
+
+
 def test_a_constant_offset_changes_no_curve(objective):
     model = BonsaiSurvival(objective=objective, **QUICK).fit(X, Y, offset=1000.0)
     expected = fit(objective).predict_survival(X, TIMES)
@@ -186,6 +195,7 @@ def test_a_search_takes_the_structured_array():
         ({"sample_weight": 1 - Y[:, 0]}, "every row of positive weight is censored"),
         ({"y": Y[:, ::-1]}, "Swap the columns"),
         ({"y": Y + np.array([1, 0])}, "the first holds 2"),
+        ({"y": pd.DataFrame({"e": Y[:, 0], "t": pd.to_timedelta(Y[:, 1])})}, "must be numbers"),
         ({"y": Y[:, 1]}, r"it has 1 column\(s\)"),
         ({"y": Y * [1, np.nan]}, "y contains NaN"),
         ({"y": np.zeros(1500, "?,f8,f8")}, "it has the fields"),

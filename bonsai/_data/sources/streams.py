@@ -1,8 +1,10 @@
 """Tables that are read a batch at a time, as often as needed."""
 
+import os
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from operator import methodcaller
 from typing import Any
 
 from bonsai._data.sources.frames import is_stream
@@ -30,8 +32,11 @@ def as_batches(source: Any) -> Batches:
 
 
 def _opened(source: Any) -> Iterable[Any]:
+    """Leave out the row labels that pandas writes to a file, which may follow the target."""
+    if hasattr(type(source), "iloc"):
+        return [source]
     if hasattr(type(source), "collect_batches"):  # a LazyFrame, which has no Arrow stream itself
-        return source.collect_batches(lazy=True)
+        return source.select(_features(source.collect_schema())).collect_batches(lazy=True)
     if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(source, datasets.Dataset):
         source = source.scanner(batch_readahead=1, fragment_readahead=1)
     if datasets and isinstance(source, datasets.Scanner):
@@ -39,12 +44,27 @@ def _opened(source: Any) -> Iterable[Any]:
     if hasattr(source, "__arrow_c_stream__"):
         import pyarrow
 
-        return pyarrow.RecordBatchReader.from_stream(source)
+        reader = pyarrow.RecordBatchReader.from_stream(source)
+        return map(methodcaller("select", _features(reader.schema.names)), reader)
     if not isinstance(source, Iterable) or hasattr(source, "shape"):
         raise TypeError(
             f"batches() must return an iterator of batches, not a {type(source).__name__}."
         )
     return source
+
+
+def _features(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith("__index_level_")]
+
+
+def _check_is_table(batch: Any, number: int) -> None:
+    if isinstance(batch, str | os.PathLike):
+        raise TypeError(f"Batch {number} is a path. Pass pyarrow.dataset.dataset(paths).")
+    if isinstance(batch, tuple | list) and batch and len(getattr(batch[0], "shape", ())) == 2:
+        raise TypeError(
+            f"Batch {number} is a {type(batch).__name__} of tables, but a batch holds features "
+            "alone. Give the targets of all rows to fit."
+        )
 
 
 class Passes:
@@ -67,11 +87,7 @@ class Passes:
         batches, number, end, checksum = iter(self._batches()), 0, 0, 0
         while (batch := next(batches, _END)) is not _END:
             number += 1
-            if isinstance(batch, tuple) and batch and len(getattr(batch[0], "shape", ())) == 2:
-                raise TypeError(
-                    f"Batch {number} is a tuple, but a batch holds features alone. Give the "
-                    "targets of all rows to fit."
-                )
+            _check_is_table(batch, number)
             if not _is_empty(batch):
                 table = RawTable(batch, f"batch {number}", self._by_column)
                 self._check_form(table, number)
