@@ -16,6 +16,8 @@ from bonsai._estimators.loading import load
 from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.survival import BonsaiSurvival
+from bonsai._interop.lightgbm_reader import from_lightgbm
+from bonsai._interop.xgboost_reader import from_xgboost
 from bonsai._model.model import Model
 from bonsai._runtime.devices import cuda_available
 from bonsai._runtime.versions import installed_version as _installed_version
@@ -32,6 +34,8 @@ __all__ = [
     "Dataset",
     "Model",
     "cuda_available",
+    "from_lightgbm",
+    "from_xgboost",
     "load",
     "show_versions",
 ]

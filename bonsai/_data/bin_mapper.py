@@ -105,6 +105,17 @@ class BinMapper:
         places = np.repeat(starts - first_edge[:-1], sizes) + np.arange(first_edge[-1])
         return type(self)(np.append(self.edges, other.edges)[places], first_edge, self.max_bin)
 
+    def with_room_filled(self, more: Sequence[Floats]) -> Self:
+        """Return these bins with more cuts of each numeric feature, as far as `max_bin` allows."""
+        cuts, n_codes = [], {}
+        for feature, (own, n_bins) in enumerate(zip(more, self.n_bins.tolist(), strict=True)):
+            n_added = min(len(own), self.max_bin - n_bins)
+            picks = (2 * np.arange(n_added) + 1) * len(own) // max(2 * n_added, 1)
+            cuts.append(np.union1d(self.cuts(feature), own[picks]))
+            if self.categorical[feature]:
+                n_codes[feature] = n_bins - 1
+        return self.from_cuts(cuts, self.max_bin, n_codes)
+
     def allocate(
         self, n_rows: int, one_width: bool = False, folder: str | None = None
     ) -> DenseBins:

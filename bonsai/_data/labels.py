@@ -66,8 +66,8 @@ def check_labels(
     if given.are_positions and wanted and not expected.are_names:
         positions = _positions(len(wanted))
         found = positions if set(positions) == set(wanted) else None
-    if found == wanted:
-        return
+    if found == wanted or (found and tuple(own.replace(" ", "_") for own in found) == wanted):
+        return  # LightGBM's files have names of the second form
     if found is None or wanted is None:
         if given.are_names or expected.are_names:
             has, had = ("has", "without") if wanted is None else ("does not have valid", "with")

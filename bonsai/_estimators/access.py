@@ -9,7 +9,7 @@ from bonsai._data.rules import Rule
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai, with_model
 from bonsai._estimators.cross_validation import BaseBonsaiCV
-from bonsai._estimators.parameters import RULES, Parameters
+from bonsai._estimators.parameters import IMPLIED, RULES, Parameters, Unsaved, resolve, unsettled
 from bonsai._estimators.preparation import read_rows
 from bonsai._estimators.scoring import make_metrics
 from bonsai._metrics.base import Metric
@@ -17,7 +17,11 @@ from bonsai._model.ensemble import Ensemble
 from bonsai._model.model import ensemble_of
 from bonsai._objectives.base import Objective
 from bonsai._objectives.multi_label import MultiLabel
+from bonsai._training.automatic import PENALTIES, PILOT
 from bonsai._training.tracking import scores_of
+
+_FOR_MORE_ROUNDS = IMPLIED | PENALTIES | PILOT
+_FOR_MORE_ROUNDS |= {"learning_rate": 0.1, "max_leaves": 31, "huber_delta": 1.0}
 
 
 class Wrapper:
@@ -66,6 +70,26 @@ def default_parameters(kind: type[BaseBonsai]) -> Parameters:
 def rule_of(kind: type[BaseBonsai], name: str) -> Rule:
     """Return the rule that `fit` checks a parameter by."""
     return kind._objectives if name == "objective" else RULES[name]
+
+
+def assembled(
+    kind: type[BaseBonsai], params: Parameters, ensemble: Ensemble, classes: NDArray[Any] | None
+) -> BaseBonsai:
+    """Return an estimator that holds trees from elsewhere, and can go on from them."""
+    estimator, defaults = kind(**params), kind._default_parameters()
+    for name, value in params.items():
+        if not isinstance(value, Unsaved):
+            rule_of(kind, name).check(name, value)
+    given = defaults | {name: own for name, own in params.items() if not isinstance(own, Unsaved)}
+    resolved = resolve(given, kind._objectives, None) | params
+    resolved |= {name: _FOR_MORE_ROUNDS[name] for name in unsettled(resolved)}
+    fitted: dict[str, Any] = {"params_": resolved}
+    if classes is not None:
+        fitted |= {"classes_": classes, "_indicator": None}
+    estimator = with_model(estimator, ensemble, **fitted)
+    if estimator._objective().n_outputs != ensemble.n_outputs:
+        raise ValueError("its outputs do not match its classes or its objective")
+    return estimator
 
 
 def train_here(

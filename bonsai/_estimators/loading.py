@@ -18,6 +18,7 @@ _ESTIMATORS: dict[str, type[Loaded]] = {
     "ranker": BonsaiRanker,
     "survival": BonsaiSurvival,
 }
+_FOREIGN = {b"tree": ("from_lightgbm", "LightGBM"), b"{": ("from_xgboost", "XGBoost")}
 
 
 def load(path: str | os.PathLike[str]) -> Loaded:
@@ -34,6 +35,12 @@ def load(path: str | os.PathLike[str]) -> Loaded:
         data = file.read(len(container.MAGIC))
         if data == container.MAGIC:
             data += file.read()
+    for start, (function, library) in _FOREIGN.items():
+        if data.lstrip(b"\xef\xbb\xbf").startswith(start):
+            raise ValueError(
+                f"Cannot load {os.fspath(path)!r}: it is not a bonsai model. If it is "
+                f"{library}'s, use bonsai.{function}."
+            )
     with container.reading(repr(os.fspath(path))):
         kind, params, fitted = storage.from_bytes(data)
         defaults = _ESTIMATORS[kind]._default_parameters()

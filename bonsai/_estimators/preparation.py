@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from bonsai._data import checks, limits
 from bonsai._data.binned import bin_source
-from bonsai._data.binning import Binning, learn_binning
+from bonsai._data.binning import Binning, learn_binning, learn_cuts
 from bonsai._data.dataset import (
     Dataset,
     Features,
@@ -91,6 +91,8 @@ def prepare(
     matrix = bin_source(own, binning.mapper, settings.placement)
 
     start = earlier.discreet if earlier else Ensemble(np.zeros(1), Forest.join([]), *binning)
+    if start.origin:
+        start = replace(start, mapper=binning.mapper)
     schema = replace(binning.schema, encodings=start.schema.encodings)
     start = replace(start, schema=schema, has_offsets=sample.offset is not None or had_offsets)
     # One heavy row of a rare category must not pass for many that agree.
@@ -265,7 +267,11 @@ def _open_features(
 
     def recall(rows: Rows, placement: Placement) -> tuple[Binning, Source]:
         schema = table.recall_categories(known.schema, rows.origin, rows.weights, max_bin)
-        return Binning(schema, known.mapper), table.source(schema)
+        source, mapper = table.source(schema), known.mapper
+        if earlier is not None and earlier.origin:  # whose cuts are only its thresholds
+            own = source if rows.origin is None else source.take(rows.origin)
+            mapper = mapper.with_room_filled(learn_cuts(own, rows.weights, max_bin, placement))
+        return Binning(schema, mapper), source
 
     return _Opened(table.shape[0], known.schema, table.offsets(known.schema), recall, table.coded)
 

@@ -193,7 +193,8 @@ def _readable(model: Ensemble, trees: Iterable[LinkedTree]) -> Iterator[LinkedTr
             tree, room = fenced, room - len(fenced.value)
         cuts = tree.threshold
         is_tiny = (cuts >= -_READ_AS_ZERO) & (cuts < _READ_AS_ZERO) & (cuts != 0)
-        for split in np.flatnonzero(is_tiny)[:1]:
+        # An imported model parts zero from its neighbours so, and has no such values in mind.
+        for split in np.flatnonzero(is_tiny & (model.origin is None))[:1]:
             raise ValueError(
                 f"Column {model.schema.titles()[tree.feature[split]]!r} is split at "
                 f"{cuts[split]:g}, but LightGBM reads values up to 1e-35 in size as zero. Rescale "

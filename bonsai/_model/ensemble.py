@@ -32,6 +32,8 @@ class Ensemble:
         Whether the fit was given `offset`; None if its file, of format 1, does not say.
     reading : dict or None
         How the command line read the training file, in JSON's types.
+    origin : str or None
+        The library that its first trees were imported from.
     """
 
     base_scores: Floats
@@ -40,6 +42,7 @@ class Ensemble:
     mapper: BinMapper
     has_offsets: bool | None = False
     reading: Mapping[str, Any] | None = None
+    origin: str | None = None
 
     def __post_init__(self) -> None:
         for array in (self.base_scores, *self.forest.arrays().values()):

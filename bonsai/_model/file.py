@@ -18,7 +18,7 @@ def to_parts(ensemble: Ensemble) -> tuple[Header, Arrays]:
         "max_bin": ensemble.mapper.max_bin,
         "has_offsets": ensemble.has_offsets,
         "reading": ensemble.reading,
-    }
+    } | ({"origin": ensemble.origin} if ensemble.origin else {})
     arrays = {
         "base_scores": ensemble.base_scores,
         "edges": ensemble.mapper.edges,
@@ -80,4 +80,6 @@ def from_parts(header: Header, arrays: Arrays) -> Ensemble:
     has_offsets, reading = model["has_offsets"], model["reading"]
     if not isinstance(has_offsets, bool | None) or not isinstance(reading, dict | None):
         raise ValueError("its record of the fit's offsets or file is malformed")
-    return Ensemble(base_scores, forest, schema, mapper, has_offsets, reading)
+    if not isinstance(origin := model.get("origin"), str | None):
+        raise ValueError("its origin is not text")
+    return Ensemble(base_scores, forest, schema, mapper, has_offsets, reading, origin)

@@ -1,0 +1,283 @@
+"""Models of LightGBM and XGBoost, as bonsai's estimators."""
+
+import json
+import pickle
+import subprocess
+import sys
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from hypothesis import given, settings
+from scipy import sparse
+
+from bonsai import BonsaiRanker, BonsaiRegressor, from_lightgbm, from_xgboost, load
+from tests._interop.readers import assert_lightgbm_agrees, assert_onnx_agrees
+from tests.support import as_classes, assert_identical, make_table
+from tests.support.harness import pick, rngs
+
+X, Y = make_table(800, 6, missing=0.08)
+X[:, 4] = np.where(X[:, 4] > 0.6, 0, X[:, 4] - 0.3)
+X[:, 5], Y = np.arange(800) % 9, Y + 4 * (np.arange(800) % 9 % 2)
+FULL = np.nan_to_num(X)
+FRAME = pd.DataFrame(X).rename(columns="x {}".format)
+FRAME["x 5"] = pd.Categorical.from_codes(np.arange(800) % 10 - 1, list("zaybxcwdv"))
+FRAME["id"] = pd.Categorical.from_codes(as_classes(Y, 3), [30, 10, 20])
+LGB = {"n_estimators": 8, "num_leaves": 9, "min_data_per_group": 5, "n_jobs": 1, "verbose": -1}
+XGB = {"n_estimators": 8, "max_depth": 4, "n_jobs": 1}
+
+
+def assert_agrees(ours, theirs, rows):
+    is_xgboost = isinstance(theirs, xgboost.XGBModel)
+    close = {"rtol": 2e-5, "atol": 2e-5} if is_xgboost else {"rtol": 1e-12, "atol": 1e-12}
+    if hasattr(theirs, "classes_"):
+        np.testing.assert_allclose(ours.predict_proba(rows), theirs.predict_proba(rows), **close)
+        assert ours.predict(rows).tolist() == theirs.predict(rows).tolist()
+    else:
+        np.testing.assert_allclose(ours.predict(rows), theirs.predict(rows), **close)
+    if is_xgboost:
+        matrix = xgboost.DMatrix(rows, enable_categorical=True, missing=theirs.missing)
+        expected = theirs.get_booster().predict(matrix, pred_contribs=True)
+    else:
+        expected = theirs.predict(rows, pred_contrib=True)
+    values = ours.predict_contributions(rows)
+    np.testing.assert_allclose(values, expected.reshape(values.shape), **close)
+
+
+def assert_predicts_alike(ours, theirs, rows=X):
+    method = "predict_proba" if hasattr(theirs, "classes_") else "predict"
+    np.testing.assert_allclose(getattr(ours, method)(rows), getattr(theirs, method)(rows), 2e-5)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        *({"objective": name} for name in ("l2", "l1", "huber", "quantile", "fair", "mape")),
+        *({"objective": name} for name in ("poisson", "gamma", "tweedie")),
+        {"objective": lambda y, raw: (raw - y, np.ones_like(y))},
+        {"zero_as_missing": True},
+        {"use_missing": False},
+        {"boosting_type": "dart"},
+        {"min_child_samples": 500},
+        {"max_bin": 700, "n_estimators": 150, "min_data_in_bin": 1, "num_leaves": 31},
+    ],
+    ids=lambda params: str(params)[:26],
+)
+def test_lightgbms_regressors(params):
+    for rows in (X, FULL):  # a model that saw no NaN reads one as zero
+        theirs = lightgbm.LGBMRegressor(**LGB | params).fit(rows, Y)
+        assert_agrees(from_lightgbm(theirs), theirs, X)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        *({"objective": f"reg:{name}"} for name in ("squarederror", "absoluteerror", "gamma")),
+        *({"objective": name} for name in ("count:poisson", "reg:tweedie", "reg:squaredlogerror")),
+        {"objective": "reg:pseudohubererror", "huber_slope": 9},
+        {"objective": "reg:quantileerror", "quantile_alpha": 0.8},
+        {"missing": 0.0},
+        {"num_parallel_tree": 3, "subsample": 0.5},
+        {"tree_method": "exact", "gamma": 30},
+        {"gamma": 1e9},
+    ],
+    ids=str,
+)
+def test_xgboosts_regressors(params):
+    theirs = xgboost.XGBRegressor(**XGB | params).fit(X, Y)
+    assert_agrees(from_xgboost(theirs), theirs, X)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("rows", [X, FRAME], ids=["array", "frame"])
+def test_classifiers_as_estimators_boosters_and_files(rows, n_classes, tmp_path):
+    labels = np.minimum(as_classes(Y, n_classes + 1), n_classes - 1)
+    theirs = lightgbm.LGBMClassifier(**LGB).fit(rows, np.array(list("abcd"))[labels])
+    assert_agrees(ours := from_lightgbm(theirs), theirs, rows)
+    theirs.booster_.save_model(tmp_path / "m.txt")
+    (tmp_path / "dos.txt").write_bytes((tmp_path / "m.txt").read_bytes().replace(b"\n", b"\r\n"))
+    for own in (theirs.booster_, tmp_path / "m.txt", str(tmp_path / "dos.txt")):
+        assert_identical(from_lightgbm(own).predict_proba(rows), ours.predict_proba(rows))
+
+    theirs = xgboost.XGBClassifier(**XGB, enable_categorical=True).fit(rows, labels)
+    assert_agrees(ours := from_xgboost(theirs), theirs, rows)
+    for name in ("m.json", "m.ubj"):
+        theirs.save_model(tmp_path / name)
+    for own in (theirs.get_booster(), tmp_path / "m.json", tmp_path / "m.ubj"):
+        assert_identical(from_xgboost(own).predict_proba(rows), ours.predict_proba(rows))
+
+
+def test_models_whose_scores_are_rescaled_predict_the_same():
+    labels, forest = Y > 14, {"boosting_type": "rf", "subsample": 0.5, "subsample_freq": 1}
+    for params in ({"sigmoid": 2.5}, {"objective": "multiclass", "num_class": 2}, forest):
+        theirs = lightgbm.LGBMClassifier(**LGB | params).fit(X, labels)
+        assert_predicts_alike(from_lightgbm(theirs), theirs)
+    for params in (
+        {"booster": "dart", "rate_drop": 0.5},
+        {"objective": "multi:softprob", "num_class": 2},
+    ):
+        theirs = xgboost.XGBClassifier(**XGB | params).fit(X, labels)
+        assert_predicts_alike(from_xgboost(theirs), theirs)
+    theirs = xgboost.XGBRegressor(**XGB).fit(X, np.c_[Y, 99 - Y])
+    assert_agrees(from_xgboost(theirs), theirs, X)
+
+
+def test_rankers():
+    grades, groups = as_classes(Y, 4), np.arange(800) // 20
+    theirs = lightgbm.LGBMRanker(**LGB).fit(X, grades, group=[20] * 40)
+    assert_agrees(first := from_lightgbm(theirs), theirs, X)
+    theirs = xgboost.XGBRanker(**XGB).fit(X, grades, qid=groups)
+    assert_agrees(second := from_xgboost(theirs), theirs, X)
+    assert type(first) is type(second) is BonsaiRanker
+
+
+def test_values_beside_xgboosts_thresholds_go_as_their_float32_does():
+    theirs = xgboost.XGBRegressor(**XGB).fit(X[:, :1], Y)
+    splits = theirs.get_booster().trees_to_dataframe()["Split"].dropna().to_numpy(np.float32)
+    middles = (splits.astype(float) + np.nextafter(splits, np.float32(-1))) / 2
+    near = [middles, np.nextafter(middles, 9), np.nextafter(middles, -9), splits]
+    assert_predicts_alike(from_xgboost(theirs), theirs, np.concatenate(near)[:, None])
+
+
+def test_codes_in_an_array_and_ones_that_training_did_not_see():
+    new = X.copy()
+    new[::3, 5] = np.resize([np.nan, 9, 40, 200], 267)
+    theirs = lightgbm.LGBMRegressor(**LGB).fit(X, Y, categorical_feature=[5])
+    assert_agrees(from_lightgbm(theirs), theirs, new)
+    theirs = xgboost.XGBRegressor(**XGB, enable_categorical=True, feature_types=[*"qqqqqc"])
+    assert_predicts_alike(from_xgboost(theirs.fit(X, Y)), theirs, new)
+
+
+def test_lightgbms_ordered_and_integer_categories_are_found_or_refused():
+    ordered = FRAME.assign(id=FRAME["id"].cat.as_ordered())
+    theirs = lightgbm.LGBMRegressor(**LGB).fit(ordered, Y)
+    assert_agrees(from_lightgbm(theirs), theirs, ordered)
+    theirs.fit(mixed := FRAME.astype({"id": int}), Y, categorical_feature=["x 5", "id"])
+    assert_agrees(from_lightgbm(theirs), theirs, mixed)
+    with pytest.raises(ValueError, match="which columns its pandas categories belong to"):
+        from_lightgbm(lightgbm.LGBMRegressor(**LGB).fit(ordered.assign(twin=np.arange(800) % 3), Y))
+
+
+def test_sparse_rows_are_read_as_each_library_reads_them():
+    rows = sparse.csr_matrix(np.where(FULL > 0.5, FULL, 0))
+    theirs = lightgbm.LGBMRegressor(**LGB).fit(rows, Y)
+    assert_predicts_alike(from_lightgbm(theirs), theirs, rows)
+    theirs = xgboost.XGBRegressor(**XGB).fit(rows, Y)
+    assert_predicts_alike(from_xgboost(theirs, missing=0), theirs, rows)
+    with pytest.raises(ValueError, match=r"from_xgboost\(model, missing=0\)"):
+        from_xgboost(theirs).predict(rows)
+
+
+def test_the_best_iteration_ends_the_model():
+    many = {"n_estimators": 200, "learning_rate": 0.9}
+    theirs = xgboost.XGBClassifier(**XGB | many, early_stopping_rounds=5)
+    labels = as_classes(Y, 3)
+    theirs.fit(X[:500], labels[:500], eval_set=[(X[500:], labels[500:])], verbose=False)
+    assert from_xgboost(theirs).n_iter_ == theirs.best_iteration + 1
+    assert_predicts_alike(from_xgboost(theirs), theirs)
+    halves = lightgbm.Dataset(X[:500], Y[:500]), lightgbm.Dataset(X[500:], Y[500:])
+    params = {"learning_rate": 0.9, "early_stopping_round": 5, "verbose": -1, "num_threads": 1}
+    booster = lightgbm.train(params, halves[0], 200, halves[1:], keep_training_booster=True)
+    assert from_lightgbm(booster).n_iter_ == booster.best_iteration < booster.num_trees()
+
+
+@pytest.fixture(scope="module", params=["lightgbm", "xgboost"])
+def imported(request):
+    if request.param == "lightgbm":
+        return from_lightgbm(lightgbm.LGBMRegressor(**LGB | {"n_estimators": 1}).fit(FRAME, Y))
+    theirs = xgboost.XGBRegressor(**XGB | {"n_estimators": 1}, enable_categorical=True)
+    return from_xgboost(theirs.fit(FRAME, Y))
+
+
+def test_an_imported_model_is_saved_and_goes_on_with_finer_cuts(imported, tmp_path):
+    imported.save(tmp_path / "m")
+    for model in (load(tmp_path / "m"), pickle.loads(pickle.dumps(imported))):
+        assert_identical(model.predict(FRAME), imported.predict(FRAME))
+        model.set_params(warm_start=True, n_estimators=120).fit(FRAME, Y)
+        assert_identical(next(model.staged_predict(FRAME)), imported.predict(FRAME))
+        afresh = BonsaiRegressor(**model.params_ | {"warm_start": False}).fit(FRAME, Y)
+        assert model.score(FRAME, Y) > afresh.score(FRAME, Y) - 0.005
+        assert len(model.model_._ensemble.mapper.cuts(0)) > 200
+        model.save(tmp_path / "more")
+        assert_identical(load(tmp_path / "more").predict(FRAME), model.predict(FRAME))
+
+
+def test_an_imported_model_exports_and_keeps_its_constraints(tmp_path):
+    rising = [0, 0, 0, 1, 0, 0]
+    for ours in (
+        from_xgboost(xgboost.XGBRegressor(**XGB, monotone_constraints=tuple(rising)).fit(X, Y)),
+        from_lightgbm(lightgbm.LGBMRegressor(**LGB, monotone_constraints=rising).fit(X, Y)),
+    ):
+        assert_onnx_agrees(ours, tmp_path / "m.onnx", X)
+        assert_lightgbm_agrees(ours, tmp_path / "m.txt", X)
+        ours.set_params(warm_start=True, n_estimators=40).fit(X, Y)
+        sweep = np.where(np.equal(rising, 1), np.linspace(0, 1, 99)[:, None], 0.5)
+        assert (np.diff(ours.predict(sweep)) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("theirs", "y", "message"),
+    [
+        (lightgbm.LGBMRegressor(**LGB, linear_tree=True), Y, "linear trees"),
+        (lightgbm.LGBMRegressor(**LGB, reg_sqrt=True), Y, "'regression sqrt'"),
+        (lightgbm.LGBMClassifier(**LGB, objective="multiclassova"), Y // 12, "'multiclassova"),
+        (xgboost.XGBRegressor(booster="gblinear", n_jobs=1), Y, "'gblinear', which has no trees"),
+        (xgboost.XGBRegressor(**XGB, objective="survival:cox"), Y, "'survival:cox'"),
+        (xgboost.XGBClassifier(**XGB), np.c_[Y > 9, Y > 15], "with several outputs"),
+        (xgboost.XGBRegressor(**XGB, multi_strategy="multi_output_tree"), np.c_[Y, Y], "vectors"),
+    ],
+    ids=lambda own: own if isinstance(own, str) else "",
+)
+def test_what_bonsai_cannot_represent_is_named(theirs, y, message):
+    reader = from_xgboost if isinstance(theirs, xgboost.XGBModel) else from_lightgbm
+    with pytest.raises(ValueError, match=message):
+        reader(theirs.fit(X, y))
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, few, labels = tmp_path_factory.mktemp("files"), {"n_estimators": 2}, as_classes(Y, 3)
+    lightgbm.LGBMClassifier(**LGB | few).fit(FRAME, labels).booster_.save_model(folder / "m.txt")
+    theirs = xgboost.XGBClassifier(**XGB | few, enable_categorical=True).fit(FRAME, labels)
+    theirs.save_model(folder / "m.json"), theirs.save_model(folder / "m.ubj")
+    return {folder / "m.txt": from_lightgbm} | {
+        folder / f"m.{e}": from_xgboost for e in ("json", "ubj")
+    }
+
+
+def test_files_need_neither_library_and_load_names_their_reader(files):
+    calls = [f"bonsai.{reader.__name__}({json.dumps(str(path))})" for path, reader in files.items()]
+    blocked = "import sys; sys.modules.update(lightgbm=None, xgboost=None); import bonsai"
+    subprocess.run([sys.executable, "-c", "; ".join([blocked, *calls])], check=True)
+    for path, reader in files.items():
+        with pytest.raises(ValueError, match=f"use bonsai.{reader.__name__}"):
+            load(path)
+        with pytest.raises(ValueError, match="save_model writes"):
+            (from_xgboost if reader is from_lightgbm else from_lightgbm)(path)
+        with pytest.raises(TypeError, match="must be a path"):
+            reader(7)
+
+
+@pytest.mark.filterwarnings("ignore:This XGBoost model")
+@settings(max_examples=400)
+@given(rngs)
+def test_a_damaged_file_is_refused_or_gives_a_sound_model(files, rng):
+    path, reader = pick(rng, *files.items())
+    data, damaged = path.read_bytes(), path.with_name("damaged")
+    start = rng.integers(len(data) - 60)
+    piece = pick(rng, b"", b"-", b"9" * 12, b"nan", b"1", b"\n", b"[]", b"\xff", rng.bytes(3))
+    is_cut = rng.random() < 0.1
+    end = len(data) if is_cut else start + pick(rng, 0, 1, len(piece), 20)
+    damaged.write_bytes(data[:start] + piece + data[end:])
+    try:
+        model = reader(damaged)
+    except ValueError as error:
+        message = str(error)
+    else:
+        assert not is_cut
+        model.save(damaged)
+        assert load(damaged).n_iter_ == model.n_iter_
+        return
+    assert message.startswith("Cannot load")
