@@ -62,7 +62,9 @@ class _Notes:
         order = self.orders[0] if len(self.orders) == 1 else None
         is_category = bool(self.example) or self.is_always_category
         kinds = self.kinds or self.empty_kinds
-        return Coded(_NO_CODES, self.example, is_category, kinds, order=order.copy if order else None)
+        return Coded(
+            _NO_CODES, self.example, is_category, kinds, order=order.copy if order else None
+        )
 
 
 class Survey(RawTable):

@@ -185,7 +185,8 @@ class BaseBonsai(BaseEstimator):
         state |= fitted | {"n_features_in_": model.n_features, "n_iter_": model.n_rounds}
         if (names := ensemble_of(model).schema.names) is not None:
             state["feature_names_in_"] = np.array(names, object)
-        self.__dict__ = state
+        # A private attribute that this fit lacks falls back to the class's None.
+        self.__dict__ = {n: own for n, own in state.items() if own is not None or n[0] != "_"}
 
     def _features(self, X: Any) -> Features:
         if not self.__sklearn_is_fitted__():

@@ -141,7 +141,8 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
             fitted = refit(members, [len(fold.train) for fold in folds], whole)
         else:
             fitted = average(members)
-        fitted.__dict__.update(task.attributes())
+        if isinstance(task, MultiLabelTask):
+            fitted.__dict__.update(task.attributes())
         held_out = predict_held_out(members, folds, whole, weighs, fitted)
         is_known = ~np.isnan(held_out.scores[:, 0])
         known = self._from_scores(fitted, held_out.scores[is_known])

@@ -76,6 +76,8 @@ def folds(monkeypatch):
             return plain(self, X, *args, **keywords)
 
         monkeypatch.setattr(kind, "fit", fit)
+    # The intervals fit small models of their own, which are no folds.
+    monkeypatch.setattr("bonsai._estimators.cross_validation.calibrate", lambda *_: None)
     return seen
 
 

@@ -288,7 +288,7 @@ def test_absent_resized_or_retyped_arrays_under_a_valid_checksum_are_refused(goo
         (["parameters", "device"], "cuda"),
         (["parameters", "max_depth"], {"eval": "1"}),
         (["resolved", "objective"], "poisson"),
-        (["resolved", "objective"], {"object": None}),
+        (["resolved", "objective"], {"float": "nan"}),
         (["resolved", "random_state"], None),
     ],
 )
