@@ -15,6 +15,7 @@ from bonsai._data.values import as_category
 from bonsai._estimators.access import default_parameters, rule_of
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.loading import Loaded
+from bonsai._estimators.other_names import WAYS
 from bonsai._estimators.parameters import RULES, Parameters
 from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
@@ -80,6 +81,7 @@ def _check(name: str, value: Any) -> None:
     elif name not in RULES:
         close = difflib.get_close_matches(name, ["objective", *RULES], 1)
         hint = f"Did you mean {close[0]!r}?" if close else "'bonsai params' lists them."
+        hint = f"Use {WAYS[name]}." if name in WAYS else hint
         raise ValueError(f"There is no parameter {name!r}. {hint}")
     elif name == "warm_start" and value:
         raise ValueError("warm_start is for Python: the command line always fits a new model.")

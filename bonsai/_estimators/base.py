@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from bonsai._estimators import storage
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.explanation import as_explanation
 from bonsai._estimators.hold_out import check_hold_out_is_unseen
+from bonsai._estimators.other_names import WAYS, check_names, teaching
 from bonsai._estimators.parameters import (
     RULES,
     Parameters,
@@ -89,6 +90,22 @@ class BaseBonsai(BaseEstimator):
         """Return what people call a classifier's classes or labels."""
         return None
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, as in scikit-learn."""
+        if not WAYS.keys().isdisjoint(params):
+            check_names(params, self.get_params(deep=False), type(self).__name__, ValueError)
+        super().set_params(**params)
+        return self
+
+    if not TYPE_CHECKING:  # which would take any attribute for one that exists
+
+        def __getattr__(self, name: str) -> Any:
+            if name in WAYS:
+                owner = type(self).__name__
+                raise AttributeError(f"{owner} has no attribute {name!r}. Use {WAYS[name]}.")
+            return object.__getattribute__(self, name)
+
+    @teaching
     def fit(
         self,
         X: Any,

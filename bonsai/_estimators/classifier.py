@@ -12,6 +12,7 @@ from bonsai._data import rules
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.multi_label import Indicator, MultiLabelTask, is_label_matrix
+from bonsai._estimators.other_names import teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import ClassificationTask, Task, factorize
 from bonsai._objectives.base import Objective
@@ -49,6 +50,7 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
     _indicator: Indicator | None = None  # of a multi-label fit
     classes_: NDArray[Any]
 
+    @teaching
     def __init__(
         self,
         *,

@@ -14,7 +14,8 @@ from bonsai._data import rules
 from bonsai._data.encoding import RANK
 from bonsai._data.rules import FLAG, NONE, Rule, find_column, instance, integer, number, one_of
 from bonsai._data.schema import Schema
-from bonsai._estimators.scoring import SCORER
+from bonsai._estimators.other_names import check_is_scorer, way_of_value
+from bonsai._estimators.scoring import SCORER, listed
 from bonsai._model.forest import MOST_LEVELS
 from bonsai._objectives.custom import regression_class
 from bonsai._objectives.regression import BY_NAME, SquaredError
@@ -136,7 +137,7 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
                 f"Give it again with set_params({name}=...) before fitting."
             )
         if rule := objectives if name == "objective" else RULES.get(name):
-            rule.check(name, value)
+            _check(rule, name, value)
     params = {name: _plain(value) for name, value in given.items()}
     _settle_grower(params, earlier)
     if _OWN_DEFAULTS.keys() <= params.keys():
@@ -154,6 +155,17 @@ def resolve(given: Parameters, objectives: Rule, earlier: Parameters | None) -> 
         )
     _check_combinations(params)
     return params
+
+
+def _check(rule: Rule, name: str, value: Any) -> None:
+    try:
+        rule.check(name, value)
+    except ValueError as error:
+        if (way := way_of_value(name, value)) is None:
+            raise
+        raise type(error)(f"{error} For {name}={value!r}, use {way}.") from None
+    for scorer in listed(value) if name == "scoring" else ():
+        check_is_scorer(scorer)
 
 
 def with_implied(resolved: Parameters, defaults: Parameters) -> Parameters:

@@ -29,6 +29,7 @@ from bonsai._data.sources.raw import RawTable, reads_by_column
 from bonsai._data.weights import Weights
 from bonsai._estimators.absent_classes import check_classes_were_learnt, without_absent_classes
 from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
+from bonsai._estimators.other_names import check_is_callback
 from bonsai._estimators.parameters import Parameters, make_settings, unsettled
 from bonsai._estimators.scoring import listed, make_metrics
 from bonsai._estimators.tasks import Task
@@ -216,6 +217,8 @@ def _as_callbacks(callbacks: Any) -> list[Callback]:
     if callbacks is None:
         return []
     listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in listed:
+        check_is_callback(callback)
     if not all(map(callable, listed)):
         raise ValueError(f"callbacks must be a callable or a list of them; got {callbacks!r}.")
     return listed

@@ -12,6 +12,7 @@ from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.hold_out import hold_out_queries
+from bonsai._estimators.other_names import teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import read_rows
 from bonsai._estimators.tasks import Task
@@ -98,6 +99,7 @@ class BonsaiRanker(BaseBonsai):
     __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": True}
     __metadata_request__score: ClassVar[dict[str, Any]] = {"groups": True}
 
+    @teaching
     def __init__(
         self,
         *,
@@ -138,6 +140,7 @@ class BonsaiRanker(BaseBonsai):
     ) -> None:
         self._store(locals())
 
+    @teaching
     def fit(
         self,
         X: Any,

@@ -13,6 +13,7 @@ from bonsai._data import rules
 from bonsai._estimators import intervals
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
+from bonsai._estimators.other_names import teaching
 from bonsai._estimators.parameters import Parameters, implied_objective
 from bonsai._estimators.tasks import RegressionTask
 from bonsai._model.model import inference_of
@@ -55,6 +56,7 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
     objective: Any
 
+    @teaching
     def __init__(
         self,
         *,

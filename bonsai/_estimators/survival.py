@@ -12,6 +12,7 @@ from bonsai._data.checks import as_row_values
 from bonsai._estimators.arguments import Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
+from bonsai._estimators.other_names import teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import read_rows
 from bonsai._estimators.survival_task import SurvivalTask
@@ -54,6 +55,7 @@ class BonsaiSurvival(BaseBonsai):
     _objectives = rules.one_of(Cox.name, Aft.name)
     _baseline: Any  # the arrays of a Cox model's `Baseline`; see `_afterwards`
 
+    @teaching
     def __init__(
         self,
         *,
