@@ -44,6 +44,7 @@ def run_examples(page):
 
 @pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.chdir(tmp_path)
     run_examples(page)
 

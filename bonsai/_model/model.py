@@ -7,7 +7,7 @@ import numpy as np
 
 from bonsai._data import rules
 from bonsai._data.dataset import binning_of
-from bonsai._model import container, file
+from bonsai._model import container, file, table
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.inference import Inference
 from bonsai._model.trees import DenseTree, ObliviousTree, Tree
@@ -102,6 +102,10 @@ class Model:
         if kind == "cover":
             amounts = np.concatenate([[], *(tree._split_covers() for tree in self.trees)])
         return self._ensemble.schema.per_column(forest.feature, amounts)
+
+    def to_table(self) -> dict[str, list[Any]]:
+        """Return a row for every split and leaf, as columns for a frame's constructor."""
+        return table.as_columns(self._ensemble)
 
     def dump(self) -> str:
         """Return the trees as text for people. The layout may change between releases."""
