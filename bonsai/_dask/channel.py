@@ -12,6 +12,8 @@ from distributed.comm import connect
 from distributed.core import send_recv
 from distributed.protocol import to_serialize
 
+CLIENT = -1  # as a sender
+END = b""  # the last report of a fit
 _POLL_SECONDS = 0.25
 _CONFIRMED = object()
 _INLINE_BYTES = 1 << 16  # up to here, a copy into the message is cheaper than a frame of its own
@@ -34,6 +36,7 @@ class Mailbox:
 
     def __init__(self) -> None:
         self.arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.reports: asyncio.Queue[bytes] = asyncio.Queue()
 
     async def deliver(self, sender: int, payload: Any) -> None:
         """As a coroutine, this runs on the worker's event loop and waits for no thread."""
@@ -41,6 +44,16 @@ class Mailbox:
 
     async def confirm(self) -> None:
         """Answer, which shows that the caller's earlier deliveries have arrived."""
+
+    async def exchange(self, answer: bytes | None) -> bytes | None:
+        """Take the client's answer to the last report, and return the next if it comes soon."""
+        if answer is not None:
+            self.arrivals.put((CLIENT, answer))
+        try:
+            async with asyncio.timeout(_POLL_SECONDS):
+                return await self.reports.get()
+        except TimeoutError:
+            return None
 
 
 @dataclass
@@ -91,7 +104,8 @@ class Channel:
         self._n_confirming = 0
         self._copier = Copier()
         self._received: defaultdict[int, deque[Any]] = defaultdict(deque)
-        self._arrivals = self.check().arrivals
+        mailbox = self.check()
+        self._arrivals, self._reports = mailbox.arrivals, mailbox.reports
 
     def check(self) -> Mailbox:
         """Raise unless this worker still has its mailbox."""
@@ -118,6 +132,10 @@ class Channel:
         self.traffic.bytes_received += len(payload)
         return payload
 
+    def report(self, payload: bytes) -> None:
+        """Leave a message for the client to fetch. Its answer is received from `CLIENT`."""
+        self._worker.loop.add_callback(self._reports.put_nowait, payload)
+
     def flush(self) -> None:
         """Wait until every message sent has arrived."""
         self._ask_for_confirmations()
@@ -125,6 +143,7 @@ class Channel:
             self._wait()
 
     def close(self) -> None:
+        self.report(END)
         for peer in self._outboxes:
             self._post(peer, None)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future, get_client, get_worker, worker_client
 
+from bonsai._dask.callbacks import run_callbacks
 from bonsai._dask.channel import Mailbox, Traffic, lost_worker
 from bonsai._dask.member import Order, fit_share
 from bonsai._dask.placement import place
@@ -15,6 +16,7 @@ from bonsai._data.checks import warn
 from bonsai._estimators.arguments import VALIDATION, Arguments
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
+from bonsai._estimators.preparation import as_callbacks
 
 _MAY_BE_SCALAR = ("sample_weight", "offset")
 
@@ -30,12 +32,15 @@ def fit_on_cluster(
 def _fit(
     client: Client, estimator: BaseBonsai, given: Arguments, params: Parameters, warm: bool
 ) -> tuple[dict[str, Any], list[Traffic]]:
+    callbacks = as_callbacks(given.callbacks)
     values = given.train.keywords() | given.validation.keywords(VALIDATION)
     scalars = {n: v for n, v in values.items() if n.startswith(_MAY_BE_SCALAR) and np.isscalar(v)}
     training, validation = place(client, {n: v for n, v in values.items() if n not in scalars})
     name = uuid.uuid4().hex
     keys = {address: f"bonsai-mailbox-{name}-{rank}" for rank, address in enumerate(training)}
-    order = Order(estimator, params, warm, scalars, list(keys.items()))
+    order = Order(
+        estimator, params, warm, scalars, list(keys.items()), client.nthreads(), bool(callbacks)
+    )
     mailboxes: dict[str, Future] = {}
     fits: dict[str, Future] = {}
     try:
@@ -53,6 +58,8 @@ def _fit(
                 key=f"bonsai-fit-{name}-{rank}",
                 workers=[address],
             )
+        if callbacks:
+            run_callbacks(client, callbacks, fits, mailboxes)
         watch(client, fits.values(), mailboxes)
         outcomes = client.gather(list(fits.values()))
     finally:

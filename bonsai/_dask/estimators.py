@@ -15,7 +15,7 @@ from bonsai._dask.channel import Traffic
 from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
 from bonsai._dask.partitions import as_delayed, has_rows, in_step, is_collection, join
-from bonsai._data.dataset import Features
+from bonsai._data.dataset import Features, is_sparse
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
@@ -26,6 +26,7 @@ from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.scoring import is_compiled, listed
 from bonsai._estimators.survival import BonsaiSurvival
 from bonsai._runtime.aliases import Floats
+from bonsai._runtime.devices import on_host
 
 
 class _OnCluster(BaseBonsai):
@@ -36,7 +37,7 @@ class _OnCluster(BaseBonsai):
 
     def _train(self, given: Arguments, params: Parameters, warm: bool) -> dict[str, Any]:
         owner = type(self).__name__
-        _refuse_inexact(given, params, owner, is_classifier(self))
+        _refuse_inexact(params, owner, is_classifier(self))
         check_presence(given, params, owner)
         fitted, traffic = fit_on_cluster(self.to_local(), given, params, warm)
         return fitted | {"_traffic": traffic}
@@ -79,7 +80,8 @@ class _OnCluster(BaseBonsai):
         if not any(map(is_collection, (X, y, sample_weight, offset))):
             return super()._to_score(X, y, sample_weight, offset)
         predicted, known = self._to_judge(Sample(X, y, sample_weight, offset))
-        return np.asarray(known.y), predicted, known.sample_weight
+        targets = known.y.toarray() if is_sparse(known.y) else on_host(known.y, "y")
+        return np.asarray(targets), predicted, on_host(known.sample_weight, "sample_weight")
 
     def _to_judge(self, given: Sample) -> tuple[Floats, Sample]:
         """Compute all in one graph, or a shuffle could give each argument another order."""
@@ -89,7 +91,10 @@ class _OnCluster(BaseBonsai):
             return super()._to_judge(given)
         others = [name for name in named if name not in collections and has_rows(named[name])]
         named |= in_step(collections, others)
-        lazy = {name: as_delayed(named[name]) for name in collections}
+        lazy = {  # the client may have no GPU
+            name: [dask.delayed(on_host)(block, name) for block in as_delayed(named[name])]
+            for name in collections
+        }
         if "X" not in lazy:
             named |= {name: join(own) for name, own in dask.compute(lazy)[0].items()}
             return super()._to_judge(Sample.of(named))
@@ -108,7 +113,7 @@ class _OnCluster(BaseBonsai):
         return super()._features(X)
 
 
-def _refuse_inexact(given: Arguments, params: Parameters, owner: str, classifies: bool) -> None:
+def _refuse_inexact(params: Parameters, owner: str, classifies: bool) -> None:
     if callable(params["objective"]):
         refused = "a callable objective, which would see only one worker's rows. Name a built-in"
     elif params["objective"] == "cox":
@@ -117,10 +122,6 @@ def _refuse_inexact(given: Arguments, params: Parameters, owner: str, classifies
         refused = (
             f"scoring={called[0]!r}, which needs all rows in one place. Name a compiled metric"
         )
-    elif given.callbacks is not None:
-        refused = "callbacks, which would run on every worker. history_ has the losses by round"
-    elif params["device"] != "cpu":
-        refused = f"device={params['device']!r}: its workers train on their CPUs"
     else:
         return
     raise ValueError(f"{owner} does not take {refused}.")
@@ -131,8 +132,9 @@ class DaskBonsaiRegressor(_OnCluster, BonsaiRegressor):
 
     It has the same parameters, and gives the same model as a local fit on the same rows in the same
     order. The arguments of `fit` are Dask arrays, DataFrames or Series. `n_jobs` is the threads of
-    each worker, by default as many as it has. A callable objective, a scorer that is not among
-    the compiled metrics, callbacks and GPUs are refused.
+    each worker, by default as many as it has. With ``device="cuda"`` each worker trains on a GPU.
+    Callbacks run on the client. A callable objective and a scorer that is not among the compiled
+    metrics are refused.
     """
 
     __module__ = "bonsai.dask"

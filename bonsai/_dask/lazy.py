@@ -1,5 +1,6 @@
 """Predicting from a Dask collection, a partition at a time and only when asked."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Any
@@ -7,18 +8,21 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from bonsai._dask import partitions
+from bonsai._dask.cards import device_to_predict_on
 from bonsai._data import checks
 from bonsai._data.labels import Labels, check_labels
 from bonsai._estimators.base import BaseBonsai, with_model
 from bonsai._model.model import ensemble_of
 
 
-def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> dask.array.Array:
-    """Return a Dask array of what an ordinary estimator's method gives for each partition."""
+def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> Any:
+    """Return a Dask array of what an ordinary estimator's method gives for each partition.
+
+    Where that is a list of arrays, return a list of Dask arrays.
+    """
     is_by_row = partitions.has_rows(offset)
     given = partitions.in_step({"X": X, "offset": offset} if is_by_row else {"X": X})
     X, offset = given["X"], given.get("offset", offset)
@@ -35,14 +39,22 @@ def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> das
     empty = _without_rows(estimator, method, 0.0 if is_by_row else offset, is_sparse)
     shipped = dask.delayed(estimator, traverse=False)
     results = [
-        dask.array.from_delayed(
-            dask.delayed(_predict)(shipped, method, empty, block, own),
-            (math.nan if lengths is None else lengths[index], *empty.shape[1:]),
-            meta=empty,
-        )
-        for index, (block, own) in enumerate(zip(blocks, offsets, strict=True))
+        dask.delayed(_predict)(shipped, method, empty, block, own)
+        for block, own in zip(blocks, offsets, strict=True)
     ]
-    return dask.array.concatenate(results)
+    if isinstance(empty, list):
+        return [_stack([own[k] for own in results], lengths, meta) for k, meta in enumerate(empty)]
+    return _stack(results, lengths, empty)
+
+
+def _stack(results: list[Any], lengths: list[int] | None, empty: Any) -> dask.array.Array:
+    heights = lengths or [math.nan] * len(results)
+    return dask.array.concatenate(
+        [
+            dask.array.from_delayed(result, (height, *empty.shape[1:]), meta=empty)
+            for result, height in zip(results, heights, strict=True)
+        ]
+    )
 
 
 def _offsets(offset: Any, lengths: list[int] | None, n_partitions: int) -> list[Any]:
@@ -72,17 +84,12 @@ def _without_rows(estimator: BaseBonsai, method: str, offset: Any, is_sparse: bo
     result = getattr(with_model(estimator, unnamed), method)(
         sparse.csr_array(row) if is_sparse else row, **keywords
     )
-    if isinstance(result, list):
-        raise ValueError(
-            "A Dask array cannot hold the sparse SHAP values of several outputs. Call "
-            "to_local().predict_contributions on each partition."
-        )
-    return result[:0]
+    return [own[:0] for own in result] if isinstance(result, list) else result[:0]
 
 
-def _predict(
-    estimator: BaseBonsai, method: str, empty: NDArray[Any], X: Any, offset: Any
-) -> NDArray[Any]:
+def _predict(estimator: BaseBonsai, method: str, empty: Any, X: Any, offset: Any) -> Any:
     if not partitions.length(X):
         return empty
+    estimator = copy.copy(estimator)
+    estimator.device = device_to_predict_on(estimator.device)
     return getattr(estimator, method)(X, **{} if offset is None else {"offset": offset})

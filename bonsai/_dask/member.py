@@ -1,36 +1,54 @@
 """One worker's part in a fit: the ordinary fit, on its own rows and with a group."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from distributed import get_worker, secede
+from scipy import sparse
 
 from bonsai._dask import partitions
+from bonsai._dask.callbacks import Reporter
+from bonsai._dask.cards import choose_device
 from bonsai._dask.channel import CancelledFitError, Channel, Traffic
 from bonsai._dask.communicator import WorkerCommunicator
 from bonsai._dask.placement import TRAINING_NAMES, VALIDATION_NAMES
 from bonsai._data.checks import HELD_WARNINGS
 from bonsai._data.sources.batches import BatchSource
+from bonsai._data.sources.device_batches import DeviceBatchSource
 from bonsai._estimators.access import train_here
 from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.parameters import Parameters
 from bonsai._runtime.communicator import Communicator
+from bonsai._runtime.devices import as_device_array, on_host
+from bonsai._runtime.memory import check_memory
 
 Layout = tuple[list[int], list[int], int]  # see `WorkerCommunicator`
 
 
 @dataclass(frozen=True)
 class Order:
-    """What every worker is told. `scalars` are weights or offsets given as one number."""
+    """What every worker is told.
+
+    Attributes
+    ----------
+    scalars : dict
+        The weights and offsets that were given as one number.
+    n_threads : dict
+        Each worker's, by address.
+    reports : bool
+        Whether the client has callbacks to run.
+    """
 
     estimator: BaseBonsai
     params: Parameters
     warm: bool
     scalars: dict[str, Any]
     mailboxes: list[tuple[str, str]]
+    n_threads: dict[str, int]
+    reports: bool
 
 
 @dataclass(frozen=True)
@@ -52,11 +70,16 @@ def fit_share(
     try:
         worker = get_worker()
         run = {
-            "n_jobs": order.params["n_jobs"] or worker.state.nthreads,
+            "n_jobs": order.params["n_jobs"] or order.n_threads[worker.address],
             "verbose": order.params["verbose"] if rank == 0 else 0,
         }
         with closing(Channel(worker, rank, order.mailboxes)) as channel:
             given = _arguments(channel, layout, blocks, order.scalars, validates)
+            run["device"] = _device(order.params["device"], blocks["X"], given.train)
+            if order.reports:
+                rescales = bool(order.params["dart_drop_rate"])
+                reporter = Reporter(channel, given.train.communicator, rescales)
+                given = replace(given, callbacks=reporter)
             fitted = train_here(order.estimator, given, order.params | run, order.warm)
             channel.flush()
     except CancelledFitError:
@@ -78,9 +101,12 @@ def _arguments(
     _check_columns(blocks, communicator)
     values: dict[str, Any] = dict.fromkeys(TRAINING_NAMES + VALIDATION_NAMES) | scalars
     for name, own in blocks.items():
-        can_stack = name == "X" and BatchSource.can_hold(own)
-        is_stacked = can_stack and (len(own) > 1 or not own[0].flags.aligned)
-        values[name] = BatchSource(own) if is_stacked else partitions.join(own)
+        if name == "X":
+            values[name] = _as_features(own)
+        elif name == "X_val":
+            values[name] = partitions.join(own)
+        else:
+            values[name] = partitions.join([on_host(block, name) for block in own])
     train = Sample.of(values, communicator=communicator)
     if not validates:
         return Arguments(train, Sample(None, None))
@@ -90,6 +116,28 @@ def _arguments(
     n_own = partitions.length(values["X_val"])
     watching = WorkerCommunicator(channel, [channel.rank], [n_own], channel.size)
     return Arguments(train, Sample.of(values, VALIDATION, communicator=watching))
+
+
+def _as_features(blocks: list[Any]) -> Any:
+    """Join them only if they cannot be binned where they lie."""
+    if BatchSource.can_hold(blocks) and (len(blocks) > 1 or not blocks[0].flags.aligned):
+        return BatchSource(blocks)
+    if len(blocks) > 1 and DeviceBatchSource.can_hold(blocks):
+        return DeviceBatchSource(blocks)
+    return partitions.join(blocks)
+
+
+def _device(device: str, blocks: list[Any], sample: Sample) -> str:
+    view = as_device_array(blocks[0], "X")
+    device = choose_device(device, None if view is None else int(view.device), sample.communicator)
+    if device != "cpu" and sparse.issparse(sample.X):
+        n_rows, n_columns = sample.X.shape
+        check_memory(
+            n_rows * n_columns,
+            f"Binning {n_rows:,} sparse rows of {n_columns:,} columns for a worker's GPU",
+            'There every value takes a byte. Use device="cpu", which keeps only the entries.',
+        )
+    return device
 
 
 def _check_columns(blocks: dict[str, list[Any]], communicator: Communicator) -> None:

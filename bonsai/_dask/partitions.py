@@ -13,6 +13,7 @@ from scipy import sparse
 
 from bonsai._dask.row_order import check_one_order
 from bonsai._estimators.arguments import VALIDATION
+from bonsai._runtime.devices import as_device_array, on_host
 
 
 def is_frame(values: Any) -> bool:
@@ -64,7 +65,7 @@ def _by_rows(values: Any, name: str) -> Any:
         raise TypeError(
             f"{name} must be a Dask array, DataFrame or Series, not {type(values).__name__}. "
             "Wrap it with dask.array.from_array or dask.dataframe.from_pandas; for data that fit "
-            "on one machine, BonsaiRegressor and BonsaiClassifier give the same model."
+            "on one machine, the ordinary estimators give the same model."
         )
     if values.ndim not in ((2,) if name in ("X", "X_val") else (1, 2)):
         raise ValueError(f"{name} cannot be a Dask collection of {values.ndim} dimension(s).")
@@ -116,8 +117,11 @@ def join(partitions: list[Any]) -> Any:
         return partitions[0]
     if hasattr(partitions[0], "iloc"):
         return _join_pandas(partitions)
-    if sparse.issparse(partitions[0]):
-        return sparse.vstack(partitions, format="csr")
+    if any(map(sparse.issparse, partitions)):
+        return sparse.vstack([sparse.csr_array(own) for own in partitions], format="csr")
+    views = [as_device_array(own, "A partition") for own in partitions]
+    if len({None if view is None else view.device for view in views}) > 1:
+        partitions = [on_host(own, "A partition") for own in partitions]
     masked = any(map(np.ma.isMaskedArray, partitions))
     return (np.ma.concatenate if masked else np.concatenate)(partitions)
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from distributed import Client, Future
 
@@ -22,21 +23,45 @@ def watch(client: Client, awaited: Collection[Future], needed: Mapping[str, Futu
     for future in awaited:
         future.add_done_callback(lambda _: news.set())
     while any(future.status != "finished" for future in awaited):
-        for address, mailbox in needed.items():
-            if mailbox is not None and mailbox.status not in ("pending", "finished"):
-                raise lost_worker(address) from _failure(mailbox)
-        for future in awaited:
-            if future.status in ("error", "cancelled"):
-                _call_roll(client, needed)  # a task is cancelled when its worker's rows are lost
-                future.result()
+        _raise_failures(client, awaited, needed)
         if news.wait(_ROLL_CALL_SECONDS):
             news.clear()
         else:
             _call_roll(client, needed)
 
 
+def result_of(
+    client: Client, call: Any, running: Collection[Future], needed: Mapping[str, Future]
+) -> Any:
+    """Return the result of a future or of an actor's call, unless `check` raises first."""
+    while True:
+        try:
+            return call.result(timeout=_ROLL_CALL_SECONDS)
+        except TimeoutError:
+            pass
+        check(client, running, needed)
+
+
+def check(client: Client, running: Collection[Future], needed: Mapping[str, Future]) -> None:
+    """Raise what `watch` would, without waiting."""
+    _raise_failures(client, running, needed)
+    _call_roll(client, needed)
+
+
+def _raise_failures(
+    client: Client, running: Collection[Future], needed: Mapping[str, Future | None]
+) -> None:
+    for address, mailbox in needed.items():
+        if mailbox is not None and mailbox.status not in ("pending", "finished"):
+            raise lost_worker(address) from _failure(mailbox)
+    for future in running:
+        if future.status in ("error", "cancelled"):
+            _call_roll(client, needed)  # a task is cancelled when its worker's rows are lost
+            future.result()
+
+
 def _call_roll(client: Client, needed: Collection[str]) -> None:
-    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+    workers = client.nthreads()
     for address in needed:
         if address not in workers:
             raise lost_worker(address)

@@ -57,7 +57,7 @@ def prepare(
 ) -> tuple[Training, Task]:
     """`earlier` is the model that a warm start continues, and `owner` the estimator's name."""
     check_presence(given, params, owner)
-    callbacks, sample = _as_callbacks(given.callbacks), given.train
+    callbacks, sample = as_callbacks(given.callbacks), given.train
     opened = _open_features(sample, params, earlier, owner)
     n_rows, n_columns = opened.n_rows, opened.outline.n_columns
     limits.check_shape(sample.communicator.count(n_rows), n_columns)
@@ -208,7 +208,7 @@ def read_rows(sample: Sample, task: Task, targets: Floats, suffix: str) -> Rows:
     )
 
 
-def _as_callbacks(callbacks: Any) -> list[Callback]:
+def as_callbacks(callbacks: Any) -> list[Callback]:
     if callbacks is None:
         return []
     listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]

@@ -38,12 +38,12 @@ def _why_skipped() -> str:
 def cuda_status() -> tuple[list[int], str]:
     """Return the numbers of the usable GPUs and, if there is none, the reason."""
     extension = _extension()
-    faults = list(map(_fault, range(extension.count_devices()[0] if extension else 0)))
+    faults = list(map(gpu_fault, range(extension.count_devices()[0] if extension else 0)))
     usable = [index for index, fault in enumerate(faults) if not fault]
-    return usable, "" if usable else _fault(0)
+    return usable, "" if usable else gpu_fault(0)
 
 
-def _fault(index: int) -> str:
+def gpu_fault(index: int) -> str:
     """Return why a GPU cannot be used, or nothing if it can."""
     extension = _extension()
     if extension is None:
@@ -59,7 +59,7 @@ def _fault(index: int) -> str:
 
 def cuda_available() -> bool:
     """Return whether ``device="cuda"`` can train here."""
-    return not _fault(0)
+    return not gpu_fault(0)
 
 
 def gpu_index(device: str) -> int | None:
@@ -67,7 +67,7 @@ def gpu_index(device: str) -> int | None:
     if device == "cpu":
         return None
     index = int(device.partition(":")[2] or 0)
-    if fault := _fault(index):
+    if fault := gpu_fault(index):
         raise RuntimeError(f"Cannot use device={device!r}: {fault}. {REMEDY}")
     return index
 
@@ -114,7 +114,7 @@ def _dlpack_gpu(values: Any) -> int | None:
 
 
 def _check_readable(index: int, name: str) -> None:
-    if fault := _fault(index):
+    if fault := gpu_fault(index):
         raise TypeError(f"{name} is on a GPU, but {fault}. Copy it to the host.")
 
 

@@ -94,8 +94,7 @@ def train(training: Training) -> tuple[Ensemble, History]:
             if stopping and evaluation:
                 stopping.add(losses["validation"], stopping.is_waiting and evaluation.is_learning())
             progress = Progress(booster.n_rounds, losses, snapshot)
-            answers = [listener(progress) for listener in listeners]
-            if any(map(_is_true, answers)) or (stopping and stopping.is_over):
+            if asks_to_stop(listeners, progress) or (stopping and stopping.is_over):
                 break
     finally:
         if bar:
@@ -110,6 +109,7 @@ def train(training: Training) -> tuple[Ensemble, History]:
     return training.snapshot(kept)(), evaluation.history() if evaluation else empty_history()
 
 
-def _is_true(answer: Any) -> bool:
-    """Only True stops a fit, not whatever a callback's last call returned, such as a count."""
-    return answer is True or answer is np.True_
+def asks_to_stop(callbacks: Sequence[Callback], progress: Progress) -> bool:
+    """Call them all. Only True stops a fit, not whatever else one returns, such as a count."""
+    answers = [callback(progress) for callback in callbacks]
+    return any(answer is True or answer is np.True_ for answer in answers)

@@ -1,14 +1,14 @@
 """A table, ways to lay it out on three workers, and the comparison with a local fit."""
 
 import itertools
+import time
 
 import dask
 import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 
-from bonsai import BonsaiClassifier
-from bonsai.dask import DaskBonsaiClassifier, DaskBonsaiRegressor
+import bonsai.dask
+from bonsai import BonsaiRegressor
 from tests.support import file_bytes, make_table
 
 N_ROWS = 1500
@@ -39,6 +39,8 @@ def spread(client, values, layout="interleaved"):
         for part, owner in zip(parts, owners, strict=True)
     ]
     if is_pandas:
+        import dask.dataframe as dd  # which needs pyarrow
+
         with dask.config.set({"dataframe.convert-string": False}):
             return dd.from_delayed(futures, meta=values.iloc[:0])
     blocks = {
@@ -49,8 +51,7 @@ def spread(client, values, layout="interleaved"):
 
 
 def distributed_twin(local):
-    kind = DaskBonsaiClassifier if isinstance(local, BonsaiClassifier) else DaskBonsaiRegressor
-    twin = kind(**local.get_params())
+    twin = getattr(bonsai.dask, f"Dask{type(local).__name__}")(**local.get_params())
     twin._overrides = local._overrides
     return twin
 
@@ -60,3 +61,32 @@ def check_same_bytes(client, local, X=X, y=Y, layout="interleaved", **arguments)
     model = distributed_twin(local).fit(**given)
     assert file_bytes(model) == file_bytes(local.fit(X, y, **arguments))
     return model
+
+
+def n_fitting(client):
+    """Count the workers that have a thread inside a fit."""
+
+    def is_fitting():
+        import sys
+        import traceback
+
+        stacks = map(traceback.walk_stack, sys._current_frames().values())
+        return any(frame.f_code.co_name == "fit_share" for stack in stacks for frame, _ in stack)
+
+    return sum(client.run(is_fitting).values())
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def check_recovery(client):
+    client.wait_for_workers(3, timeout=30)
+    wait_until(lambda: n_fitting(client) == 0)
+    wait_until(
+        lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values())
+    )
+    check_same_bytes(client, BonsaiRegressor(n_estimators=2, learning_rate=0.3, max_leaves=4))

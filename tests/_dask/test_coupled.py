@@ -1,5 +1,6 @@
 """Rankers and survival models on a cluster."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +47,38 @@ def test_a_ranker_probes_encodes_and_watches_as_it_does_alone(client):
         **given,
     )
     fit_both(client, BonsaiRanker, DaskBonsaiRanker, QUICK | {"sampler": "goss"}, **given)
+
+
+@pytest.mark.parametrize("step", ["none", "shuffle"])
+def test_a_ranker_on_the_columns_of_parquet_files(client, tmp_path, step):
+    frame = pd.DataFrame(X).add_prefix("x").assign(kind=np.where(X[:, 0] > 0.5, "ad", "page"))
+    names, frame = list(frame), frame.assign(grade=Y, query=[f"q{own}" for own in GROUPS])
+    dd.from_pandas(frame, 5).to_parquet(tmp_path)
+    table = dd.read_parquet(tmp_path)
+    table = table.shuffle("query").persist() if step == "shuffle" else table
+
+    def arguments(table, suffix=""):
+        given = {"X": names, "y": "grade", "groups": "query"}
+        return {name + suffix: table[columns] for name, columns in given.items()}
+
+    params = QUICK | {"scoring": ["ndcg@3", "ndcg", "map@5", "map"], "early_stopping_rounds": 3}
+    whole, seen, expected = table.compute(), [], []
+    local = BonsaiRanker(**params).fit(
+        **arguments(whole), **arguments(whole[whole.x1 > 0.3], "_val"), callbacks=expected.append
+    )
+    model = DaskBonsaiRanker(**params).fit(
+        **arguments(table), **arguments(table[table.x1 > 0.3], "_val"), callbacks=seen.append
+    )
+    assert file_bytes(model) == file_bytes(local)
+    assert [own.losses for own in seen] == [own.losses for own in expected]
+    assert model.score(**arguments(table)) == local.score(**arguments(whole))
+    for method in ("predict", "predict_contributions"):
+        lazy = getattr(model, method)(table[names])
+        assert_identical(lazy.compute(), getattr(local, method)(whole[names]))
+    with pytest.raises(ValueError, match=r"DaskBonsaiRanker\.fit needs groups="):
+        model.fit(table[names], table["grade"])
+    with pytest.raises(TypeError, match="groups must be a Dask array"):
+        model.fit(table[names], table["grade"], groups=GROUPS)
 
 
 def test_aft_gives_the_local_file_and_lazy_curves_and_cox_is_refused(client):

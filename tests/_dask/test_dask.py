@@ -18,7 +18,6 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, wait
 from distributed.comm import inproc
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -32,9 +31,12 @@ from tests._dask.cluster import (
     SAMPLED,
     X,
     Y,
+    check_recovery,
     check_same_bytes,
     distributed_twin,
+    n_fitting,
     spread,
+    wait_until,
 )
 from tests.support import as_classes, assert_identical, file_bytes, make_table, peak_memory, through
 from tests.support.harness import weights_of
@@ -286,24 +288,6 @@ def test_an_array_may_misstate_its_chunks(client, change):
     assert file_bytes(model) == file_bytes(local)
 
 
-def test_sparse_partitions(client):
-    matrix = sparse.csr_matrix(np.where(X > 0.5, X, 0))
-    check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), matrix)
-
-
-def test_very_wide_sparse_partitions_give_sparse_shap_values(client):
-    matrix = sparse.hstack([np.where(X > 0.5, X, 0), sparse.csr_matrix((N_ROWS, 10_000))], "csr")
-    rows = da.from_array(matrix, chunks=(500, -1), asarray=False)
-    local = BonsaiRegressor(n_estimators=2, **QUICK).fit(matrix, Y)
-    model = distributed_twin(local).fit(rows, da.from_array(Y, chunks=500))
-    assert file_bytes(model) == file_bytes(local)
-    values = model.predict_contributions(rows).compute()
-    assert (values != local.predict_contributions(matrix)).nnz == 0
-    model.fit(rows, da.from_array(np.column_stack([Y, -Y]), chunks=500))
-    with pytest.raises(ValueError, match="sparse SHAP values of several outputs"):
-        model.predict_contributions(rows)
-
-
 def test_two_fits_at_once(client):
     local = BonsaiRegressor(n_estimators=3, **QUICK).fit(X, Y)
     data = spread(client, X), spread(client, Y)
@@ -336,7 +320,10 @@ def test_workers_that_are_threads_of_the_client(monkeypatch):
     with cluster, Client(cluster) as client:
         assert client.scheduler.address.startswith("inproc://")
         X, y = make_table(N_ROWS, 60)  # whose histograms are too large to go inline
-        check_same_bytes(client, BonsaiRegressor(n_estimators=2, **QUICK), X, y, "two workers")
+        local = BonsaiRegressor(n_estimators=2, **QUICK)
+        model = check_same_bytes(client, local, X, y, "two workers")
+        data = spread(client, X, "two workers"), spread(client, y, "two workers")
+        assert model.fit(*data, callbacks=lambda progress: True).n_iter_ == 1
 
 
 def test_lazy_predictions_keep_persisted_rows_alive(client):
@@ -418,17 +405,15 @@ def test_a_worker_makes_no_copy_of_its_arrays(client, ends, shift):
 
 
 @pytest.mark.parametrize(
-    ("params", "arguments", "name"),
+    ("params", "name"),
     [
-        ({"objective": lambda y, raw: (raw - y, 1)}, {}, "callable objective"),
-        ({"scoring": ["r2", "explained_variance"], "early_stopping_rounds": 3}, {}, "scoring"),
-        ({"device": "cuda"}, {}, "device='cuda'"),
-        ({}, {"callbacks": [print]}, "callbacks"),
+        ({"objective": lambda y, raw: (raw - y, 1)}, "callable objective"),
+        ({"scoring": ["r2", "explained_variance"], "early_stopping_rounds": 3}, "scoring"),
     ],
 )
-def test_what_cannot_be_exact_is_refused_by_name(params, arguments, name):
+def test_what_cannot_be_exact_is_refused_by_name(params, name):
     with pytest.raises(ValueError, match=f"does not take (a )?{name}"):
-        DaskBonsaiRegressor(**params).fit(da.from_array(X), da.from_array(Y), **arguments)
+        DaskBonsaiRegressor(**params).fit(da.from_array(X), da.from_array(Y))
 
 
 def test_bad_arguments_are_named(client):
@@ -457,35 +442,6 @@ def test_the_import_names_the_extra():
     program = "import sys; sys.modules['distributed'] = None; import bonsai.dask"
     result = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True)
     assert "pip install 'bonsai-boost[dask]'" in result.stderr
-
-
-def n_fitting(client):
-    """Count the workers that have a thread inside a fit."""
-
-    def is_fitting():
-        import sys
-        import traceback
-
-        stacks = map(traceback.walk_stack, sys._current_frames().values())
-        return any(frame.f_code.co_name == "fit_share" for stack in stacks for frame, _ in stack)
-
-    return sum(client.run(is_fitting).values())
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def check_recovery(client):
-    client.wait_for_workers(3, timeout=30)
-    wait_until(lambda: n_fitting(client) == 0)
-    wait_until(
-        lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values())
-    )
-    check_same_bytes(client, BonsaiRegressor(n_estimators=2, learning_rate=0.3, max_leaves=4))
 
 
 def check_ends_promptly(client, fault, error, match=None, layout="interleaved"):

@@ -4,12 +4,13 @@ import pandas as pd
 import pytest
 
 from bonsai import BonsaiClassifier
+from bonsai._metrics import multi_label
 from tests._dask.cluster import N_ROWS, distributed_twin, spread
 from tests.support import assert_identical, file_bytes
 from tests.support.labels import focal, make_labels
 
 X, Y = make_labels(N_ROWS)
-SCORING = ["roc_auc", "f1_macro", "f1_samples", "accuracy", "neg_brier_score", None]
+SCORING = [*multi_label.METRICS, None]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.sources import Placement
 from bonsai._data.storage import Bins
 from bonsai._runtime.aliases import Indices
-from bonsai._runtime.devices import DeviceArray
+from bonsai._runtime.devices import DeviceArray, cuda
 
 SLAB_BYTES = 2**23
 
@@ -55,11 +55,17 @@ class BatchSource:
         return None
 
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
-        bins = mapper.allocate(self.shape[0], one_width=placement.gpu is not None)
+        if placement.gpu is None:
+            bins = mapper.allocate(self.shape[0])
+        else:
+            bins = cuda().DeviceArray.empty(self.shape[::-1], mapper.bin_type, placement.gpu)
         for span, block, rows in self._parts():
             table = Table(block if block.flags.aligned else block.copy(), rows, self.missing)
-            mapper.write(table, bins, span.start, placement.n_threads)
-        return placement.receive(bins)
+            if placement.gpu is None:
+                mapper.write(table, bins, span.start, placement.n_threads)
+            elif span.start < span.stop:
+                cuda().copy(table, bins.T[span], placement.n_threads, cuts=mapper)
+        return bins
 
     @functools.cached_property
     def _joined(self) -> Table:
