@@ -1,14 +1,15 @@
-"""Time fits on a local Dask cluster against one process and the peers, and measure the traffic.
+"""Measure the time, traffic and peak memory of fits on a local Dask cluster, beside the peers.
 
 Run ``python -m benchmarks.cluster --help``.
 """
 
 import argparse
+import contextlib
 import importlib
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from distributed import Client, LocalCluster, wait
 
 from benchmarks import machine, markdown
 from benchmarks.arguments import positive
+from benchmarks.jobs import peak_memory, reset_peak_memory
 from benchmarks.libraries import LIBRARIES, OURS, Grower, Settings
 from benchmarks.synthetic import Synthetic
 
@@ -30,6 +32,19 @@ ESTIMATORS = {
 GROWERS: tuple[Grower, ...] = ("depthwise", "leafwise", "oblivious")
 PARTITIONS_PER_WORKER = 4
 WARM_UP_ROUNDS = 2
+WARM_UP_ROWS = 1000
+MEASURES = ("time", "memory")
+
+
+@contextlib.contextmanager
+def new_cluster(n_workers: int) -> Iterator[Client]:
+    """Its workers have no memory limit, so none spills or pauses."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
+    with (
+        LocalCluster(n_workers=n_workers, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
 
 
 def spread(client: Client, values: np.ndarray, name: str) -> dask.array.Array:
@@ -100,6 +115,43 @@ def compare(
     ]
 
 
+def time_table(runs: list[Settings], whole: Sequence[Any], peers: list[str], repeats: int) -> str:
+    with new_cluster(runs[0].n_jobs) as client:
+        shared = spread(client, whole[0], "features"), spread(client, whole[1], "target")
+        rows = [compare(own, whole, shared, rivals(own, peers), repeats) for own in runs]
+    header = ["grower", "local", "cluster", "ratio", "sent a tree", "messages a tree", *peers]
+    return markdown.table(header, rows)
+
+
+def rivals(settings: Settings, peers: list[str]) -> list[str]:
+    return [] if settings.grower == "oblivious" else peers  # which grow no such trees
+
+
+def memory_of(library: str, settings: Settings, whole: Sequence[Any]) -> tuple[int, int]:
+    """Return the sum of the workers' peak resident bytes in a fit, and how much the fit added.
+
+    Each fit has new workers, so that none finds memory that another has freed. They have loaded the
+    library, in a fit of a few rows, and they hold their partitions.
+    """
+    with new_cluster(settings.n_jobs) as client:
+        few = [spread(client, own[:WARM_UP_ROWS], f"few-{own.ndim}") for own in whole]
+        on_cluster(library, replace(settings, n_estimators=WARM_UP_ROUNDS)).fit(*few)
+        shared = spread(client, whole[0], "features"), spread(client, whole[1], "target")
+        before = sum(client.run(reset_peak_memory).values())
+        on_cluster(library, settings).fit(*shared)
+        peak = sum(client.run(peak_memory).values())
+    return peak, peak - before
+
+
+def memory_table(runs: list[Settings], whole: Sequence[Any], peers: list[str]) -> str:
+    rows = []
+    for settings in runs:
+        costs = [memory_of(name, settings, whole) for name in [OURS, *rivals(settings, peers)]]
+        cells = [f"{peak / 1e6:,.0f} MB ({added / 1e6:+,.0f})" for peak, added in costs]
+        rows.append([settings.grower, *cells])
+    return markdown.table(["peak of all workers (added by the fit)", OURS, *peers], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=positive(int), default=2_000_000)
@@ -108,6 +160,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=positive(int), default=3, help="the median is shown")
     parser.add_argument("--growers", nargs="+", choices=GROWERS, default=GROWERS)
     parser.add_argument("--peers", nargs="*", choices=list(ESTIMATORS)[1:])
+    parser.add_argument("--measure", nargs="+", choices=MEASURES, default=MEASURES)
     options = parser.parse_args()
     if options.rounds <= WARM_UP_ROUNDS:
         parser.error(f"--rounds must be above {WARM_UP_ROUNDS}")
@@ -116,28 +169,11 @@ def main() -> None:
     split = Synthetic(options.rows, 50)()
     whole = split.X_train, split.y_train
     print(f"{machine.cpu()}; {len(whole[0]):,} x 50, {options.rounds} rounds\n")
-    with (
-        LocalCluster(
-            n_workers=options.workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        shared = spread(client, whole[0], "features"), spread(client, whole[1], "target")
-        rows = [
-            compare(
-                settings_for(grower, options.rounds, options.workers),
-                whole,
-                shared,
-                [] if grower == "oblivious" else peers,  # which grow no such trees
-                options.repeats,
-            )
-            for grower in options.growers
-        ]
-    header = ["grower", "local", "cluster", "ratio", "sent a tree", "messages a tree", *peers]
-    print(markdown.table(header, rows))
+    runs = [settings_for(grower, options.rounds, options.workers) for grower in options.growers]
+    if "time" in options.measure:
+        print(time_table(runs, whole, peers, options.repeats), end="\n\n", flush=True)
+    if "memory" in options.measure:
+        print(memory_table(runs, whole, peers))
 
 
 if __name__ == "__main__":

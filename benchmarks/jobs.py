@@ -167,15 +167,20 @@ def cost_of(call: Callable[[], object]) -> Cost:
     """Make one call and return its cost."""
     baseline = None
     with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")  # Lowers the peak to the present size.
-        baseline = _peak_memory()
+        baseline = reset_peak_memory()
     start = time.perf_counter()
     call()
     seconds = time.perf_counter() - start
-    return Cost(seconds, None if baseline is None else max(_peak_memory() - baseline, 0))
+    return Cost(seconds, None if baseline is None else max(peak_memory() - baseline, 0))
 
 
-def _peak_memory() -> int:
+def reset_peak_memory() -> int:
+    """Lower this process's peak to its present size, and return that."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_memory()
+
+
+def peak_memory() -> int:
     match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     if match is None:
         raise OSError("this kernel does not report peak memory")
