@@ -90,6 +90,7 @@ foreach name : [
   'selection',
   'shap',
   'sparse',
+  'strips',
   'transfer',
   'vector_leaves',
 ]

@@ -39,6 +39,8 @@ class Rows:
         Whether small whole weights stand for repeated rows; see `Weights`.
     communicator : Communicator
         Leads to the processes that hold the other rows.
+    n_threads : int
+        That may work out the `weights`.
     """
 
     targets: Floats
@@ -50,6 +52,7 @@ class Rows:
     origin: Indices | None = None
     may_repeat: bool = True
     communicator: Communicator = ALONE
+    n_threads: int = 1
 
     def __len__(self) -> int:
         return self.targets.shape[1]
@@ -80,6 +83,13 @@ class Rows:
         """Return these rows with their features, given those of all that they were taken from."""
         return replace(self, features=source if self.origin is None else source.take(self.origin))
 
+    def with_bins(self, matrix: Source, *, may_repeat: bool) -> Self:
+        """Return these rows with features of their own, and with their `memo` if it still holds."""
+        rows = replace(self, features=matrix, may_repeat=may_repeat)
+        if may_repeat == self.may_repeat:
+            vars(rows).update(vars(self) | vars(rows))
+        return rows
+
     @property
     def weights(self) -> Weights:
         """`weight`, which must be positive, in the forms that exact sums need."""
@@ -91,10 +101,8 @@ class Rows:
         return self._exact("sample_weight")
 
     def _exact(self, name: str) -> Weights:
-        values = getattr(self, name)
-        return self.memo(
-            name, lambda: Weights.of(values, len(self), self.communicator, self.may_repeat)
-        )
+        given = getattr(self, name), len(self), self.communicator, self.may_repeat, self.n_threads
+        return self.memo(name, lambda: Weights.of(*given))
 
     def memo(self, key: Any, make: Callable[[], Made]) -> Made:
         """Return what `make` works out from these rows, which it does only once."""

@@ -153,7 +153,7 @@ class BaseBonsai(BaseEstimator):
                 params, y, n_rows, weight, warm, communicator
             ),
             lambda task, ensemble: with_model(
-                self, ensemble, **attributes(task), **self._afterwards(training, ensemble)
+                self, ensemble, **attributes(task), **self._afterwards(lambda: training, ensemble)
             ),
             earlier,
             type(self).__name__,
@@ -169,10 +169,12 @@ class BaseBonsai(BaseEstimator):
             history = continued(self.history_, earlier.n_rounds, history)
         fitted = attributes(task) | {"model_": Model(ensemble), "history_": history}
         return fitted | {
-            name: make() for name, make in self._afterwards(training, ensemble).items()
+            name: make() for name, make in self._afterwards(lambda: training, ensemble).items()
         }
 
-    def _afterwards(self, training: Training, ensemble: Ensemble) -> dict[str, Callable[[], Any]]:
+    def _afterwards(
+        self, training: Callable[[], Training], ensemble: Ensemble
+    ) -> dict[str, Callable[[], Any]]:
         """Return makers of the attributes that need the trees. A scorer's copy gets the makers."""
         return {}
 
@@ -257,6 +259,27 @@ class BaseBonsai(BaseEstimator):
             arrays = as_sparse_values(*used, self.n_features_in_)
             return arrays[0] if len(arrays) == 1 else arrays
         values = inference.contributions(source, offsets, self.n_jobs, self.device)
+        return values[:, 0] if self.model_.n_outputs == 1 else values
+
+    def predict_interactions(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return exact SHAP interaction values on the raw scale, with the base value last.
+
+        A row's matrix is symmetric, with half of a pair's interaction on each side and the main
+        effects on the diagonal. Along either axis it adds up to `predict_contributions`. It is
+        computed on the host, and is dense also for a sparse X.
+
+        Returns
+        -------
+        array of shape (n_rows, n_features + 1, n_features + 1)
+            With several outputs, (n_rows, n_outputs, n_features + 1, n_features + 1).
+
+        Raises
+        ------
+        MemoryError
+            Before any work, if the result cannot fit in memory.
+        """
+        source, offsets = self._read(X, offset)
+        values = inference_of(self.model_).interactions(source, offsets, self.n_jobs)
         return values[:, 0] if self.model_.n_outputs == 1 else values
 
     def explain(self, X: Any, *, offset: Any = None) -> Any:

@@ -12,6 +12,7 @@ cdef extern from "adders.h":
 cdef enum:
     PANEL = 64  # bytes of the row-major copy that share a cache line
     LINE_WORDS = 8
+    MANY_ROWS = 1 << 20
     SHARD_BLOCK = 3584  # the most consecutive rows of one shard
 
 
@@ -33,6 +34,8 @@ cdef struct Bins:
     const int32_t* radix  # see `Bundles`
     Py_ssize_t n_rows
     int n_features, n_bundles, n_narrow
+    int n_in_first  # of the narrow bundles, those before a last panel that is split off
+    bint is_on_disk
     Py_ssize_t wide_stride  # cells from one wide bundle's table to the next
     int wide_panel  # how many wide bundles are summed together: a power of two, within a panel
     const int32_t* count  # bins of each feature, the missing one included
@@ -78,7 +81,7 @@ cdef inline int panel_width(Py_ssize_t n_bytes) noexcept nogil:
 cdef inline int panel_of(const Bins* bins, int bundle) noexcept nogil:
     """Number the sets of bundles that are summed together. The wide ones count down from -1."""
     if bundle < bins.n_narrow:
-        return bundle // PANEL
+        return bundle // PANEL + (bundle >= bins.n_in_first)
     return -1 - (bundle - bins.n_narrow) // bins.wide_panel
 
 
@@ -192,6 +195,7 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     columns = [matrix.bins[feature] for feature in range(n_features)]
     bin_bytes = np.array([column.itemsize for column in columns], np.uint8)
     bins.n_rows, bins.n_features = matrix.shape
+    bins.is_on_disk = matrix.folder is not None
     bins.bin_bytes = <const uint8_t*>memory.keep(bin_bytes)
     bins.columns = <const uint8_t**>memory.allocate(n_features * sizeof(void*))
     bins.count = <const int32_t*>memory.keep(matrix.mapper.n_bins)
@@ -202,18 +206,26 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     bins.wide_panel = PANEL // 2
     while bins.wide_panel > 1 and bins.wide_panel * bins.wide_stride > PANEL * TABLE_STRIDE:
         bins.wide_panel //= 2
-    lay_out_bundles(bins, columns, matrix.mapper.n_bins, memory)
+    lay_out_bundles(bins, columns, matrix, memory)
     bins.n_narrow = bins.n_bundles - np.count_nonzero(bin_bytes == 2)
     cdef Bundle* bundles = <Bundle*>bins.bundles
-    lay_out_panels(bundles, bins.n_narrow, 1, bins.n_rows, memory, n_threads)
+    # Where memory counts, a last panel that would be a quarter empty becomes two narrower ones.
+    cdef int rest = bins.n_narrow % PANEL - PANEL // 2
+    if not (0 < rest <= PANEL // 4 and bins.n_narrow > PANEL and bins.n_rows >= MANY_ROWS):
+        rest = 0
+    bins.n_in_first = bins.n_narrow - rest
+    lay_out_panels(bundles, bins.n_in_first, 1, matrix, memory, n_threads)
+    lay_out_panels(bundles + bins.n_in_first, rest, 1, matrix, memory, n_threads)
     lay_out_panels(
-        bundles + bins.n_narrow, bins.n_bundles - bins.n_narrow, 2, bins.n_rows, memory, n_threads
+        bundles + bins.n_narrow, bins.n_bundles - bins.n_narrow, 2, matrix, memory, n_threads
     )
     return 0
 
 
-cdef int lay_out_bundles(Bins* bins, list columns, n_bins, Memory memory) except -1:
-    members, radix = plan_bundles(columns, n_bins)
+cdef int lay_out_bundles(Bins* bins, list columns, matrix, Memory memory) except -1:
+    members, radix = plan_bundles(columns, matrix.mapper.n_bins)
+    n_packed = sum([len(own) > 1 for own in members])
+    rooms = iter(matrix.room(n_packed * bins.n_rows).reshape(n_packed, bins.n_rows))
     bins.n_bundles, bins.radix = len(members), <const int32_t*>memory.keep(radix)
     cdef Bundle* bundles = <Bundle*>memory.allocate(bins.n_bundles * sizeof(Bundle))
     cdef int32_t* features = <int32_t*>memory.allocate(len(radix) * sizeof(int32_t))
@@ -224,21 +236,23 @@ cdef int lay_out_bundles(Bins* bins, list columns, n_bins, Memory memory) except
             features[k] = own[k]
             bundles[i].size *= bins.radix[features[k]]
         if len(own) > 1:
-            bundles[i].column = <const uint8_t*>memory.keep(pack(columns, own, radix))
+            bundles[i].column = <const uint8_t*>memory.keep(pack(columns, own, radix, next(rooms)))
         features += len(own)
     bins.bundles = bundles
     return 0
 
 
 cdef int lay_out_panels(
-    Bundle* bundles, int n_bundles, int bin_bytes, Py_ssize_t n, Memory memory, int n_threads
+    Bundle* bundles, int n_bundles, int bin_bytes, matrix, Memory memory, int n_threads
 ) except -1:
-    """Copy the n rows of some bundles, which have bins of one size."""
+    """Copy the rows of some bundles, which have bins of one size."""
     if n_bundles == 0:
         return 0
-    cdef Py_ssize_t i, start, before, size = n_bundles * <Py_ssize_t>bin_bytes
+    cdef Py_ssize_t i, start, before, n = matrix.shape[0], size = n_bundles * <Py_ssize_t>bin_bytes
     before = (size - 1) // PANEL * PANEL
-    cdef uint8_t* panels = <uint8_t*>memory.allocate(n * (before + panel_width(size - before)))
+    room = matrix.room(n * (before + panel_width(size - before)) + PANEL)
+    cdef uint8_t* panels = <uint8_t*>memory.keep(room)
+    panels += -<size_t>panels % PANEL
     for i in range(n_bundles):
         bundles[i].offset = i * bin_bytes % PANEL
         before = i * bin_bytes - bundles[i].offset
