@@ -55,6 +55,7 @@ class BatchSource:
         return None
 
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
+        bins: Any
         if placement.gpu is None:
             bins = mapper.allocate(self.shape[0])
         else:
