@@ -115,12 +115,17 @@ class Channel:
         return mailbox
 
     def send(self, peer: int, payload: memoryview) -> None:
-        """Send a copy, and return at once. A failure is raised by a later `receive` or `flush`."""
+        """Return at once, and leave any failure to a later `receive` or `flush`.
+
+        The caller may go on writing to the payload. A read-only one must never change.
+        """
         self.traffic.messages += 1
         self.traffic.bytes_sent += len(payload)
         self._unconfirmed.add(peer)
-        is_small = len(payload) <= _INLINE_BYTES
-        body = bytes(payload) if is_small else to_serialize(self._copier.copy(payload))
+        if len(payload) <= _INLINE_BYTES:
+            body: Any = bytes(payload)
+        else:
+            body = to_serialize(payload if payload.readonly else self._copier.copy(payload))
         arguments = [self.rank, body]  # between threads, Dask unwraps a body in a list, not a tuple
         self._post(peer, {"function": "deliver", "args": arguments, "reply": False})
 
