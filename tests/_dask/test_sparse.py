@@ -1,5 +1,6 @@
 """Dask arrays of SciPy's sparse blocks."""
 
+import importlib
 import tracemalloc
 
 import dask.array as da
@@ -84,6 +85,7 @@ def test_no_worker_makes_its_blocks_dense(client):
     local = BonsaiRegressor(n_estimators=2, early_stopping_rounds=2, **QUICK).fit(matrix, y)
     rows = spread(client, matrix, "two workers")
     rows = da.Array(rows.dask, rows.name, rows.chunks, meta=matrix[:0])
+    client.run(lambda: bool(importlib.import_module("bonsai.dask")))  # or loading it would count
     client.run(tracemalloc.start)
     try:
         model = distributed_twin(local).fit(rows, spread(client, y, "two workers"))
