@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from bonsai._data import checks, limits
 from bonsai._data.binned import bin_source
-from bonsai._data.binning import Binning, learn_binning
+from bonsai._data.binning import Binning, learn_binning, learn_cuts
 from bonsai._data.dataset import (
     Dataset,
     Features,
@@ -29,6 +29,7 @@ from bonsai._data.sources.raw import RawTable, reads_by_column
 from bonsai._data.weights import Weights
 from bonsai._estimators.absent_classes import check_classes_were_learnt, without_absent_classes
 from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
+from bonsai._estimators.other_names import check_is_callback
 from bonsai._estimators.parameters import Parameters, make_settings, unsettled
 from bonsai._estimators.scoring import listed, make_metrics
 from bonsai._estimators.tasks import Task
@@ -75,14 +76,15 @@ def prepare(
     offset = choose_offset(sample.offset, opened.offsets, "offset", is_needed=bool(had_offsets))
     rows = read_rows(replace(sample, sample_weight=weight, offset=offset), task, task.targets, "")
     rows = replace(rows, n_threads=n_threads)
-    rows, validation = rows.of_positive_weight(), None
-    rows = task.to_learn_from(rows)
+    shaping = rows.of_positive_weight()  # the cuts, as the same rows would those of a Dataset
+    rows, validation = task.to_learn_from(shaping), None
     if given.validation.X is None and settings.early_stopping_rounds:
         rows, validation = task.hold_out(rows, params, settings.key(Purpose.HOLD_OUT))
+        shaping = rows
     _warn_of_small_weights(rows.weights, params)
     if earlier is not None and task.classes is not None:
         check_classes_were_learnt(task.classes, earlier, rows)
-    binning, source = opened.learn(rows, settings.placement)
+    binning, source = opened.learn(shaping, settings.placement)
     watched_features = features = Features(source, opened.offsets, opened.coded(binning.schema))
     if given.validation.X is not None:
         validation, watched_features = _read_validation(given.validation, task, binning, owner)
@@ -90,6 +92,8 @@ def prepare(
     matrix = bin_source(own, binning.mapper, settings.placement)
 
     start = earlier.discreet if earlier else Ensemble(np.zeros(1), Forest.join([]), *binning)
+    if start.origin:
+        start = replace(start, mapper=binning.mapper)
     schema = replace(binning.schema, encodings=start.schema.encodings)
     start = replace(start, schema=schema, has_offsets=sample.offset is not None or had_offsets)
     # One heavy row of a rare category must not pass for many that agree.
@@ -213,6 +217,8 @@ def as_callbacks(callbacks: Any) -> list[Callback]:
     if callbacks is None:
         return []
     listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in listed:
+        check_is_callback(callback)
     if not all(map(callable, listed)):
         raise ValueError(f"callbacks must be a callable or a list of them; got {callbacks!r}.")
     return listed
@@ -264,7 +270,11 @@ def _open_features(
 
     def recall(rows: Rows, placement: Placement) -> tuple[Binning, Source]:
         schema = table.recall_categories(known.schema, rows.origin, rows.weights, max_bin)
-        return Binning(schema, known.mapper), table.source(schema)
+        source, mapper = table.source(schema), known.mapper
+        if earlier is not None and earlier.origin:  # whose cuts are only its thresholds
+            own = source if rows.origin is None else source.take(rows.origin)
+            mapper = mapper.with_room_filled(learn_cuts(own, rows.weights, max_bin, placement))
+        return Binning(schema, mapper), source
 
     return _Opened(table.shape[0], known.schema, table.offsets(known.schema), recall, table.coded)
 

@@ -12,6 +12,7 @@ from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.hold_out import hold_out_queries
+from bonsai._estimators.other_names import teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import read_rows
 from bonsai._estimators.tasks import Task
@@ -22,7 +23,8 @@ from bonsai._runtime.communicator import ALONE, Communicator
 
 _NEEDS_GROUPS = (
     "{} needs groups=, a query id for each row. A search or a cross-validation passes them on "
-    "only after sklearn.set_config(enable_metadata_routing=True)."
+    "only after sklearn.set_config(enable_metadata_routing=True). Give other tools "
+    "scoring=lambda model, X, y: model.score(X, y, groups=groups)."
 )
 
 
@@ -39,7 +41,7 @@ class RankingTask(Task):
         return np.require(grades.T, requirements=["C", "A"])
 
     def to_learn_from(self, rows: Rows) -> Rows:
-        """Leave out the queries of one label, so that they change nothing."""
+        """Leave out the queries of one label, which have no pair to order."""
         assert rows.queries is not None
         differ = rows.queries.differ_in(rows.targets[0])
         if not differ.any():
@@ -97,6 +99,7 @@ class BonsaiRanker(BaseBonsai):
     __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": True}
     __metadata_request__score: ClassVar[dict[str, Any]] = {"groups": True}
 
+    @teaching
     def __init__(
         self,
         *,
@@ -137,6 +140,7 @@ class BonsaiRanker(BaseBonsai):
     ) -> None:
         self._store(locals())
 
+    @teaching
     def fit(
         self,
         X: Any,
