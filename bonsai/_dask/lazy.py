@@ -48,7 +48,7 @@ def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> Any
 
 
 def _stack(results: list[Any], lengths: list[int] | None, empty: Any) -> dask.array.Array:
-    heights = lengths or [math.nan] * len(results)
+    heights: list[Any] = lengths or [math.nan] * len(results)
     return dask.array.concatenate(
         [
             dask.array.from_delayed(result, (height, *empty.shape[1:]), meta=empty)
