@@ -22,7 +22,7 @@ DEPTH = {package: depth for depth, row in enumerate(LAYERS) for package in row}
 MAY_IMPORT_THE_TOP = {"_cli"}
 OBJECTIVE_WORDS = {*BY_NAME, "log_loss", "squared", "pinball", "logistic", "softmax"}
 # Other libraries' own: a named tuple's, and pandas'.
-FOREIGN = {"_replace", "_asdict", "_iter_column_arrays", "_data"}
+FOREIGN = {"_replace", "_asdict", "_fields", "_iter_column_arrays", "_data"}
 
 
 def sources(*suffixes):

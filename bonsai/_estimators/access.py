@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from bonsai._core.draws import derive_key
 from bonsai._data.checks import as_weights
 from bonsai._data.rules import Rule
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai, with_model
 from bonsai._estimators.cross_validation import BINNING_PARAMETERS, BaseBonsaiCV
 from bonsai._estimators.parameters import IMPLIED, RULES, Parameters, Unsaved, resolve, unsettled
-from bonsai._estimators.preparation import read_rows
+from bonsai._estimators.preparation import divide_rows, read_rows
 from bonsai._estimators.scoring import make_metrics
 from bonsai._metrics.base import Metric
 from bonsai._model.ensemble import Ensemble
@@ -21,7 +20,6 @@ from bonsai._model.model import ensemble_of
 from bonsai._objectives.base import Objective
 from bonsai._objectives.multi_label import MultiLabel
 from bonsai._training.automatic import PENALTIES, PILOT
-from bonsai._training.settings import Purpose
 from bonsai._training.tracking import scores_of
 
 _FOR_MORE_ROUNDS = IMPLIED | PENALTIES | PILOT
@@ -114,9 +112,7 @@ def dataset_keywords(
     params = resolve(estimator._own_parameters(), estimator._objectives, None)
     given = as_weights(sample.sample_weight, n_rows, "sample_weight")
     task = estimator._make_task(params, sample.y, n_rows, given, False)
-    rows = task.to_learn_from(read_rows(sample, task, task.targets, "").of_positive_weight())
-    if holds_out and params["early_stopping_rounds"]:
-        rows, _ = task.hold_out(rows, params, derive_key(params["random_state"], Purpose.HOLD_OUT))
+    rows, _, _ = divide_rows(read_rows(sample, task, task.targets, ""), task, params, holds_out)
     weights = rows.weight
     if rows.origin is not None:
         weights = np.zeros(n_rows)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from bonsai._core.draws import derive_key
 from bonsai._data import checks, limits
 from bonsai._data.binned import bin_source
 from bonsai._data.binning import Binning, learn_binning, learn_cuts
@@ -76,11 +77,7 @@ def prepare(
     offset = choose_offset(sample.offset, opened.offsets, "offset", is_needed=bool(had_offsets))
     rows = read_rows(replace(sample, sample_weight=weight, offset=offset), task, task.targets, "")
     rows = replace(rows, n_threads=n_threads)
-    shaping = rows.of_positive_weight()  # the cuts, as the same rows would those of a Dataset
-    rows, validation = task.to_learn_from(shaping), None
-    if given.validation.X is None and settings.early_stopping_rounds:
-        rows, validation = task.hold_out(rows, params, settings.key(Purpose.HOLD_OUT))
-        shaping = rows
+    shaping, rows, validation = divide_rows(rows, task, params, given.validation.X is None)
     _warn_of_small_weights(rows.weights, params)
     if earlier is not None and task.classes is not None:
         check_classes_were_learnt(task.classes, earlier, rows)
@@ -115,6 +112,19 @@ def prepare(
         training = replace(training, validation=validation, metrics=metrics)
         _try_named_scorers(training, params["scoring"])
     return training, task
+
+
+def divide_rows(
+    rows: Rows, task: Task, params: Parameters, may_hold_out: bool
+) -> tuple[Rows, Rows, Rows | None]:
+    """Return the rows that the cuts come from, those that trees learn from, and any held out."""
+    rows = rows.of_positive_weight()
+    learnt = task.to_learn_from(rows)
+    if not (may_hold_out and params["early_stopping_rounds"]):
+        return rows, learnt, None
+    key = derive_key(params["random_state"], Purpose.HOLD_OUT)
+    learnt, held = task.hold_out(learnt, params, key)
+    return learnt, learnt, held
 
 
 def _settled(

@@ -225,7 +225,8 @@ def _detected(data: bytes, page: str) -> tuple[str, bytes]:
     )
     for match in sorted(matches, key=lambda m: (m.encoding != "utf_8", m.encoding in _UNICODE)):
         text = data if match.encoding == "utf_8" else str(match).encode()
-        if text.count(0, 0, 100) < 3:
+        is_wide = match.encoding.startswith("utf_16")  # in which each separator has a zero byte
+        if text.count(0, 0, 100) < 3 and not (is_wide and 0 not in data):
             return match.encoding, text
     raise UnicodeError
 

@@ -259,3 +259,9 @@ def test_one_date_format_serves_columns_with_and_without_a_clock(run):
     )
     expected = BonsaiRegressor(n_estimators=1).fit(X.apply(pd.to_datetime), [1.5, 2.5])
     assert saved() == bytes_of(expected)
+
+
+@pytest.mark.parametrize("padding", ["", "1"])
+def test_a_byte_that_no_guessed_encoding_has_asks_for_the_encoding(run, padding):
+    write(b"city,price\nM\x81nchen,1.5\nBonn,2.5" + padding.encode() + b"\n")
+    run("fit d.csv --target price --model m.bonsai", "name its encoding with --encoding")
