@@ -24,6 +24,8 @@ LOSSES = [
     ("tweedie", 1.3),
     ("tweedie", 2.0),
     ("softmax", 0.0),
+    ("tilted", 3.0),
+    ("aft", 1.0),
 ]
 every_loss = pytest.mark.parametrize(("loss", "parameter"), LOSSES)
 
@@ -32,7 +34,9 @@ def make_rows(loss, parameter, rng, n_rows, spread=2.0):
     """Return targets that suit a loss, and scores of shape (n_rows, n_outputs)."""
     n_outputs = rng.integers(3, 7) if loss == "softmax" else 1
     scores = spread * rng.uniform(-1, 1, (n_rows, n_outputs))
-    if loss in ("logistic", "softmax"):
+    if loss == "aft":  # an event or a censoring; test_survival.py has other times and scales
+        return rng.choice([1.0, -1.0], n_rows), scores
+    if loss in ("logistic", "softmax", "tilted"):
         return rng.integers(0, max(n_outputs, 2), n_rows).astype(float), scores
     if loss == "tweedie":
         zero_rate = 0.3 if parameter < 2 else 0
@@ -67,7 +71,7 @@ def test_derivatives_match_the_oracle(device, loss, parameter, rng, n_rows, spre
     g, h = derivatives(loss, parameter, y, scores, device=device)
     expected_g, expected_h = oracles.derivatives(loss, parameter, y, scores)
     # Where a gradient is a difference, it is as exact as the terms and no more.
-    slack = {"softmax": 1e-15, "tweedie": 1e-14 * expected_h}.get(loss, 0)
+    slack = {"softmax": 1e-15, "aft": 1e-15, "tweedie": 1e-14 * expected_h}.get(loss, 0)
     assert (np.abs(g - expected_g) <= 1e-14 * np.abs(expected_g) + slack).all()
     np.testing.assert_allclose(h, expected_h, rtol=1e-14, atol=1e-15 * (loss == "softmax"))
 
@@ -111,6 +115,10 @@ def test_losses_match_scikit_learns_metrics(loss, parameter):
         "logistic": lambda: metrics.log_loss(y, 1 / (1 + np.exp(-raw))),
         "tweedie": lambda: metrics.mean_tweedie_deviance(y, np.exp(raw), power=parameter) / 2,
         "softmax": lambda: metrics.log_loss(y, oracles.softmax(scores)),
+        "tilted": lambda: np.mean(np.where(y, parameter, 1) * np.logaddexp(0, raw - 2 * y * raw)),
+        "aft": lambda: np.mean(
+            np.logaddexp(0, raw) + (y > 0) * (np.logaddexp(0, -raw) - np.log(4))
+        ),
     }[loss]()
     assert losses(loss, parameter, y, scores).mean() == pytest.approx(expected, rel=1e-12)
 

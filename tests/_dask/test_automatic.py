@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._data.binning import SAMPLE_ROWS, _sample_rows
+from bonsai._data.binning import SAMPLE_ROWS, sample_rows
 from tests._dask.cluster import QUICK, check_same_bytes
 from tests.support import make_table
 
@@ -30,7 +30,7 @@ def test_a_probed_fit_of_few_distinct_rows_sorted_by_label(client):
 def test_a_flag_that_one_worker_has_and_the_sample_misses(client):
     n_rows = SAMPLE_ROWS + 50_000
     X = np.zeros((n_rows, 2))
-    X[np.setdiff1d(np.arange(n_rows), _sample_rows(n_rows))[-30:], 1] = 1
+    X[np.setdiff1d(np.arange(n_rows), sample_rows(n_rows))[-30:], 1] = 1
     local = BonsaiRegressor(n_estimators=1, **QUICK)
     check_same_bytes(client, local, X, X[:, 1], ([0.25, 0.7], [0, 1, 2]))
     assert local.feature_importances_[1] == 1

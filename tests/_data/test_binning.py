@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from bonsai import BonsaiRegressor, Dataset
 from bonsai._core.matrix import Table
-from bonsai._data.binning import SAMPLE_ROWS, _sample_rows
+from bonsai._data.binning import SAMPLE_ROWS, sample_rows
 from bonsai._data.sources import Placement
 from tests.support import FIXED, assert_identical, file_bytes, make_table, oracles
 from tests.support.harness import columns, mapper_for, plain, rngs, trees_of
@@ -206,7 +206,7 @@ def test_thresholds_targets_and_predictions_are_float64(grower, device):
 @pytest.mark.parametrize("form", [np.asarray, np.float32, Dataset])
 def test_a_column_that_is_constant_in_the_sample_is_cut_by_all_its_values(device, form, usual):
     n_rows = SAMPLE_ROWS + 50_000
-    missed = np.setdiff1d(np.arange(n_rows), _sample_rows(n_rows))[::1000]
+    missed = np.setdiff1d(np.arange(n_rows), sample_rows(n_rows))[::1000]
     X = np.full((n_rows, 3), usual)
     X[missed[::2], 1], X[missed[1::2], 1] = -1, 2
     y = np.nan_to_num(X[:, 1])

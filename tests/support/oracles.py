@@ -50,6 +50,14 @@ def derivatives(loss, parameter, y, scores):
     if loss == "logistic":
         p, q = 1 / (1 + np.exp(-scores)), 1 / (1 + np.exp(scores))
         return (1 - y) * p - y * q, np.maximum(p * q, 1e-16)
+    if loss == "tilted":
+        g, h = derivatives("logistic", 0.0, y[:, 0], scores)
+        return np.where(y, parameter, 1) * g, np.where(y, parameter, 1) * h
+    if loss == "aft":
+        noise = (np.log(np.abs(y)) + scores) / parameter
+        p, q = 1 / (1 + np.exp(-noise)), 1 / (1 + np.exp(noise))
+        g = p - (y > 0) * q
+        return parameter * g, np.maximum((1 + (y > 0)) * p * q, np.abs(g) / (2 + np.abs(noise)))
     if loss == "softmax":
         p = softmax(scores)
         return p - (y == np.arange(scores.shape[1])), np.maximum(p * (1 - p), 1e-6)
