@@ -16,5 +16,5 @@ class PartialLikelihood:
     def risks(self, scores: NDArray[np.float64]) -> NDArray[np.float64]: ...
 
 def concordance(
-    times: NDArray[np.float64], ranks: NDArray[np.int64], weights: NDArray[np.int64]
+    prefixes: NDArray[np.int32], ranks: NDArray[np.int64], weights: NDArray[np.int64]
 ) -> float: ...

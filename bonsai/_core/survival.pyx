@@ -133,31 +133,31 @@ cdef inline int64_t weight_below(const int64_t* tree, int64_t rank) noexcept nog
 
 
 def concordance(
-    const double[::1] times not None,
+    const int32_t[::1] prefixes not None,
     const int64_t[::1] ranks not None,
     const int64_t[::1] weights not None,
 ):
     """Return Harrell's index, or NaN if no two rows can be compared.
 
-    The rows go from the latest to the earliest, and at one time the censored come first. A time is
-    negated if censored. `ranks` are those of the risks. A Fenwick tree over them holds the weights
-    of the rows passed, which are those that outlived the next event.
+    The arrays are by place, as in `Outlived`, and `ranks` are those of the risks. A Fenwick tree
+    over the ranks holds the weights of the rows that outlived the next event.
     """
-    cdef int64_t i, start = 0, rank, below, total = 0, n = times.shape[0]
-    expect(ranks.shape[0] == weights.shape[0] == n > 0, "a rank and a weight for each time")
-    expect(are_indices(&ranks[0], n, n), "ranks of the rows")
+    cdef int64_t i, n_passed = 0, rank, below, total = 0, n = prefixes.shape[0]
+    expect(ranks.shape[0] == weights.shape[0] == n > 0, "a rank and a weight for each place")
+    expect(are_indices(&ranks[0], n, n) and are_indices(&prefixes[0], n, n), "places of the rows")
     cdef int64_t[::1] tree = np.zeros(n + 1, np.int64)
     cdef Wide twice_right = 0, pairs = 0
     with nogil:
         for i in range(n):
-            while times[start] != times[i]:
-                rank, total = ranks[start] + 1, total + weights[start]
+            if not prefixes[i]:
+                continue
+            while n_passed < prefixes[i]:
+                rank, total = ranks[n_passed] + 1, total + weights[n_passed]
                 while rank <= n:
-                    tree[rank] += weights[start]
+                    tree[rank] += weights[n_passed]
                     rank += rank & -rank
-                start += 1
-            if times[i] > 0:
-                below = weight_below(&tree[0], ranks[i]) + weight_below(&tree[0], ranks[i] + 1)
-                twice_right += <Wide>weights[i] * below
-                pairs += <Wide>weights[i] * total
+                n_passed += 1
+            below = weight_below(&tree[0], ranks[i]) + weight_below(&tree[0], ranks[i] + 1)
+            twice_right += <Wide>weights[i] * below
+            pairs += <Wide>weights[i] * total
     return <double>twice_right / <double>(2 * pairs) if pairs else np.nan

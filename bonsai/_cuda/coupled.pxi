@@ -37,6 +37,16 @@ cdef extern from "device.h" nogil:
     ) except +
 
 
+cdef extern from "device.h" namespace "bonsai" nogil:
+    cdef struct Outlived:
+        int64_t n_rows
+        const int32_t* rows
+        const int32_t* prefixes
+        const int64_t* weights
+
+    double find_concordance(Queue*, Outlived, const double* risks) except +
+
+
 cdef inline double* floats_of(DeviceArray array, int64_t size) except NULL:
     expect(array is not None and size > 0, "some rows")
     return <double*>data_of(array, "float64", size)
@@ -91,3 +101,18 @@ def find_cox_losses(Kernels kernels not None, timeline, scores, losses):
     cdef RiskSets sets = risk_sets_of(timeline)
     cdef int64_t n = sets.n_rows
     queue_cox_losses(kernels.queue, sets, floats_of(scores, n), floats_of(losses, n))
+
+
+def concordance(Kernels kernels not None, given, risks):
+    cdef int64_t n = len(given.rows)
+    cdef Outlived rows = Outlived(
+        n,
+        <const int32_t*>data_of(given.rows, "int32", n),
+        <const int32_t*>data_of(given.prefixes, "int32", n),
+        <const int64_t*>data_of(given.weights, "int64", n),
+    )
+    cdef const double* scores = floats_of(risks, n)
+    cdef double index
+    with nogil:
+        index = find_concordance(kernels.queue, rows, scores)
+    return index

@@ -39,12 +39,6 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     cdef cppclass Fit:
         pass
 
-    cdef struct SparseRows:
-        const int64_t* starts
-        const int32_t* features
-        const uint16_t* changes
-        const uint16_t* usual
-
     cdef struct Problem:
         View columns
         SparseRows sparse
@@ -86,6 +80,9 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     void score_forest(Fit* fit, Forest forest, double* on_device) except +
     void add_multiple(Fit* fit, const double* on_device, double factor) except +
     void sample_by_gradient(Fit* fit, Goss goss) except +
+    void sample_queries_by_gradient(
+        Fit* fit, Goss goss, const int32_t* queries, int64_t n_queries, const double* weights
+    ) except +
     void sample_queries(Fit* fit, uint64_t key, double rate, const int32_t* queries) except +
     void sample_rows(
         Fit* fit, uint64_t key, double rate, int64_t first_row, int64_t n, int64_t position
@@ -142,6 +139,11 @@ cdef int wanted_slots(settings, Py_ssize_t n_rows) except -1:
     return kept + kept // 2 + 4
 
 
+cdef Goss goss_of(goss, int64_t n_drawn) except *:
+    expect(0 < goss.n_top <= n_drawn, "a share of the rows")
+    return Goss(goss.n_top, goss.tie_key, goss.row_key, goss.other_rate, 1 / goss.other_rate)
+
+
 cdef class CudaEngine(Engine):
     """Trains on the GPU that holds the rows' `bins`, dense or `SparseRows`.
 
@@ -174,12 +176,7 @@ cdef class CudaEngine(Engine):
             problem.columns = View(
                 NULL, self.n_own, self.n_features, 0, 0, 2, bins.starts.device, NULL
             )
-            problem.sparse = SparseRows(
-                <const int64_t*>data_of(bins.starts, "int64", self.n_own + 1),
-                <const int32_t*>data_of(bins.features, "int32", len(bins.changes)),
-                <const uint16_t*>data_of(bins.changes, "uint16", len(bins.features)),
-                <const uint16_t*>data_of(bins.usual, "uint16", self.n_features),
-            )
+            problem.sparse = sparse_rows_of(bins, self.n_own, self.n_features)
             floor = 1 if settings.grower == "oblivious" else settings.min_data_in_leaf
             usable = (bins.counts >= min(floor, self.n_rows)).view(np.uint8)
             problem.usable, self.draws_features = &usable[0], True
@@ -318,12 +315,22 @@ cdef class CudaEngine(Engine):
         """Keep `sample_rows` from selecting the rows whose flag is 0."""
         self.put(SHOWN, flags, self.n_own, np.uint8)
 
-    def sample_by_gradient(
-        self, int64_t n_top, uint64_t tie_key, uint64_t row_key, double other_rate
-    ):
+    def sample_by_gradient(self, goss):
         """Select rows as `sampling.goss` does, and multiply the derivatives by its factors."""
-        expect(0 < n_top <= self.n_own == self.n_rows, "some of the rows of a whole fit")
-        sample_by_gradient(self.fit, Goss(n_top, tie_key, row_key, other_rate, 1 / other_rate))
+        expect(self.n_own == self.n_rows, "the rows of a whole fit")
+        sample_by_gradient(self.fit, goss_of(goss, self.n_own))
+        self.unit_hessians = False
+
+    def sample_queries_by_gradient(self, goss, queries not None, int64_t n_queries, weights):
+        """Likewise for `sampling.goss_by_query`."""
+        expect(n_queries <= self.n_own == self.n_rows, "the queries of a whole fit")
+        sample_queries_by_gradient(
+            self.fit,
+            goss_of(goss, n_queries),
+            <const int32_t*>data_of(queries, "int32", self.n_own),
+            n_queries,
+            <const double*>data_of(weights, "float64", self.n_own),
+        )
         self.unit_hessians = False
 
     def refit_leaves(self, int output, bint takes_all, double quantile, double delta):

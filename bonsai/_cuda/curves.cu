@@ -76,21 +76,14 @@ __global__ void add_thresholds(const uint64_t *keys, const Passed *passed, int64
         if (i + 1 < n && keys[i + 1] == keys[i]) continue;
         int64_t first = start_of_run(keys, i);
         Passed now = passed[i], before = first ? passed[first - 1] : Passed{0, 0};
-        WideSum area = WideSum::of_product(now.negative - before.negative,
-                                           now.positive + before.positive);
-        WideSum precision = WideSum::of_product(now.positive - before.positive,
-                                                rounded_precision(now.positive, now.negative));
-#pragma unroll
-        for (int k = 0; k < WideSum::N_DIGITS; k++) {
-            twice_area.digits[k] += area.digits[k], precisions.digits[k] += precision.digits[k];
-        }
+        twice_area.add(
+            WideSum::of_product(now.negative - before.negative, now.positive + before.positive));
+        precisions.add(WideSum::of_product(now.positive - before.positive,
+                                           rounded_precision(now.positive, now.negative)));
         if (i + 1 == n) areas->total = now;
     }
-#pragma unroll
-    for (int k = 0; k < WideSum::N_DIGITS; k++) {
-        add_from_block(&areas->twice_area.digits[k], twice_area.digits[k]);
-        add_from_block(&areas->precisions.digits[k], precisions.digits[k]);
-    }
+    add_from_block(&areas->twice_area, twice_area);
+    add_from_block(&areas->precisions, precisions);
 }
 
 }  // namespace

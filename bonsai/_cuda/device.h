@@ -120,9 +120,17 @@ struct Scored {
     double cap; /* the most that a row's loss counts */
 };
 
+/* On a device, the `SparseBins` of one row after another. A row's features ascend. */
+struct SparseRows {
+    const int64_t *starts;
+    const int32_t *features;
+    const uint16_t *changes, *usual;
+};
+
 /* `bins` are packed columns. `scores` has shape (n_outputs, n_rows), and `credits`
  * (n_outputs, n_features + 1, n_rows). Unless `bases` is null, the scores start from that host array. */
 void add_scores(Queue *queue, Forest forest, View bins, const double *bases, double *scores);
+void add_sparse_scores(Queue *queue, Forest forest, SparseRows bins, int64_t n_rows, double *scores);
 void explain(Queue *queue, Forest forest, Weighing weighing, View bins, double *credits);
 void sum_losses(Queue *queue, Scored rows, int64_t *limbs);
 
@@ -135,12 +143,22 @@ struct Scores {
 
 /* The operand of TO_SORTED is the output that each rank goes to, and that of TO_RELATIVE_ERROR the
  * targets. The results of the first two may not overlap the scores. */
-enum Conversion { TO_PROBABILITIES, TO_SORTED, TO_EXP, TO_LOG, TO_NEGATIVE, TO_RELATIVE_ERROR };
+enum Conversion {
+    TO_PROBABILITIES, TO_SORTED, TO_EXP, TO_LOG, TO_SIGMOID, TO_NEGATIVE, TO_RELATIVE_ERROR
+};
 
 /* Return false if a logarithm was undefined. */
 bool convert(Queue *queue, Conversion conversion, Scores scores, const void *operand, double *results);
 void count_outcomes(Queue *queue, Scores scores, const double *labels, const int64_t *weights,
                     int n_classes, int64_t *counts);
+
+/* The factors of a row's true positives, false negatives and false positives in a ratio's terms. */
+struct OutcomeRatio {
+    double above[3], below[3];
+};
+/* Write for each row the ratio over its labels, which is 0 where it is undefined. */
+void find_ratios(Queue *queue, Scores scores, const double *labels, OutcomeRatio ratio,
+                 double *results);
 
 /* Device arrays, of at least one row. */
 struct Ranked {
@@ -158,6 +176,15 @@ void derive_lambdas(Queue *queue, Lists lists, const double *scores, double *g, 
 void judge_lists(Queue *queue, Lists lists, Judging judging, const double *scores, double *results);
 void derive_cox(Queue *queue, RiskSets sets, const double *scores, double *g, double *h);
 void find_cox_losses(Queue *queue, RiskSets sets, const double *scores, double *losses);
+
+/* On a device, at least one row, from the latest time to the earliest. The row at a place is
+ * compared with so many of the first places as its prefix says. */
+struct Outlived {
+    int64_t n_rows;
+    const int32_t *rows, *prefixes;
+    const int64_t *weights;
+};
+double find_concordance(Queue *queue, Outlived rows, const double *risks);
 
 /* Integers on a device, and on the host each one's category. A negative one has the last. */
 struct Codes {
@@ -194,13 +221,6 @@ void clip_errors(Queue *queue, const double *scores, const double *targets, int6
                  double multiple, double *errors, double *ones);
 double largest_term(Queue *queue, Term term, int64_t n_rows);
 void sum_terms(Queue *queue, Term term, Cells cells, int exponent, int bits, int64_t *sums);
-
-/* On a device, the `SparseBins` of one row after another. A row's features ascend. */
-struct SparseRows {
-    const int64_t *starts;
-    const int32_t *features;
-    const uint16_t *changes, *usual;
-};
 
 /* Its bins must outlive the fit. */
 struct Problem {
@@ -249,6 +269,9 @@ void sample_rows(Fit *fit, uint64_t key, double rate, int64_t first_row, int64_t
 /* Draw by each row's query, which is on the device, in place of its position. */
 void sample_queries(Fit *fit, uint64_t key, double rate, const int32_t *queries);
 void sample_by_gradient(Fit *fit, Goss goss);
+/* Do the same with whole queries. `queries` and `weights`, which may be null, are by row. */
+void sample_queries_by_gradient(Fit *fit, Goss goss, const int32_t *queries, int64_t n_queries,
+                                const double *weights);
 void count_exponents(Fit *fit, int output, int64_t *g, int64_t *h);
 Sums begin_tree(Fit *fit, Scale g, Scale h, const uint8_t *features);
 

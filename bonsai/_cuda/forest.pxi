@@ -29,8 +29,15 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         const int64_t* first_point
         const int64_t* n_points
 
+    cdef struct SparseRows:
+        const int64_t* starts
+        const int32_t* features
+        const uint16_t* changes
+        const uint16_t* usual
+
     const int MOST_EXPLAINED_DEPTH
     void add_scores(Queue*, Forest, View bins, const double* bases, double* scores) except +
+    void add_sparse_scores(Queue*, Forest, SparseRows, int64_t n_rows, double* scores) except +
     void explain(Queue* queue, Forest forest, Weighing, View bins, double* credits) except +
 
 
@@ -153,3 +160,31 @@ cdef class BinnedRows(Kernels):
         with nogil:
             explain(self.queue, arrays, weighing, self.bins.view, <double*>credits.view.data)
         return credits
+
+
+cdef SparseRows sparse_rows_of(bins, int64_t n_rows, int64_t n_features) except *:
+    return SparseRows(
+        <const int64_t*>data_of(bins.starts, "int64", n_rows + 1),
+        <const int32_t*>data_of(bins.features, "int32", len(bins.changes)),
+        <const uint16_t*>data_of(bins.changes, "uint16", len(bins.features)),
+        <const uint16_t*>data_of(bins.usual, "uint16", n_features),
+    )
+
+
+cdef class SparseBinnedRows(Kernels):
+    """Also adds up forests on `SparseRows`."""
+
+    cdef object bins
+
+    def __init__(self, bins):
+        super().__init__(bins.starts.device)
+        self.bins = bins
+
+    def add_scores(self, BinnedForest forest not None, DeviceArray scores not None):
+        """As in `BinnedRows`."""
+        cdef Forest arrays = forest.arrays()
+        cdef Scores own = scores_in(scores)
+        expect(own.n_outputs == arrays.n_outputs, "room for each output")
+        cdef SparseRows rows = sparse_rows_of(self.bins, own.n_rows, len(self.bins.counts))
+        with nogil:
+            add_sparse_scores(self.queue, arrays, rows, own.n_rows, <double*>own.data)

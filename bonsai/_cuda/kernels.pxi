@@ -21,7 +21,11 @@ cdef extern from "device.h" namespace "bonsai" nogil:
         int n_outputs
 
     cdef enum Conversion:
-        TO_PROBABILITIES, TO_SORTED, TO_EXP, TO_LOG, TO_NEGATIVE, TO_RELATIVE_ERROR
+        TO_PROBABILITIES, TO_SORTED, TO_EXP, TO_LOG, TO_SIGMOID, TO_NEGATIVE, TO_RELATIVE_ERROR
+
+    cdef struct OutcomeRatio:
+        double above[3]
+        double below[3]
 
     cdef struct Ranked:
         const double* scores
@@ -61,6 +65,7 @@ cdef extern from "device.h" namespace "bonsai" nogil:
     void count_outcomes(
         Queue*, Scores, const double* labels, const int64_t* weights, int n_classes, int64_t*
     ) except +
+    void find_ratios(Queue*, Scores, const double* labels, OutcomeRatio, double*) except +
     void find_areas(Queue* queue, Ranked rows, double* roc, double* precision) except +
     void deal_cells(Queue* queue, Codes codes, uint64_t key, Cells cells, int64_t* counts) except +
     void clip_errors(
@@ -75,6 +80,7 @@ cdef dict CONVERSIONS = {
     "sorted": TO_SORTED,
     "exp": TO_EXP,
     "log": TO_LOG,
+    "sigmoid": TO_SIGMOID,
     "negative": TO_NEGATIVE,
     "relative error": TO_RELATIVE_ERROR,
 }
@@ -194,6 +200,20 @@ cdef class Kernels:
         with nogil:
             count_outcomes(self.queue, own, truths, weights, n_classes, &counts[0, 0])
         return counts.base
+
+    def find_ratios(self, DeviceArray scores not None, labels not None, factors, results not None):
+        """Write each row's `OutcomeRatio`, whose two rows of `factors` are given."""
+        cdef Scores own = scores_in(scores)
+        cdef OutcomeRatio ratio
+        for i in range(3):
+            ratio.above[i], ratio.below[i] = factors[:, i]
+        find_ratios(
+            self.queue,
+            own,
+            <const double*>data_of(labels, "float64", own.n_outputs * own.n_rows),
+            ratio,
+            <double*>data_of(results, "float64", own.n_rows),
+        )
 
     def areas(self, DeviceArray scores not None, labels, weights, int positive):
         """Return the `curves.areas` of one output, for one label against the rest."""

@@ -70,6 +70,7 @@ endforeach
 kernels = []
 foreach name : [
   'categories',
+  'concordance',
   'cox',
   'curves',
   'cuts',

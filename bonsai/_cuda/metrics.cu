@@ -45,6 +45,8 @@ __global__ void convert_rows(Conversion conversion, Scores scores, const void *o
         } else if (conversion == TO_LOG) {
             if (score <= 0.0) atomicOr(faults, 1);
             results[at] = portable_log(score);
+        } else if (conversion == TO_SIGMOID) {
+            results[at] = sigmoid(score);
         } else if (conversion == TO_NEGATIVE) {
             results[at] = -score;
         } else {
@@ -72,6 +74,20 @@ __global__ void add_outcomes(Scores scores, const double *labels, const int64_t 
     tally.close(counts);
 }
 
+__global__ void write_ratios(Scores scores, const double *labels, OutcomeRatio ratio,
+                             double *results) {
+    int64_t row = thread_index(), n = scores.n_rows;
+    if (row >= n) return;
+    int hits = 0, missed = 0, wrong = 0;
+    for (int64_t at = row; at < scores.n_outputs * n; at += n) {
+        bool is_said = scores.data[at] > 0.0, is_true = labels[at] > 0.0;
+        hits += is_said && is_true, missed += !is_said && is_true, wrong += is_said && !is_true;
+    }
+    double above = ratio.above[0] * hits + ratio.above[1] * missed + ratio.above[2] * wrong;
+    double below = ratio.below[0] * hits + ratio.below[1] * missed + ratio.below[2] * wrong;
+    results[row] = above / fmax(below, 1.0);
+}
+
 }  // namespace
 
 bool convert(Queue *queue, Conversion conversion, Scores scores, const void *operand,
@@ -90,6 +106,13 @@ void count_outcomes(Queue *queue, Scores scores, const double *labels, const int
     queue->launch(add_outcomes, striding_blocks(scores.n_rows), THREADS, 0, scores, labels, weights,
                   n_classes == 2, found);
     queue->fetch_into(counts, found, 3 * n_classes);
+}
+
+void find_ratios(Queue *queue, Scores scores, const double *labels, OutcomeRatio ratio,
+                 double *results) {
+    OnDevice current(queue->device);
+    queue->launch(write_ratios, divide_up(scores.n_rows, THREADS), THREADS, 0, scores, labels, ratio,
+                  results);
 }
 
 }  // namespace bonsai

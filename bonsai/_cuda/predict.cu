@@ -94,13 +94,13 @@ __global__ void add_oblivious_trees(Forest forest, const Bin *bins, int64_t n_ro
     for (int i = 0; i < ROWS_AT_ONCE; i++) scores[offsets[i]] = own[i];
 }
 
-__global__ void score_sparse_rows(Forest forest, Bins bins, double *scores) {
+__global__ void add_to_sparse_rows(Forest forest, Bins bins, double *scores) {
     int64_t at = thread_index(), row = at % bins.n_rows;
     if (at >= forest.n_outputs * bins.n_rows) return;
     auto goes_right = [&](const Step &step) {
         return !step_goes_left(step, forest.sets, bins.sparse_at(step.feature, row));
     };
-    double score = 0.0;
+    double score = scores[at];
     for (int index = at / bins.n_rows; index < forest.n_trees; index += forest.n_outputs) {
         Tree tree = forest.trees[index];
         const Step *steps = forest.steps + tree.first_step;
@@ -133,8 +133,16 @@ void score_forest(Fit *fit, Forest forest, double *on_device) {
         std::vector<double> zeros(forest.n_outputs);
         return add_scores(&fit->queue, forest, fit->problem.columns, zeros.data(), on_device);
     }
-    fit->queue.launch(score_sparse_rows, divide_up(forest.n_outputs * fit->bins.n_rows, THREADS),
-                      THREADS, 0, send_forest(&fit->queue, forest), fit->bins, on_device);
+    fit->queue.clear(on_device, forest.n_outputs * fit->bins.n_rows * sizeof(double));
+    add_sparse_scores(&fit->queue, forest, fit->bins.sparse, fit->bins.n_rows, on_device);
+}
+
+void add_sparse_scores(Queue *queue, Forest forest, SparseRows rows, int64_t n_rows, double *scores) {
+    OnDevice current(queue->device);
+    Bins bins = {};
+    bins.sparse = rows, bins.n_rows = n_rows;
+    queue->launch(add_to_sparse_rows, divide_up(forest.n_outputs * n_rows, THREADS), THREADS, 0,
+                  send_forest(queue, forest), bins, scores);
 }
 
 void add_scores(Queue *queue, Forest forest, View bins, const double *bases, double *scores) {

@@ -64,12 +64,22 @@ struct WideSum {
         return sum;
     }
 
+    __device__ void add(const WideSum &other) {
+#pragma unroll
+        for (int i = 0; i < N_DIGITS; i++) digits[i] += other.digits[i];
+    }
+
     __int128 total() const {
         __int128 sum = 0;
         for (int i = N_DIGITS; i--;) sum = sum * (1 << DIGIT_BITS) + digits[i];
         return sum;
     }
 };
+
+__device__ inline void add_from_block(WideSum *sum, const WideSum &value) {
+#pragma unroll
+    for (int i = 0; i < WideSum::N_DIGITS; i++) add_from_block(&sum->digits[i], value.digits[i]);
+}
 
 /* Most values cannot raise a maximum, and a read is cheaper than an atomic operation. */
 __device__ inline void raise_atomically(uint64_t *largest, uint64_t value) {

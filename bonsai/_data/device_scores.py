@@ -74,7 +74,7 @@ class DeviceScores:
         return replace(self, array=self._kept[key]) if is_defined else None
 
     def converted(self, name: str, targets: Floats | None = None) -> Self:
-        """Return the "exp", "negative", "probabilities" or "relative error" of these.
+        """Return the "exp", "sigmoid", "negative", "probabilities" or "relative error" of these.
 
         Like `sorted` and `logarithms`, it is valid until the next of the same kind.
         """
@@ -118,6 +118,12 @@ class DeviceScores:
         given = map(self.uploaded, (labels, integers))
         counts: Indices = self.kernels.count_outcomes(self.array, *given, n_classes)
         return counts
+
+    def ratios(self, labels: Floats, factors: Floats) -> Self:
+        """Return an `OutcomeRatio` of device.h for each row, as one output."""
+        results = self.scratch("ratios", labels.shape[1])
+        self.kernels.find_ratios(self.array, self.uploaded(labels), factors, results.array)
+        return results
 
     def areas(self, labels: NDArray[Any], weights: Indices, positive: int) -> tuple[float, float]:
         """Return `curves.areas` of one output, for one label against the rest."""

@@ -1,4 +1,4 @@
-"""Sparse bins on a GPU, for its engine alone. A fit's other steps read them on the host."""
+"""Sparse bins on a GPU, for its engine and for following validation rows."""
 
 from typing import NamedTuple
 from weakref import WeakKeyDictionary

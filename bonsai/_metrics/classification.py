@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from bonsai._core import curves, exact
+from bonsai._core import exact
 from bonsai._data.device_scores import DeviceScores, Raw, on_host
 from bonsai._data.rows import Rows
 from bonsai._metrics.base import Metric, PerRows
+from bonsai._metrics.outcomes import RATIOS, Curves, count_outcomes, ratio_of
 from bonsai._objectives.base import mean_formula
 from bonsai._objectives.classification import LogLoss
-from bonsai._runtime.aliases import Floats, Indices
+from bonsai._runtime.aliases import Floats
 from bonsai._runtime.vector_code import best_build
 
 MOST_LOG_LOSS = -exact.log(np.finfo(float).eps)  # scikit-learn clips probabilities there
@@ -69,16 +70,6 @@ class Brier(Metric):
         return 2 * len(shares) * mean
 
 
-# From the weights of true positives, false negatives and false positives to a score's two terms.
-Ratio = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
-RATIOS: dict[str, Ratio] = {
-    "precision": lambda hits, missed, false: (hits, hits + false),
-    "recall": lambda hits, missed, false: (hits, hits + missed),
-    "f1": lambda hits, missed, false: (2 * hits, 2 * hits + missed + false),
-    "jaccard": lambda hits, missed, false: (hits, hits + missed + false),
-}
-
-
 class OfLabels(Metric):
     """A ratio of each class's outcomes, which is 0 where it is undefined, and an average of those.
 
@@ -93,25 +84,19 @@ class OfLabels(Metric):
         self._positive = _positive_class(classes) if average == "binary" else None
 
     def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
-        labels, integers = rows.targets[0], rows.sample_weights.integers
-        if isinstance(raw, DeviceScores):
-            counts = raw.count_outcomes(labels, integers, self._n_classes)
-        else:
-            count = best_build("evaluation").count_outcomes
-            counts = count(labels, raw, integers, self._n_classes, n_threads)
+        counts = count_outcomes(raw, rows.targets[0], rows, self._n_classes, n_threads)
         counts = rows.communicator.reduce(counts)
         if self._average == "micro":
             counts = counts.sum(axis=0, keepdims=True)
         if self._positive is not None:
             counts = counts[[self._positive]]
-        hits, missed, false = counts.T.astype(np.float64)
-        above, below = self._ratio(hits, missed, false)
+        hits, missed, false = outcomes = counts.T.astype(np.float64)
         shares = {
             "weighted": hits + missed,
             "balanced": np.sign(hits + missed),
             "macro": np.sign(hits + missed + false),
         }.get(self._average, np.ones(1))
-        return -_average(above / np.maximum(below, 1), shares)
+        return -_average(ratio_of(self._ratio, outcomes), shares)
 
 
 def _average(values: Floats, shares: Floats) -> float:
@@ -125,28 +110,11 @@ class OfOrder(Metric):
 
     def __init__(self, objective: LogLoss, classes: Sequence[Any]) -> None:
         self._n_classes = len(classes)
-        self._gathered = PerRows(_labels_and_weights)
+        self._curves = PerRows(Curves)
 
     def _areas(self, raw: Raw, rows: Rows, positive: int) -> tuple[float, float]:
-        """Take the scores of one output. A cluster's members gather theirs on the host."""
-        labels, weights = self._gathered[rows]
-        if isinstance(raw, DeviceScores) and not rows.communicator.is_shared:
-            return raw.areas(labels, weights, positive)
-        scores = on_host(raw)[0]
-        if rows.communicator.is_shared:
-            scores = np.concatenate(rows.communicator.gather(scores))
-        return curves.areas(scores, weights * (2 * (labels == positive).view(np.int8) - 1))
-
-
-def _labels_and_weights(rows: Rows) -> tuple[Indices, Indices]:
-    """Return those of all members' rows."""
-    integers = rows.sample_weights.integers
-    own = (
-        rows.targets[0].astype(np.int32),
-        np.ones(len(rows), "i8") if integers is None else integers,
-    )
-    labels, weights = zip(*rows.communicator.gather(own), strict=True)
-    return np.concatenate(labels), np.concatenate(weights)
+        own: Curves = self._curves[rows]
+        return own.areas(raw, positive)
 
 
 class RocAuc(OfOrder):

@@ -1,4 +1,4 @@
-"""Metrics of several labels a row. Those that count or sort read a GPU's scores on the host."""
+"""Metrics of several labels a row."""
 
 import math
 from collections.abc import Callable
@@ -6,14 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from bonsai._core import curves
-from bonsai._data.device_scores import Raw, on_host
+from bonsai._data.device_scores import DeviceScores, Raw
 from bonsai._data.rows import Rows
 from bonsai._metrics.base import Metric, PerRows
-from bonsai._metrics.classification import MOST_LOG_LOSS, RATIOS
+from bonsai._metrics.classification import MOST_LOG_LOSS
+from bonsai._metrics.outcomes import RATIOS, Curves, count_outcomes, ratio_of
 from bonsai._objectives.base import mean_formula
 from bonsai._objectives.links import LOGITS
-from bonsai._runtime.aliases import Floats, Indices, Mask
+from bonsai._runtime.aliases import Floats
+
+_HAS_ERROR = np.array([[0.0, 1, 1], [0, 1, 1]])  # as a ratio
 
 
 def _mean(formula: str, rows: Rows, scores: Raw, n_threads: int, cap: float = math.inf) -> float:
@@ -35,12 +37,20 @@ class MeanBrier(Metric):
         return 2 * _mean("squared", rows, LOGITS.apply(raw), n_threads)
 
 
+def _mean_over_rows(ratio: Floats, raw: Raw, rows: Rows) -> float:
+    """Take the ratio of each row's outcomes over its labels."""
+    if isinstance(raw, DeviceScores):
+        return raw.ratios(rows.targets, ratio).mean(rows.sample_weights)
+    said, truth = raw > 0, rows.targets > 0
+    counts = np.array([said & truth, ~said & truth, said & ~truth]).sum(axis=1, dtype=np.float64)
+    return rows.sample_weights.mean(ratio_of(ratio, counts))
+
+
 class SubsetAccuracy(Metric):
     """The share of the rows whose labels are all right."""
 
     def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
-        is_right = ((on_host(raw) > 0) == (rows.targets > 0)).all(axis=0)
-        return -rows.sample_weights.mean(is_right.astype(np.float64))
+        return _mean_over_rows(_HAS_ERROR, raw, rows) - 1
 
 
 class OfLabels(Metric):
@@ -50,25 +60,17 @@ class OfLabels(Metric):
         self._ratio, self._average = RATIOS[ratio], average
 
     def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
-        said, truth = on_host(raw) > 0, rows.targets > 0
-        outcomes = said & truth, ~said & truth, said & ~truth
         if self._average == "samples":
-            return -rows.sample_weights.mean(self._ratios(np.sum(outcomes, axis=1)))
-        counts = np.array([_weigh(flags, rows.sample_weights.integers) for flags in outcomes])
-        counts = rows.communicator.reduce(counts).astype(np.float64)
+            return -_mean_over_rows(self._ratio, raw, rows)
+        by_label = [
+            count_outcomes(raw[k : k + 1], labels, rows, 2, n_threads)[1]
+            for k, labels in enumerate(rows.targets)
+        ]
+        counts = rows.communicator.reduce(np.array(by_label)).T.astype(np.float64)
         if self._average == "micro":
             counts = np.array([[math.fsum(own)] for own in counts])
         shares = counts[0] + counts[1] if self._average == "weighted" else np.ones(counts.shape[1])
-        return -math.fsum(self._ratios(counts) * shares) / (math.fsum(shares) or 1.0)
-
-    def _ratios(self, counts: Floats | Indices) -> Floats:
-        hits, missed, false = counts.astype(np.float64)
-        above, below = self._ratio(hits, missed, false)
-        return above / np.maximum(below, 1)
-
-
-def _weigh(flags: Mask, integers: Indices | None) -> Indices:
-    return flags.sum(axis=1, dtype=np.int64) if integers is None else flags @ integers
+        return -math.fsum(ratio_of(self._ratio, counts) * shares) / (math.fsum(shares) or 1.0)
 
 
 class MeanArea(Metric):
@@ -80,24 +82,19 @@ class MeanArea(Metric):
     is_costly = True
 
     def __init__(self, which: int) -> None:
-        self._which, self._signed = which, PerRows(_signed_weights)
+        self._which, self._curves = which, PerRows(_curves_and_varying)
 
     def __call__(self, raw: Raw, rows: Rows, n_threads: int) -> float:
-        scores, signed = on_host(raw), self._signed[rows]
-        if not signed:
+        curves, varying = self._curves[rows]
+        if not varying:
             raise ValueError("it needs a label that some of the watched rows have, and some lack")
-        if rows.communicator.is_shared:
-            scores = np.hstack(rows.communicator.gather(scores))
-        areas = [curves.areas(scores[label], own)[self._which] for label, own in signed.items()]
+        areas = [curves.areas(raw[k : k + 1], 1, k)[self._which] for k in varying]
         return -math.fsum(areas) / len(areas)
 
 
-def _signed_weights(rows: Rows) -> dict[int, Indices]:
-    """Return, for each label that varies, all members' weights: negated where a row lacks it."""
-    integers = rows.sample_weights.integers
-    weights = np.ones(len(rows), np.int64) if integers is None else integers
-    signed = np.hstack(rows.communicator.gather(np.where(rows.targets > 0, weights, -weights)))
-    return {label: own for label, own in enumerate(signed) if own.min() < 0 < own.max()}
+def _curves_and_varying(rows: Rows) -> tuple[Curves, list[int]]:
+    curves = Curves(rows)
+    return curves, [k for k, labels in enumerate(curves.labels) if labels.min() < labels.max()]
 
 
 METRICS: dict[str, Callable[[], Metric]] = {

@@ -65,6 +65,9 @@ class Logits(Link):
     def inverse(self, scores: Floats) -> Floats:
         return exact.binary_probabilities(scores.reshape(-1))[:, 1].reshape(scores.shape).copy()
 
+    def on_gpu(self, scores: DeviceScores) -> Raw:
+        return scores.converted("sigmoid")
+
 
 class MultinomialLogit(Link):
     def inverse(self, scores: Floats) -> Floats:

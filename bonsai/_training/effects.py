@@ -63,13 +63,10 @@ class Grouping:
     communicator: Communicator
 
     @classmethod
-    def of(cls, categories: Indices, n: int, key: int, communicator: Communicator) -> "Grouping":
-        return cls.drawn(categories, n, communicator.uniform(key, len(categories)), communicator)
-
-    @classmethod
-    def drawn(
-        cls, categories: Indices, n: int, draws: Floats, communicator: Communicator
+    def of(
+        cls, categories: Indices, n: int, draws: Floats, communicator: Communicator = ALONE
     ) -> "Grouping":
+        """Each row's uniform draw decides its fold."""
         folds = (N_FOLDS * draws).astype(np.int64)
         counts = communicator.reduce(np.bincount(categories, minlength=n).astype(np.int64))
         return cls(categories * N_FOLDS + folds, counts, communicator)

@@ -131,7 +131,7 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
             placement = settings.placement
             grouping = DeviceGrouping.of_codes(coded.codes, of_codes, n_entries, key, placement)
         else:
-            grouping = Grouping.drawn(
+            grouping = Grouping.of(
                 of_codes[coded.codes], n_entries, training.rows.draws(key), communicator
             )
         counts = grouping.counts.astype(np.float64)

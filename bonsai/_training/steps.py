@@ -201,15 +201,26 @@ class DeviceSteps(Steps):
 
     def select_rows(self, round_index: int) -> None:
         settings, queries = self._settings, self._rows.queries
-        if self._is_member or (queries is not None and settings.sampler == "goss"):
+        if self._is_member:
             super().select_rows(round_index)
+        elif settings.sampler == "goss" and self._shown is None:
+            self._sample_by_gradient(round_index)
         elif queries is not None and settings.subsample < 1:
             key, numbers = settings.key(Purpose.ROWS, round_index), queries.numbers
             self._gpu.sample_queries(key, settings.subsample, self._raw.uploaded(numbers))
-        elif settings.sampler == "goss" and self._shown is None:
-            self._gpu.sample_by_gradient(*sampling.Goss.of(settings, len(self._rows), round_index))
         elif settings.subsample < 1 or self._shown is not None:
             self.engine.sample_rows(settings.key(Purpose.ROWS, round_index), settings.subsample)
+
+    def _sample_by_gradient(self, round_index: int) -> None:
+        rows, queries = self._rows, self._rows.queries
+        goss = sampling.Goss.of(
+            self._settings, queries.count if queries else len(rows), round_index
+        )
+        if queries is None:
+            self._gpu.sample_by_gradient(goss)
+        else:
+            numbers, weights = map(self._raw.uploaded, (queries.numbers, rows.weight))
+            self._gpu.sample_queries_by_gradient(goss, numbers, queries.count, weights)
 
     def refit(self, output: int, n_leaves: int) -> Floats:
         if self._is_member:

@@ -11,6 +11,8 @@ from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.binned import BinnedMatrix, bin_source
 from bonsai._data.device_scores import DeviceScores, Raw
 from bonsai._data.rows import Rows
+from bonsai._data.sparse_bins import SparseBins
+from bonsai._data.sparse_rows import sparse_rows
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
 from bonsai._model.inference import Inference
@@ -81,10 +83,15 @@ class Tracker:
 class DeviceTracker(Tracker):
     """Keeps the bins and the scores on a GPU."""
 
-    def __init__(self, start: Ensemble, rows: Rows, matrix: BinnedMatrix, n_threads: int) -> None:
+    def __init__(
+        self, start: Ensemble, rows: Rows, matrix: BinnedMatrix, n_threads: int, gpu: int
+    ) -> None:
         super().__init__(start, rows, matrix, n_threads)
-        on_gpu = cuda().to_device(self._scores, matrix.gpu, n_threads)
-        self._raw = DeviceScores(on_gpu, cuda().BinnedRows(matrix.bins), n_threads)
+        if isinstance(matrix.bins, SparseBins):
+            kernels = cuda().SparseBinnedRows(sparse_rows(matrix.bins, gpu, n_threads))
+        else:
+            kernels = cuda().BinnedRows(matrix.bins)
+        self._raw = DeviceScores(cuda().to_device(self._scores, gpu, n_threads), kernels, n_threads)
         self._is_fetched = True
 
     def add(self, trees: Sequence[Forest]) -> None:
@@ -108,8 +115,8 @@ def binned_forest(trees: Sequence[Forest], n_outputs: int, mapper: BinMapper) ->
 
 
 def track(start: Ensemble, rows: Rows, settings: Settings) -> Tracker:
-    """Sparse rows are followed on the host, also in a fit on a GPU."""
     assert rows.features is not None
     matrix = bin_source(rows.features, start.mapper, settings.placement)
-    tracker = Tracker if matrix.gpu is None else DeviceTracker
-    return tracker(start, rows, matrix, settings.n_threads)
+    if settings.gpu is None:
+        return Tracker(start, rows, matrix, settings.n_threads)
+    return DeviceTracker(start, rows, matrix, settings.n_threads, settings.gpu)

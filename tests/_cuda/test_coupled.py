@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from bonsai import BonsaiRanker, BonsaiSurvival
-from tests._cuda.test_resident import WEIGHTS, assert_same_fit
-from tests.support import traffic_of
+from tests._cuda.test_resident import WEIGHTS, assert_same_fit, bytes_a_round
 from tests.support.queries import QUICK, make_queries, make_survival
 
 pytestmark = pytest.mark.gpu
@@ -51,13 +50,26 @@ def test_default_fits_of_frames_are_the_hosts():
         assert_same_fit(BonsaiSurvival(objective=objective), frame, np.c_[groups % 3 > 0, y + 1])
 
 
-@pytest.mark.parametrize("kind", [BonsaiRanker, BonsaiSurvival])
-def test_no_row_crosses_the_bus_in_a_round(kind):
+@WEIGHTS
+@pytest.mark.parametrize("n_rows", [2, 3, 255, 256, 257, 1000, 70_001])
+def test_the_concordance_index_is_the_hosts(n_rows, kind):
+    X, y, _ = make_survival(80_000)
+    y[::3, 1], y[:2] = np.ceil(y[::3, 1]), [[1, 0.5], [0, 9]]
+    model = BonsaiSurvival(scoring="concordance", **QUICK)
+    assert_same_fit(model, X, y, kind, X_val=X[:n_rows], y_val=y[:n_rows])
+
+
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        (BonsaiRanker, {"subsample": 0.8}),
+        (BonsaiRanker, {"sampler": "goss"}),
+        (BonsaiSurvival, {"subsample": 0.8, "scoring": [None, "concordance"]}),
+    ],
+    ids=str,
+)
+def test_no_row_crosses_the_bus_in_a_round(kind, params):
     X, y, groups = make_queries([50] * 8000)
     given = {"y": y, "groups": groups} if kind is BonsaiRanker else {"y": np.c_[groups % 2, y + 1]}
-    model = kind(**QUICK, subsample=0.8, early_stopping_rounds=99, device="cuda")
-    few, many = (
-        traffic_of(lambda n=n: model.set_params(n_estimators=n).fit(X, **given)) for n in (2, 12)
-    )
-    for way in ("bytes_up", "bytes_down"):
-        assert many[way] - few[way] < 10 * len(y)
+    model = kind(**QUICK, **params, early_stopping_rounds=99, device="cuda")
+    assert bytes_a_round(model, X, **given) < len(y)

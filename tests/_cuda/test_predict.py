@@ -159,7 +159,7 @@ def test_threads_predict_from_one_dataset_on_a_gpu():
 def test_interactions_of_rows_on_the_device_are_those_of_the_host(served):
     X, y = make_table(300, missing=0.1)
     model = plain(n_estimators=3, device="cuda").fit(X, y)
-    values = model.predict_interactions(cuda().to_device(X, 0, 1))
+    values = model.predict_interactions(pytest.importorskip("cupy").array(X))
     assert_identical(values, model.predict_interactions(X))
     assert_identical(values, model.set_params(device="cpu").predict_interactions(X))
     assert not served

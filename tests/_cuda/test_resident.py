@@ -1,16 +1,18 @@
 """The steps around a tree stay on the GPU, and give the host's bytes."""
 
 import gc
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
-from bonsai._metrics import classification, regression
+from bonsai._metrics import classification, multi_label, regression
 from bonsai._training import booster, encoding
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
 from tests.support.harness import weights_of
+from tests.support.labels import make_labels
 
 pytestmark = pytest.mark.gpu
 
@@ -26,6 +28,15 @@ def assert_same_fit(model, X, y, kind=None, **keywords):
     for key, losses in history.items():
         assert_identical(model.history_[key], losses)
     assert file_bytes(model) == expected
+
+
+def bytes_a_round(model, *arguments, **keywords):
+    """Return what crosses the bus in a round, both ways together."""
+    few, many = (
+        traffic_of(partial(model.set_params(n_estimators=rounds).fit, *arguments, **keywords))
+        for rounds in (1, 11)
+    )
+    return sum(many[way] - few[way] for way in ("bytes_up", "bytes_down")) / 10
 
 
 @WEIGHTS
@@ -204,9 +215,16 @@ def test_nothing_by_row_crosses_the_bus_between_rounds(n_classes, params):
     X, y = make_table(600_000)
     model = (BonsaiClassifier if n_classes else BonsaiRegressor)(**FIXED | params, device="cuda")
     y = as_classes(y, n_classes) if n_classes else y
-    first, second = (
-        traffic_of(model.set_params(n_estimators=rounds).fit, X, y, X_val=X, y_val=y)
-        for rounds in (1, 11)
-    )
-    moved = sum(second[way] - first[way] for way in ("bytes_up", "bytes_down"))
-    assert moved / 10 < len(X)
+    assert bytes_a_round(model, X, y, X_val=X, y_val=y) < len(X)
+
+
+@WEIGHTS
+def test_the_metrics_of_several_labels_have_the_hosts_bits(kind):
+    model = BonsaiClassifier(**FIXED, n_estimators=9, learning_rate=0.5, early_stopping_rounds=9)
+    assert_same_fit(model.set_params(scoring=list(multi_label.METRICS)), *make_labels(30_000), kind)
+
+
+def test_the_metrics_of_several_labels_leave_their_rows_on_the_card():
+    X, Y = make_labels(600_000)
+    model = BonsaiClassifier(**FIXED, scoring=list(multi_label.METRICS), device="cuda")
+    assert bytes_a_round(model, X, Y, X_val=X, y_val=Y) < len(X)

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from tests._core.test_sparse_engine import mixed_table, random_case, state
+from tests._cuda.test_resident import assert_same_fit, bytes_a_round
 from tests.support import FIXED, as_classes, assert_identical, through, traffic_of
 from tests.support.cluster import fit_share, on_workers
 
@@ -47,6 +48,17 @@ def test_a_wide_matrix_takes_every_option(params, grower):
     labels = as_classes(X @ rng.normal(size=3000) + X[:, 1].toarray()[:, 0] % 3, 3)
     model = BonsaiClassifier(**FIXED | {"n_estimators": 4, "grower": grower} | params)
     assert_same_model(model, X.tocsc(), labels)
+
+
+@pytest.mark.parametrize("params", [{}, {"dart_drop_rate": 0.5}], ids=str)
+def test_sparse_validation_rows_are_followed_on_the_card(params, grower):
+    rng = np.random.default_rng(0)
+    X = padded(sparse.random(300_000, 30, 0.1, random_state=rng))
+    y = as_classes(X @ rng.normal(size=X.shape[1]) + rng.random(X.shape[0]), 3)
+    model = BonsaiClassifier(**FIXED | {"grower": grower}, **params, n_estimators=4)
+    for X_val in (X[:999], sparse.csr_array((999, X.shape[1]))):
+        assert_same_fit(model, X, y, X_val=X_val, y_val=y[:999])
+    assert bytes_a_round(model, X, y, X_val=X, y_val=y) < len(y)
 
 
 def test_a_matrix_without_entries_gives_the_hosts_model(grower):

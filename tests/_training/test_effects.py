@@ -10,7 +10,7 @@ from tests.support import assert_identical
 RNG = np.random.default_rng(0)
 CATEGORIES = RNG.integers(0, 2000, 20_000)
 TRUE, NOISE = RNG.standard_normal(2000), RNG.standard_normal(20_000)
-GROUPING, ONES = Grouping.of(CATEGORIES, 2002, 1, ALONE), np.ones(20_000)
+GROUPING, ONES = Grouping.of(CATEGORIES, 2002, ALONE.uniform(1, 20_000)), np.ones(20_000)
 
 
 @pytest.mark.parametrize("noise", [1.0, 3.0])
@@ -37,7 +37,10 @@ def test_chance_seldom_passes_for_an_effect():
     draws = (np.random.default_rng(seed).standard_normal(20_000) for seed in range(1, 41))
     assert sum(GROUPING.effects(own, ONES) is not None for own in draws) <= 3
     assert GROUPING.effects(0 * ONES, ONES) is None
-    assert Grouping.of(np.arange(20_000), 20_002, 1, ALONE).effects(NOISE, ONES) is None
+    assert (
+        Grouping.of(np.arange(20_000), 20_002, ALONE.uniform(1, 20_000)).effects(NOISE, ONES)
+        is None
+    )
 
 
 @pytest.mark.parametrize("exponent", [-600, 600])

@@ -28,7 +28,7 @@ def found(n_rows, n_categories, slope, seed=1, *, is_fixed=False):
     bins = (categories % 11).astype(np.uint8) if is_fixed else bins
     y = 3 * LEVELS[categories] + slope * TRUE[categories] * BY_BIN[bins] + noise
     contrasts = [slopes.Contrast("other", others, BY_BIN), slopes.Contrast("x", bins, BY_BIN)]
-    grouping = Grouping.of(categories, n_categories + 2, 1, ALONE)
+    grouping = Grouping.of(categories, n_categories + 2, ALONE.uniform(1, len(categories)))
     return dict(slopes.slopes(grouping, (-y, np.ones(n_rows)), contrasts, 2)), categories, noise
 
 
@@ -37,7 +37,7 @@ def test_a_slope_is_found_on_the_right_column_from_the_other_folds(n_rows, n_cat
     by_name, categories, noise = found(n_rows, n_categories, 1.0)
     assert list(by_name) == ["slope 1 on x"]
     table, by_cell, _ = by_name["slope 1 on x"]
-    by_row = by_cell[Grouping.of(categories, len(table), 1, ALONE).cells]
+    by_row = by_cell[Grouping.of(categories, len(table), ALONE.uniform(1, len(categories))).cells]
     assert np.corrcoef(table[:-2], TRUE[:n_categories])[0, 1] > 0.9
     assert np.corrcoef(by_row, TRUE[categories])[0, 1] > 0.9
     assert not table[-2:].any()

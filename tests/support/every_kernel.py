@@ -55,7 +55,9 @@ def couple_rows():
     params |= {"subsample": 0.9, "early_stopping_rounds": 2}
     groups, labels = np.sqrt(np.arange(len(X))).astype(int), as_classes(y, 3)
     BonsaiRanker(**params).fit(X[:, :4], labels, 1 + labels, groups=groups)
-    BonsaiSurvival(**params).fit(X[:, :4], np.c_[labels > 0, groups])
+    BonsaiRanker(**params | {"sampler": "goss", "subsample": 1.0}).fit(X, labels, groups=groups)
+    BonsaiSurvival(**params, scoring=[None, "concordance"]).fit(X[:, :4], np.c_[labels > 0, groups])
+    BonsaiClassifier(**params, scoring="f1_samples").fit(X[:, :4], X[:, :3] > 0.5)
 
 
 def join_a_cluster(estimator, target):
@@ -97,7 +99,7 @@ CASES = [
     *(partial(grow_and_predict, *case) for case in GROWN),
     grow_on_many_rows,
     partial(grow_on_entries, BonsaiClassifier, {"dart_drop_rate": 0.9, "min_data_in_leaf": 1}),
-    partial(grow_on_entries, BonsaiRegressor, {"grower": "oblivious"}),
+    partial(grow_on_entries, BonsaiRegressor, {"grower": "oblivious", "early_stopping_rounds": 2}),
     *(partial(encode_and_watch, *case) for case in WATCHED),
     partial(join_a_cluster, BonsaiRegressor, y),
     partial(join_a_cluster, BonsaiClassifier, as_classes(y, 2)),
