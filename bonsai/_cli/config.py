@@ -20,8 +20,10 @@ from bonsai._estimators.parameters import RULES, Parameters
 from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.survival import BonsaiSurvival
-from bonsai._io import streams
+from bonsai._io.scratch import Scratch
+from bonsai._io.streams import Contents
 from bonsai._io.targets import CLASSIFICATION, RANKING, REGRESSION, SURVIVAL
+from bonsai._io.text import Text
 
 Estimator = Loaded
 
@@ -45,7 +47,7 @@ def read_parameters(path: str | None, settings: Sequence[str]) -> Parameters:
     params: Parameters = {}
     if path is not None:
         try:
-            params = tomllib.loads(streams.as_utf8(streams.read_bytes(path), path).decode())
+            params = tomllib.loads(b"".join(Text(Contents(path, Scratch())).pieces()).decode())
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"{path} is not valid TOML: {error}.") from error
     for setting in settings:

@@ -19,6 +19,7 @@ from bonsai._data.dataset import Features, is_sparse
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.other_names import teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import check_presence
 from bonsai._estimators.ranker import BonsaiRanker
@@ -62,6 +63,7 @@ class _OnCluster(BaseBonsai):
         check_is_fitted(self)
         return by_partition(self.to_local(), method, X, offset)
 
+    @teaching
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """Predict as the ordinary estimator does. A Dask collection gives a lazy Dask array."""
         return self._lazily("predict", X, offset)
@@ -154,6 +156,7 @@ class DaskBonsaiClassifier(_OnCluster, BonsaiClassifier):
     __module__ = "bonsai.dask"
     _ordinary = BonsaiClassifier
 
+    @teaching
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Return each class's probability; lazily for a Dask collection."""
         return self._lazily("predict_proba", X, offset)

@@ -14,6 +14,7 @@ from bonsai._core.few_rows import FewRows, Instant
 from bonsai._data import dates
 from bonsai._data.categories import Categories
 from bonsai._data.encoding import MISSING, UNSEEN, Encoding
+from bonsai._data.foreign import CodeLookup
 from bonsai._data.schema import Schema
 from bonsai._data.values import (
     Category,
@@ -72,7 +73,7 @@ class RowReader:
     def __init__(self, schema: Schema) -> None:
         self._schema, self._tables = schema, FewRows(schema.names, schema.n_columns)
         self._absent = {None, *missing_numbers(schema.missing)}
-        self._codes = [(c, _Codes(own, schema.kind(c))) for c, own in schema.categories.items()]
+        self._codes = [(column, _codes_of(schema, column)) for column in schema.categories]
         self._categorical = [(c, schema.kind(c) is Kind.TEXT) for c in schema.categories]
         self._parts = [
             (own.column, _Parts(own, schema.kind(own.column), self._absent))
@@ -91,6 +92,8 @@ class RowReader:
             else schema.kind(column) in (Kind.DATETIME, Kind.UNKNOWN)
             for column in {*schema.kinds, *schema.categories}
         )
+        if schema.foreign and schema.names:  # `FewRows` lists a frame's values, and not its codes
+            is_usual &= all(own.n_listed is None for own in schema.foreign.columns.values())
         return cls(schema) if is_usual and schema.offset_column is None else None
 
     def features(self, X: Any) -> list[list[Any]] | None:
@@ -120,6 +123,13 @@ class RowReader:
             row += parts[row[column]]
         for column, codes in self._codes:
             row[column] = codes[row[column]]
+
+
+def _codes_of(schema: Schema, column: int) -> dict[Any, int | None]:
+    own, categories = schema.foreign, schema.categories[column]
+    if own and own.takes_codes(column, in_array=schema.names is None):
+        return CodeLookup(own.columns[column], categories, schema.missing)
+    return _Codes(categories, schema.kind(column))
 
 
 def _as_category(value: Any, is_text: bool) -> Category | None:

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from bonsai._data.categories import Categories
 from bonsai._data.dates import PERIODS
 from bonsai._data.encoding import Encoding
+from bonsai._data.foreign import Foreign
 from bonsai._data.labels import Labels
 from bonsai._data.sources.columns import Coded, Column
 from bonsai._data.values import Category, Kind, UnusableError
@@ -52,6 +53,8 @@ class Schema:
         The categorical columns that a fit encodes by statistics, and by rank.
     encodings : tuple
         Those that the trees read. A Dataset has none, as they depend on the target.
+    foreign : Foreign or None
+        How the library that the model was imported from reads rows.
     """
 
     n_columns: int
@@ -65,6 +68,7 @@ class Schema:
     large: frozenset[int] = frozenset()
     ordered: frozenset[int] = frozenset()
     encodings: tuple[Encoding, ...] = ()
+    foreign: Foreign | None = None
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -146,6 +150,11 @@ class Schema:
         return {feature: own.n_codes for feature, own in self.feature_categories.items()}
 
     @property
+    def unstored_is_missing(self) -> bool:
+        """Whether a sparse matrix's unstored entries are missing, though zero itself is not."""
+        return bool(self.foreign and self.foreign.unstored_is_missing)
+
+    @property
     def is_plain(self) -> bool:
         """Whether a matrix of floats is the features as it stands."""
         return not (self.kinds or self.categories) and self.offset_column is None
@@ -201,7 +210,7 @@ class Schema:
             "large": sorted(self.large),
             "ordered": sorted(self.ordered),
             "encodings": [own.to_json() for own in self.encodings],
-        }
+        } | ({"foreign": self.foreign.to_json()} if self.foreign else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], encoded_values: Floats) -> Self:
@@ -230,6 +239,8 @@ class Schema:
         is_complete = stored["kinds"] is not None
         missing = float(stored["missing"])
         plain = cls(n_columns, labels, kinds, categories, missing, offset_column, is_complete)
+        if "foreign" in stored:
+            plain = replace(plain, foreign=Foreign.from_json(stored["foreign"], categories))
         return plain._with_derived(stored, encoded_values)
 
     def _with_derived(self, stored: dict[str, Any], values: Floats) -> Self:

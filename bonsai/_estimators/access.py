@@ -11,6 +11,7 @@ from bonsai._data.rules import Rule
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai, with_model
 from bonsai._estimators.cross_validation import BINNING_PARAMETERS, BaseBonsaiCV
+from bonsai._estimators.multi_label import Indicator
 from bonsai._estimators.parameters import IMPLIED, RULES, Parameters, Unsaved, resolve, unsettled
 from bonsai._estimators.preparation import divide_rows, read_rows
 from bonsai._estimators.scoring import make_metrics
@@ -75,7 +76,11 @@ def rule_of(kind: type[BaseBonsai], name: str) -> Rule:
 
 
 def assembled(
-    kind: type[BaseBonsai], params: Parameters, ensemble: Ensemble, classes: NDArray[Any] | None
+    kind: type[BaseBonsai],
+    params: Parameters,
+    ensemble: Ensemble,
+    classes: NDArray[Any] | None,
+    indicator: Indicator | None,
 ) -> BaseBonsai:
     """Return an estimator that holds trees from elsewhere, and can go on from them."""
     estimator, defaults = kind(**params), kind._default_parameters()
@@ -87,7 +92,7 @@ def assembled(
     resolved |= {name: _FOR_MORE_ROUNDS[name] for name in unsettled(resolved)}
     fitted: dict[str, Any] = {"params_": resolved}
     if classes is not None:
-        fitted |= {"classes_": classes, "_indicator": None}
+        fitted |= {"classes_": classes, "_indicator": indicator}
     estimator = with_model(estimator, ensemble, **fitted)
     if estimator._objective().n_outputs != ensemble.n_outputs:
         raise ValueError("its outputs do not match its classes or its objective")

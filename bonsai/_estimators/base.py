@@ -6,11 +6,10 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data.checks import as_offsets
@@ -21,7 +20,7 @@ from bonsai._estimators import storage
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.explanation import as_explanation
 from bonsai._estimators.hold_out import check_hold_out_is_unseen
-from bonsai._estimators.other_names import WAYS, check_names, teaching
+from bonsai._estimators.other_names import Teaching, teaching
 from bonsai._estimators.parameters import (
     RULES,
     Parameters,
@@ -49,7 +48,7 @@ from bonsai._training.settings import Overrides
 Estimator = TypeVar("Estimator", bound="BaseBonsai")
 
 
-class BaseBonsai(BaseEstimator):
+class BaseBonsai(Teaching):
     """Fitting, inspection and saving. A subclass says what y is and what predictions mean."""
 
     _kind: ClassVar[str]
@@ -89,21 +88,6 @@ class BaseBonsai(BaseEstimator):
     def _class_titles(self) -> NDArray[Any] | None:
         """Return what people call a classifier's classes or labels."""
         return None
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, as in scikit-learn."""
-        if not WAYS.keys().isdisjoint(params):
-            check_names(params, self.get_params(deep=False), type(self).__name__, ValueError)
-        super().set_params(**params)
-        return self
-
-    if not TYPE_CHECKING:  # which would take any attribute for one that exists
-
-        def __getattr__(self, name: str) -> Any:
-            if name in WAYS:
-                owner = type(self).__name__
-                raise AttributeError(f"{owner} has no attribute {name!r}. Use {WAYS[name]}.")
-            return object.__getattribute__(self, name)
 
     @teaching
     def fit(

@@ -1,7 +1,7 @@
 """The classifier."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from bonsai._data import rules
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.multi_label import Indicator, MultiLabelTask, is_label_matrix
-from bonsai._estimators.other_names import teaching
+from bonsai._estimators.other_names import refuse, refusing_others, teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.tasks import ClassificationTask, Task, factorize
 from bonsai._objectives.base import Objective
@@ -93,15 +93,21 @@ class BonsaiClassifier(ClassifierMixin, BaseBonsai):
     ) -> None:
         self._store(locals())
 
-    def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
+    @refusing_others
+    def predict(self, X: Any, *, offset: Any = None, **others: Never) -> NDArray[Any]:
         """Return each row's likeliest class; `offset` is added to the raw scores, as in `fit`.
 
         After a multi-label fit, return a matrix of y's type, with 1 where a label is likely.
         """
+        if others:
+            refuse(self, "predict", others)
         return self._labels(self._raw(X, offset))
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
+    @refusing_others
+    def predict_proba(self, X: Any, *, offset: Any = None, **others: Never) -> Floats:
         """Return probabilities, with a column for each of `classes_` or of several labels."""
+        if others:
+            refuse(self, "predict_proba", others)
         return self._probabilities(self._raw(X, offset))
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:

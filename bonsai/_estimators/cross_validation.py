@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Never, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
@@ -23,6 +23,7 @@ from bonsai._estimators.calibration import calibrate
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.folds import CV, leaves_rows_out, make_folds
 from bonsai._estimators.multi_label import MultiLabelTask
+from bonsai._estimators.other_names import Teaching, check_names, refuse, refusing_others, teaching
 from bonsai._estimators.out_of_fold import predict_held_out
 from bonsai._estimators.parameters import Parameters, resolve
 from bonsai._estimators.regressor import BonsaiRegressor
@@ -54,11 +55,12 @@ def _passed_on(name: str) -> Any:
     return property(lambda self: getattr(self._fitted(), name), doc=f"`estimator_.{name}`.")
 
 
-class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
+class BaseBonsaiCV(MetaEstimatorMixin, Teaching, Generic[Estimator]):
     """Fitting the folds, and what both kinds pass on to their average."""
 
     _inner: ClassVar[Any]
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as a group splitter's
+    _notes_on_names = ("Parameters belong to its estimator, and the folds are its validation.",)
     estimator_: Estimator
     oof_predictions_: Floats
 
@@ -70,6 +72,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
     feature_names_in_ = _passed_on("feature_names_in_")
     feature_importances_ = _passed_on("feature_importances_")
 
+    @teaching
     def __init__(self, estimator: Estimator | None = None, *, cv: Any = 5) -> None:
         self.estimator = estimator
         self.cv = cv
@@ -181,6 +184,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
     ) -> dict[str, Any] | None:
         """Return the keywords that the splitter asks for; None if it just gets the groups."""
         if not get_config()["enable_metadata_routing"]:
+            check_names(self, "fit", metadata)
             for name in metadata:
                 raise TypeError(
                     f"{type(self).__name__}.fit() got an unexpected keyword argument {name!r}. A "
@@ -215,8 +219,11 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
             check_is_fitted(self)
         return self.estimator_
 
-    def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
+    @refusing_others
+    def predict(self, X: Any, *, offset: Any = None, **others: Never) -> NDArray[Any]:
         """Return what `estimator_` predicts."""
+        if others:
+            refuse(self, "predict", others)
         return self._fitted().predict(X, offset=offset)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
@@ -343,8 +350,11 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
     def _from_scores(self, fitted: BonsaiClassifier, scores: Floats) -> Floats:
         return fitted._probabilities(scores)
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
+    @refusing_others
+    def predict_proba(self, X: Any, *, offset: Any = None, **others: Never) -> Floats:
         """Return probabilities of shape (n_rows, n_classes), in the order of `classes_`."""
+        if others:
+            refuse(self, "predict_proba", others)
         return self._fitted().predict_proba(X, offset=offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:

@@ -1,7 +1,7 @@
 """The ranker."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Never, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
 from bonsai._estimators.hold_out import hold_out_queries
-from bonsai._estimators.other_names import teaching
+from bonsai._estimators.other_names import refuse, refusing_others, teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import read_rows
 from bonsai._estimators.tasks import Task
@@ -181,8 +181,11 @@ class BonsaiRanker(BaseBonsai):
         validation = Sample(X_val, y_val, sample_weight_val, offset_val, groups_val)
         return self._fit(Arguments(train, validation, callbacks))
 
-    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+    @refusing_others
+    def predict(self, X: Any, *, offset: Any = None, **others: Never) -> Floats:
         """Return a score for each row. Within a query, the highest belongs first."""
+        if others:
+            refuse(self, "predict", others)
         return self._raw(X, offset).ravel()
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:

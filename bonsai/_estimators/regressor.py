@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -13,7 +13,7 @@ from bonsai._data import rules
 from bonsai._estimators import intervals
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
-from bonsai._estimators.other_names import teaching
+from bonsai._estimators.other_names import refuse, refusing_others, teaching
 from bonsai._estimators.parameters import Parameters, implied_objective
 from bonsai._estimators.tasks import RegressionTask
 from bonsai._model.model import inference_of
@@ -101,13 +101,16 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
     ) -> None:
         self._store(locals())
 
-    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+    @refusing_others
+    def predict(self, X: Any, *, offset: Any = None, **others: Never) -> Floats:
         """Predict the target; `offset` is added to the raw scores, as in `fit`.
 
         Returns
         -------
         array of shape (n_rows,), or (n_rows, n_outputs) for several targets or a list of quantiles
         """
+        if others:
+            refuse(self, "predict", others)
         return self._predictions(self._raw(X, offset))
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Floats:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bonsai._data.checks import as_row_values
 from bonsai._estimators.arguments import Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.docstrings import with_shared_docs
-from bonsai._estimators.other_names import teaching
+from bonsai._estimators.other_names import refuse, refusing_others, teaching
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import read_rows
 from bonsai._estimators.survival_task import SurvivalTask
@@ -108,12 +108,15 @@ class BonsaiSurvival(BaseBonsai):
     ) -> None:
         self._store(locals())
 
-    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+    @refusing_others
+    def predict(self, X: Any, *, offset: Any = None, **others: Never) -> Floats:
         """Return each row's risk, which is higher for an earlier event.
 
         Under "cox" it is the log of the hazard ratio, and under "aft" minus the log of the median
         time. `offset` is added to it, as in `fit`.
         """
+        if others:
+            refuse(self, "predict", others)
         return self._raw(X, offset).ravel()
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Floats]:

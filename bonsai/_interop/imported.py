@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from bonsai._data import limits
 from bonsai._data.bin_mapper import MOST_BINS, BinMapper
 from bonsai._data.categories import Categories
 from bonsai._data.dataset import DEFAULT_MAX_BIN
+from bonsai._data.foreign import Foreign, ForeignColumn
 from bonsai._data.labels import Labels
 from bonsai._data.schema import Schema
 from bonsai._data.values import Kind, as_category, kind_of
 from bonsai._estimators.access import assembled
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.loading import Loaded
+from bonsai._estimators.multi_label import Indicator
 from bonsai._model.ensemble import Ensemble
 from bonsai._model.forest import Forest
 from bonsai._runtime.aliases import Floats, Indices, Mask
@@ -47,7 +49,19 @@ class Nodes:
 
 @dataclass(frozen=True, kw_only=True)
 class Imported:
-    """`trees` are whole rounds. `categories` are in the order of the other library's codes."""
+    """What a reader found.
+
+    Attributes
+    ----------
+    categories : dict
+        By column, in the order of the other library's codes.
+    unnamed : dict
+        The columns whose categories are only codes, each with its `ForeignColumn.n_listed`.
+    has_spare : bool
+        Each column's last category stands for any code that training did not see.
+    trees : list
+        Whole rounds.
+    """
 
     origin: str
     kind: type[Loaded]
@@ -55,9 +69,13 @@ class Imported:
     n_columns: int
     names: Sequence[str] | None
     categories: Mapping[int, Sequence[Any]]
+    unnamed: Mapping[int, int | None] = field(default_factory=dict)
+    has_spare: bool = False
+    unstored_is_missing: bool = False
     base_scores: Floats
     trees: list[Nodes]
     classes: NDArray[Any] | None = None
+    is_multi_label: bool = False
 
     def as_estimator(self) -> Any:
         """Raise ValueError if the parts do not make a model."""
@@ -67,7 +85,7 @@ class Imported:
             raise ValueError("it has no columns, no trees, or trees that do not make whole rounds")
         if self.kind is BonsaiClassifier:
             classes = np.arange(max(len(base_scores), 2)) if self.classes is None else self.classes
-            if len(base_scores) == 2:  # two classes have one score, the difference
+            if len(base_scores) == 2 and not self.is_multi_label:  # one score, their difference
                 trees = [tree.scaled(1 if index % 2 else -1) for index, tree in enumerate(trees)]
                 base_scores = np.diff(base_scores)
         schema, places = self._schema()
@@ -81,17 +99,23 @@ class Imported:
         params = {"n_estimators": ensemble.n_rounds, "max_bin": mapper.max_bin} | self.params
         if schema.categories:
             params["categorical_features"] = list(schema.categories)
-        return assembled(self.kind, params, ensemble, classes)
+        indicator = Indicator(dtype="f8", names=None) if self.is_multi_label else None
+        return assembled(self.kind, params, ensemble, classes, indicator)
 
     def _schema(self) -> tuple[Schema, dict[int, Indices]]:
         """Also return, by column, the other library's code for each of bonsai's."""
-        categories, kinds, places = {}, {}, {}
+        categories, kinds, places, columns = {}, {}, {}, {}
         for column, listed in sorted(self.categories.items()):
             values = list(map(as_category, listed))
             if None in values or max(Counter(values).values(), default=1) > 1:
                 raise ValueError(f"the categories of its column {column} repeat or are missing")
             own = categories[column] = Categories.of(values)
             places[column] = np.argsort([own.codes[value] for value in values])  # type: ignore[index]
+            columns[column] = ForeignColumn(
+                codes=None if column in self.unnamed else tuple(places[column].tolist()),
+                other=int(places[column].argmax()) if self.has_spare else None,
+                n_listed=self.unnamed.get(column),
+            )
             if (found := set(map(kind_of, map(type, values)))) != {Kind.NUMBER}:
                 kinds[column] = min(found) if len(found) == 1 else Kind.UNKNOWN
         names = self.names
@@ -100,7 +124,8 @@ class Imported:
         is_named = names is not None and list(names) != list(map(str, range(self.n_columns)))
         labels = Labels.of(list(map(str, names or ()))) if is_named else Labels()
         missing = float(self.params.get("missing", np.nan))
-        return Schema(self.n_columns, labels, kinds, categories, missing), places
+        foreign = Foreign(self.unstored_is_missing, columns)
+        return Schema(self.n_columns, labels, kinds, categories, missing, foreign=foreign), places
 
 
 def _as_tree(nodes: Nodes, places: Mapping[int, Indices]) -> Forest:

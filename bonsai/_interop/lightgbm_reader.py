@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from bonsai._data.bin_mapper import MOST_BINS
 from bonsai._estimators.classifier import BonsaiClassifier
@@ -18,6 +19,7 @@ from bonsai._estimators.parameters import Unsaved
 from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._interop.imported import Imported, Nodes
+from bonsai._interop.source import check_is_no_pickle, check_role, not_a_model
 from bonsai._model.container import reading
 from bonsai._objectives import regression
 from bonsai._runtime.aliases import Mask
@@ -75,16 +77,15 @@ def from_lightgbm(model: Any) -> Any:
     """
     is_path, booster = isinstance(model, str | os.PathLike), getattr(model, "booster_", model)
     if not (is_path or hasattr(booster, "model_to_string")):
-        raise TypeError(
-            "model must be a path, a LightGBM Booster or a fitted LightGBM estimator, not a "
-            f"{type(model).__name__}."
-        )
+        raise not_a_model(model, "LightGBM")
     data = Path(model).read_bytes() if is_path else booster.model_to_string().encode()
     with reading(repr(os.fspath(model)) if is_path else "the LightGBM model"):
-        return _read(data, getattr(model, "classes_", None)).as_estimator()
+        from_regressor = booster is not model and is_regressor(model)
+        return _read(data, getattr(model, "classes_", None), from_regressor).as_estimator()
 
 
-def _read(data: bytes, classes: Any) -> Imported:
+def _read(data: bytes, classes: Any, from_regressor: bool) -> Imported:
+    check_is_no_pickle(data)
     if not data.removeprefix(codecs.BOM_UTF8).startswith(b"tree"):
         raise ValueError("it is not the text that LightGBM's save_model writes")
     text = data.decode("utf-8-sig").replace("\r\n", "\n")
@@ -102,7 +103,11 @@ def _read(data: bytes, classes: Any) -> Imported:
         raise ValueError("its feature names do not match its features")
     if not 0 < n_outputs <= len(trees):
         raise ValueError("it has no whole round of trees")
-    kind, params, factor = _task(header.get("objective", "custom").split(), given, n_outputs)
+    objective = header.get("objective", "custom").split()
+    if objective == ["cross_entropy"] and classes is not None:
+        objective = ["binary", "sigmoid:1"]
+    kind, params, factor = _task(objective, given, n_outputs)
+    check_role(kind, "regressor" if from_regressor else None, objective[0])
     if "average_output" in header:
         factor *= n_outputs / len(trees)
 
@@ -120,6 +125,7 @@ def _read(data: bytes, classes: Any) -> Imported:
         n_columns=len(names),
         names=None if names == [f"Column_{i}" for i in range(len(names))] else names,
         categories={**codes, **named},
+        unnamed=dict.fromkeys(codes.keys() - named.keys()),
         base_scores=np.zeros(n_outputs),
         trees=nodes,
         classes=classes,
@@ -181,7 +187,8 @@ def _columns_of(
             return max(codes[column], default=0) < size or not codes[column]
         return len(labels) > len(codes) and infos[column] in ("none", f"[0:{size - 1}]")
 
-    ways: dict[int, list[list[int]]] = {0: [[]]}  # by the lists placed so far; two are too many
+    # ways[n] has the ways to place the first n lists. Two are kept, enough to show an ambiguity.
+    ways: dict[int, list[list[int]]] = {0: [[]]}
     for column in range(len(infos)):
         later = {} if is_each_listed and column in codes else dict(ways)
         for n, earlier in ways.items():

@@ -105,8 +105,22 @@ def _text(fitted: Fitted) -> str:
         f"tree\n{_lines(header)}\n{''.join(trees)}end of trees\n\n"
         f"parameters:\n[objective: {(objective or 'custom').split()[0]}]\n"
         f"[num_class: {model.n_outputs}]\n\nend of parameters\n\n"
-        f"pandas_categorical:{json.dumps([own.values for own in categories.values()])}\n"
+        f"pandas_categorical:{json.dumps(_frame_categories(schema, categories))}\n"
     )
+
+
+def _frame_categories(schema: Schema, categories: Mapping[int, _Numbering]) -> Any:
+    """Return None for LightGBM to read a frame's own codes, as some imported models do."""
+    columns = schema.foreign.columns if schema.foreign else {}
+    by_position = [column for column, own in columns.items() if own.n_listed is not None]
+    if not (by_position and schema.names):
+        return [own.values for own in categories.values()]
+    if len(by_position) < len(categories):
+        raise ValueError(
+            f"The model knows the categories of column {schema.names[by_position[0]]!r} by "
+            "position and others by name, and LightGBM cannot mix the two. Use to_onnx."
+        )
+    return None
 
 
 def _lines(fields: Mapping[str, Any]) -> str:
@@ -144,6 +158,10 @@ def _objective(objective: Objective, name: Any) -> str | None:
 
 def _numbering(schema: Schema, column: int, codes: Codes) -> _Numbering:
     """Small whole numbers stand for themselves, so that arrays need no recoding."""
+    if schema.foreign and (theirs := schema.foreign.columns[column].codes):  # which arrays hold
+        order = np.argsort(theirs)
+        kept: Any = schema.categories[column].kept
+        return _Numbering([kept[code] for code in order], order)
     others = [value for value in codes if not (isinstance(value, int) and 0 <= value < _ID_LIMIT)]
     if codes and (held := _unlistable(schema, column, others)):
         raise ValueError(

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.utils import get_tags
 
 from bonsai._core import exact
-from bonsai._data.bin_mapper import MOST_BINS
 from bonsai._data.checks import warn
-from bonsai._data.dataset import DEFAULT_MAX_BIN
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.loading import Loaded
 from bonsai._estimators.parameters import RULES, Unsaved
@@ -21,12 +20,12 @@ from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._interop import ubjson
 from bonsai._interop.imported import Imported, Nodes
+from bonsai._interop.source import check_is_no_pickle, check_role, not_a_model
+from bonsai._interop.xgboost_categories import Json, read_categories, right_sets
 from bonsai._model.container import reading
 from bonsai._objectives import regression
 from bonsai._objectives.links import LOG
-from bonsai._runtime.aliases import Floats, Indices
-
-Json = Mapping[str, Any]
+from bonsai._runtime.aliases import Floats, Mask
 
 _REGRESSIONS: dict[str, type[regression.Regression] | None] = {
     "reg:squarederror": regression.SquaredError,
@@ -36,8 +35,10 @@ _REGRESSIONS: dict[str, type[regression.Regression] | None] = {
     "count:poisson": regression.Poisson,
     "reg:gamma": regression.Gamma,
     "reg:tweedie": regression.Tweedie,
-    "reg:squaredlogerror": None,  # its scores are its predictions
+    "reg:squaredlogerror": None,  # bonsai cannot train these, but their scores are predictions
+    "binary:logitraw": None,
 }
+_LOGISTIC = "binary:logistic"
 _OWN_PARAMETERS = {
     "huber_slope": "huber_delta",
     "quantile_alpha": "quantile",
@@ -53,8 +54,7 @@ def from_xgboost(model: Any, *, missing: float | None = None) -> Any:
     model : path, xgboost.Booster or one of XGBoost's estimators
         A path is a JSON or UBJSON file of ``save_model``, and needs no XGBoost.
     missing : float, optional
-        A value that means missing, which a file does not hold; by default an estimator's own. Give
-        0 for sparse rows, whose unstored entries XGBoost reads as missing.
+        A value that means missing, which a file does not hold; by default an estimator's own.
 
     Returns
     -------
@@ -69,10 +69,7 @@ def from_xgboost(model: Any, *, missing: float | None = None) -> Any:
     is_path = isinstance(model, str | os.PathLike)
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if not (is_path or hasattr(booster, "save_raw")):
-        raise TypeError(
-            "model must be a path, an XGBoost Booster or a fitted XGBoost estimator, not a "
-            f"{type(model).__name__}."
-        )
+        raise not_a_model(model, "XGBoost")
     missing = getattr(model, "missing", None) if missing is None else missing
     params = {} if is_path else _training_parameters(json.loads(booster.save_config()))
     if missing is not None:
@@ -81,16 +78,22 @@ def from_xgboost(model: Any, *, missing: float | None = None) -> Any:
     data = Path(model).read_bytes() if is_path else bytes(booster.save_raw("ubj"))
     source = repr(os.fspath(model)) if is_path else "the XGBoost model"
     with reading(source), np.errstate(all="ignore"):
-        return _read(_parsed(data)["learner"], params).as_estimator()
+        learner = _parsed(data)["learner"]
+        saved_by = json.loads(learner["attributes"].get("scikit_learn", "{}"))
+        role = saved_by.get("_estimator_type") if is_path else None
+        if booster is not model:
+            role = get_tags(model).estimator_type or "ranker"
+        return _read(learner, params, role).as_estimator()
 
 
 def _parsed(data: bytes) -> Any:
+    check_is_no_pickle(data)
     if data[:2] in (b"{L", b"{i", b"{U"):
         return ubjson.loads(data)
-    if b'"learner"' not in data:
+    if b'"learner"' not in data.replace(b"\0", b""):  # which UTF-16 puts between the letters
         raise ValueError(
             "it is not the JSON or UBJSON that XGBoost's save_model writes. Open an older binary "
-            "file or a pickle in XGBoost, and pass the booster"
+            "file in XGBoost, and pass the booster"
         )
     return json.loads(data)
 
@@ -104,7 +107,8 @@ def _training_parameters(config: Json) -> dict[str, Any]:
     return params
 
 
-def _read(learner: Json, params: dict[str, Any]) -> Imported:
+def _read(learner: Json, params: dict[str, Any], role: str | None) -> Imported:
+    """`role` is the type of the estimator that holds or saved the booster, if one does."""
     booster, shape = learner["gradient_booster"], learner["learner_model_param"]
     if booster["name"] not in ("gbtree", "dart"):
         raise ValueError(f"its booster is {booster['name']!r}, which has no trees")
@@ -116,16 +120,27 @@ def _read(learner: Json, params: dict[str, Any]) -> Imported:
     if not 0 < n_outputs <= len(trees) == int(model["gbtree_model_param"]["num_trees"]):
         raise ValueError("it lacks some of its trees")
     starts = np.array(shape["base_score"].strip("[]").split(","), np.float32).astype(np.float64)
-    kind, own, starts = _task(learner["objective"], np.broadcast_to(starts, n_outputs).copy())
+    objective = learner["objective"]
+    if objective["name"] == "reg:logistic" and role == "classifier":
+        objective = {"name": _LOGISTIC}
+    kind, own, starts = _task(objective, np.broadcast_to(starts, n_outputs).copy())
+    check_role(kind, role, objective["name"])
 
-    categories, factors = _categories(learner, model), booster.get("weight_drop", [1] * len(trees))
+    categories, unnamed = read_categories(learner, model)
+    factors, missing = booster.get("weight_drop", [1] * len(trees)), params.get("missing", np.nan)
     by_output: dict[int, list[Nodes]] = {output: [] for output in range(n_outputs)}
     listed = list(zip(trees, outputs, factors, strict=True))
     if best := learner["attributes"].get("best_iteration"):
         n_parallel = int(model["gbtree_model_param"].get("num_parallel_tree", 1))
         listed = listed[: max(int(best) + 1, 0) * n_outputs * n_parallel]
+        if role is None and len(listed) < len(trees):
+            warn(
+                f"The model ends at its best_iteration, {best}, as in XGBoost's estimators, while "
+                "Booster.predict uses every round. To keep them all, first call "
+                "booster.set_attr(best_iteration=None)."
+            )
     for tree, output, factor in listed:
-        by_output[output].append(_nodes(tree, categories).scaled(float(factor)))
+        by_output[output].append(_nodes(tree, categories, missing).scaled(float(factor)))
     return Imported(
         origin="xgboost",
         kind=kind,
@@ -133,8 +148,12 @@ def _read(learner: Json, params: dict[str, Any]) -> Imported:
         n_columns=int(shape["num_feature"]),
         names=learner.get("feature_names") or None,
         categories=categories,
+        unnamed=unnamed,
+        has_spare=True,
+        unstored_is_missing=True,
         base_scores=starts,
         trees=list(itertools.chain(*zip(*by_output.values(), strict=True))),
+        is_multi_label=objective["name"] == _LOGISTIC and n_outputs > 1,
     )
 
 
@@ -143,14 +162,14 @@ def _task(objective: Json, starts: Floats) -> tuple[type[Loaded], dict[str, Any]
     name, n_outputs = objective["name"], len(starts)
     if name in ("multi:softprob", "multi:softmax") and n_outputs > 1:
         return BonsaiClassifier, {}, starts
-    if name == "binary:logistic" and n_outputs == 1:
+    if name == _LOGISTIC:
         return BonsaiClassifier, {}, _log(starts / (1 - starts))
     if name in ("rank:ndcg", "rank:map", "rank:pairwise"):
         return BonsaiRanker, {}, starts
-    if name not in _REGRESSIONS or (name == "reg:quantileerror" and n_outputs > 1):
-        several = " with several outputs" if n_outputs > 1 else ""
-        raise ValueError(f"bonsai has no link like that of the objective {name!r}{several}")
-    if (own := _REGRESSIONS[name]) is None:
+    if name not in _REGRESSIONS:
+        raise ValueError(f"bonsai has no link like that of the objective {name!r}")
+    own = _REGRESSIONS[name]
+    if own is None or (own is regression.Quantile and n_outputs > 1):  # bonsai's would sort them
         return BonsaiRegressor, {"objective": Unsaved()}, starts
     params: dict[str, Any] = {"objective": own.name}
     for group in (group for group in objective.values() if isinstance(group, Mapping)):
@@ -163,78 +182,30 @@ def _log(values: Floats) -> Floats:
     return np.array([exact.log(own) if 0 < own < math.inf else math.nan for own in values])
 
 
-def _categories(learner: Json, model: Json) -> dict[int, list[Any]]:
-    """Return them by column, in the order of their codes."""
-    found: dict[int, list[Any]] = {}
-    stored = model.get("cats", {}).get("enc", [])
-    for column, kind in enumerate(learner.get("feature_types", [])):
-        if kind != "c":
-            continue
-        if not stored:
-            found[column] = list(range(_count_codes(model["trees"], column)))
-        elif "offsets" in stored[column]:
-            text = np.asarray(stored[column]["values"]).astype(np.uint8).tobytes()
-            spans = itertools.pairwise(stored[column]["offsets"])
-            found[column] = [text[start:end].decode() for start, end in spans]
-            if any(end != len(text) for end in stored[column]["offsets"][-1:]):
-                raise ValueError("the text of its categories is cut short")
-        else:
-            found[column] = np.asarray(stored[column]["values"]).tolist()
-    if found and not stored and learner.get("feature_names"):
-        warn(
-            "This XGBoost model does not hold the names of its categories, so pass their codes, "
-            "as column.cat.codes gave them in training, with NaN for a missing one."
-        )
-    return found
-
-
-def _count_codes(trees: list[Json], column: int) -> int:
-    """The file names only the codes that go right, so allow for as many others again."""
-    highest = max(
-        (
-            int(codes.max(initial=0))
-            for tree in trees
-            for node, codes in _sets(tree).items()
-            if tree["split_indices"][node] == column
-        ),
-        default=0,
-    )
-    if highest >= MOST_BINS - 1:
-        raise ValueError(f"a column has more than {MOST_BINS:,} categories")
-    return min(max(2 * highest, DEFAULT_MAX_BIN - 1), MOST_BINS - 1)
-
-
-def _sets(tree: Json) -> dict[int, Indices]:
-    """Return by node the codes that go right."""
-    codes = np.asarray(tree.get("categories", ()), np.int64)
-    parts = (tree.get(f"categories_{name}", ()) for name in ("nodes", "segments", "sizes"))
-    return {
-        int(node): codes[start : start + size] for node, start, size in zip(*parts, strict=True)
-    }
-
-
-def _nodes(tree: Json, categories: Mapping[int, list[Any]]) -> Nodes:
+def _nodes(tree: Json, categories: Mapping[int, list[Any]], missing: float) -> Nodes:
     def floats(name: str) -> Floats:
         return np.asarray(tree[name], np.float32).astype(np.float64)
 
-    feature, sets = np.asarray(tree["split_indices"], np.int64), _sets(tree)
+    feature, sets = np.asarray(tree["split_indices"], np.int64), right_sets(tree)
     left = np.asarray(tree["left_children"], np.int64)
     if sets.keys() != set(np.flatnonzero(tree.get("split_type", ())).tolist()):
         raise ValueError("its categorical splits do not match their sets")
+    missing_left = np.asarray(tree["default_left"], bool)
+
+    def members(node: int) -> Mask:
+        codes = np.arange(len(categories[feature[node]]))
+        return np.where(codes == missing, missing_left[node], ~np.isin(codes, sets[node]))
+
     return Nodes(
         left=left,
         right=np.asarray(tree["right_children"], np.int64),
         feature=feature,
         threshold=_last_below(np.asarray(tree["split_conditions"], np.float32)),
-        missing_left=np.asarray(tree["default_left"], bool),
+        missing_left=missing_left,
         gain=floats("loss_changes"),
         value=floats("split_conditions"),
         cover=floats("sum_hessian"),
-        members={
-            node: ~np.isin(np.arange(len(categories[feature[node]])), codes)
-            for node, codes in sets.items()
-            if left[node] != -1
-        },
+        members={node: members(node) for node in sets if left[node] != -1},
     )
 
 

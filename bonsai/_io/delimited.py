@@ -23,7 +23,7 @@ from bonsai._io.layout import Layout, find_layout
 from bonsai._io.records import records
 from bonsai._io.scratch import Spill
 from bonsai._io.sheet import Column, LazyColumns, Sheet, any_true, shortened
-from bonsai._io.streams import BLANK_END, Text
+from bonsai._io.text import BLANK_END, Text
 
 _BLOCK_BYTES = 1 << 23
 _LINE_END = re.compile(rb"\r\n?|\n")

@@ -11,6 +11,7 @@ from bonsai._io.libsvm import Libsvm, is_libsvm, read_libsvm
 from bonsai._io.records import SAMPLE_RECORDS
 from bonsai._io.scratch import Scratch
 from bonsai._io.sheet import Sheet
+from bonsai._io.text import Text
 from bonsai._model.container import MAGIC
 
 Data = Sheet | Libsvm
@@ -45,7 +46,7 @@ def read_data(
     for magic, reason in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise ValueError(f"Cannot read {source}: {reason}.")
-    text = streams.Text(contents, reading.encoding, precedent.encoding)
+    text = Text(contents, reading.encoding, precedent.encoding)
     head = text.head(min(reading.skip_lines or 0, 2**62) + 2 * SAMPLE_RECORDS)
     is_expected = precedent.first_index is not None and not reading.no_header
     if not (reading.separator or precedent.no_header) and is_libsvm(head, is_expected):

@@ -65,6 +65,8 @@ def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
 
     def read_one(sheet: Sheet, index: int) -> Column:
         feature = feature_at[index]
+        if schema.foreign and schema.foreign.takes_codes(feature, in_array=False):
+            return columns.as_quantities(sheet, index, Kind.NUMBER)
         if feature in schema.categories:
             return _as_categories(sheet, index, schema, feature)
         return columns.as_quantities(sheet, index, schema.kind(feature))

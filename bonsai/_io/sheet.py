@@ -214,7 +214,8 @@ def tidy(text: str) -> str:
 
 
 def name_key(name: str) -> str:
-    return " ".join(tidy(name).casefold().removeprefix("# ").split())
+    """LightGBM writes a space in a name as an underscore, so the two count as one."""
+    return "_".join(tidy(name).casefold().removeprefix("# ").split())
 
 
 def shortened(value: Any, most: int = 60) -> str:

@@ -67,6 +67,8 @@ class Ensemble:
     def discreet(self) -> Self:
         """The same, less the categories that no split tells from an unseen one. Files hold this."""
         schema, categories = self.schema, {}
+        if schema.foreign:  # whose codes are positions among all of the categories
+            return self
         for column, own in schema.categories.items():
             told = self.forest.parted_from_missing(schema.feature_of(column), own.n_codes)
             categories[column] = own.forgetting(told)

@@ -14,7 +14,7 @@ from bonsai._core.predict import Predictor
 from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
 from bonsai._core.sparse_predict import SparsePredictor
-from bonsai._data.dataset import Dataset, Features, is_sparse, read_features
+from bonsai._data.dataset import Dataset, Features, read_features
 from bonsai._data.row_reader import RowReader
 from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.host import HostSource
@@ -65,7 +65,9 @@ class Inference:
 
     @functools.cached_property
     def sparse_predictor(self) -> SparsePredictor:
-        return SparsePredictor(self.predictor, np.nan if self._ensemble.schema.missing == 0 else 0)
+        schema = self._ensemble.schema
+        is_missing = schema.missing == 0 or schema.unstored_is_missing
+        return SparsePredictor(self.predictor, np.nan if is_missing else 0)
 
     @functools.cached_property
     def binned_forest(self) -> Any:
@@ -78,12 +80,6 @@ class Inference:
         return Explainer(self.predictor, self._ensemble.forest.cover)
 
     def read(self, X: Any, owner: str = "the model") -> Features:
-        if self._ensemble.origin == "xgboost" and self._binning.schema.missing and is_sparse(X):
-            raise ValueError(
-                "XGBoost reads the unstored entries of a sparse matrix as missing, and bonsai as "
-                "zero. For XGBoost's predictions, import it with from_xgboost(model, missing=0). "
-                "If they are zeros, pass dense rows."
-            )
         is_binned = isinstance(X, Dataset)  # by categories that may have been saved and recalled
         return read_features(
             X, self._ensemble.discreet.binning if is_binned else self._binning, owner

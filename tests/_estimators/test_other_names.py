@@ -1,5 +1,6 @@
 """Other libraries' names get an error that gives bonsai's way."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -8,12 +9,22 @@ import pytest
 import xgboost
 from sklearn import metrics
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from bonsai import BonsaiClassifier, BonsaiRanker, BonsaiRegressor, BonsaiSurvival
+from bonsai import (
+    BonsaiClassifier,
+    BonsaiClassifierCV,
+    BonsaiRanker,
+    BonsaiRegressor,
+    BonsaiRegressorCV,
+    BonsaiSurvival,
+)
 from tests.support import make_table
 
 X, y = make_table(60)
+KINDS = [BonsaiRegressor, BonsaiClassifier, BonsaiRanker, BonsaiSurvival]
+KINDS += [BonsaiRegressorCV, BonsaiClassifierCV]
 PAGE = (Path(__file__).parents[2] / "doc" / "switching.md").read_text(encoding="utf-8")
 
 
@@ -44,13 +55,45 @@ def test_every_objective_on_the_switching_page_is_answered():
                 BonsaiRegressor(objective=name).fit(X, y)
 
 
-@pytest.mark.parametrize("kind", [BonsaiRegressor, BonsaiClassifier, BonsaiRanker, BonsaiSurvival])
+@pytest.mark.parametrize(
+    "theirs", [lightgbm.LGBMRanker, lightgbm.LGBMClassifier, xgboost.XGBRanker]
+)
+def test_every_keyword_of_their_estimators_is_answered(theirs):
+    ours = BonsaiRegressor()
+    for name in theirs().get_params().keys() - ours.get_params().keys():
+        with pytest.raises(TypeError, match=f"For {name}, use "):
+            BonsaiRegressor(**{name: 1})
+    for method, arguments in [("fit", (X, y)), ("predict", (X,))]:
+        given, known = (
+            inspect.signature(getattr(own, method)).parameters for own in (theirs(), ours)
+        )
+        for name in given.keys() - known.keys() - {"kwargs"}:
+            with pytest.raises(TypeError, match=f"For {name}, use "):
+                getattr(ours, method)(*arguments, **{name: 1})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_predict_methods_answer_and_keep_their_signatures(kind):
+    for name in {"predict", "predict_proba"} & set(dir(kind)):
+        method = getattr(kind(), name)
+        with pytest.raises(TypeError, match=r"predict_raw\(X\)\. For pred_leaf, use apply\(X\)\.$"):
+            method(X, raw_score=True, pred_leaf=True)
+        with pytest.raises(
+            TypeError, match=rf"{name}\(\) got an unexpected keyword argument 'ofset'"
+        ):
+            method(X, ofset=1)
+        assert list(inspect.signature(method).parameters) == ["X", "offset"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_each_estimator_answers_all_at_once_wherever_they_are_given(kind):
     both = r"For num_leaves, use max_leaves\. For reg_alpha, use lambda_l1\."
     with pytest.raises(TypeError, match=both):
         kind(num_leaves=3, max_depth=2, reg_alpha=1)
     with pytest.raises(ValueError, match="For eta, use learning_rate"):
         make_pipeline(kind()).set_params(**{f"{kind.__name__.lower()}__eta": 1})
+    with pytest.raises(ValueError, match="For colsample_bytree, use feature_fraction"):
+        GridSearchCV(kind(), {"colsample_bytree": [1]}, cv=2).fit(X, y > 14)
     with pytest.raises(TypeError, match=r"\.fit does not take 'early_stopping_rounds'.*parameter"):
         kind().fit(X, y, early_stopping_rounds=3)
     with pytest.raises(AttributeError, match=r"'best_iteration_'\. Use n_iter_"):

@@ -13,9 +13,11 @@ import xgboost
 from hypothesis import given, settings
 from scipy import sparse
 
-from bonsai import BonsaiRanker, BonsaiRegressor, from_lightgbm, from_xgboost, load
+from bonsai import BonsaiRanker, BonsaiRegressor, Dataset, from_lightgbm, from_xgboost, load
+from bonsai.export import to_lightgbm
 from tests._interop.readers import assert_lightgbm_agrees, assert_onnx_agrees
 from tests.support import as_classes, assert_identical, make_table
+from tests.support.cli import run as run
 from tests.support.harness import pick, rngs
 
 X, Y = make_table(800, 6, missing=0.08)
@@ -25,6 +27,7 @@ FULL = np.nan_to_num(X)
 FRAME = pd.DataFrame(X).rename(columns="x {}".format)
 FRAME["x 5"] = pd.Categorical.from_codes(np.arange(800) % 10 - 1, list("zaybxcwdv"))
 FRAME["id"] = pd.Categorical.from_codes(as_classes(Y, 3), [30, 10, 20])
+TYPES = [*"qqqqqc"]
 LGB = {"n_estimators": 8, "num_leaves": 9, "min_data_per_group": 5, "n_jobs": 1, "verbose": -1}
 XGB = {"n_estimators": 8, "max_depth": 4, "n_jobs": 1}
 
@@ -141,13 +144,73 @@ def test_values_beside_xgboosts_thresholds_go_as_their_float32_does():
     assert_predicts_alike(from_xgboost(theirs), theirs, np.concatenate(near)[:, None])
 
 
-def test_codes_in_an_array_and_ones_that_training_did_not_see():
+def assert_always_alike(theirs, rows, tmp_path):
+    """Also a row at a time, which takes another path, and from a file."""
+    ours = (from_xgboost if isinstance(theirs, xgboost.XGBModel) else from_lightgbm)(theirs)
+    ours.save(tmp_path / "m")
+    expected = theirs.predict(rows)
+    for model in (ours, load(tmp_path / "m")):
+        np.testing.assert_allclose(model.predict(rows), expected, 2e-5)
+        singly = [model.predict(rows[row : row + 1])[0] for row in range(30)]
+        np.testing.assert_allclose(singly, expected[:30], 2e-5)
+    return ours
+
+
+ODD_CODES = [np.nan, 9, 40, 300, 1e5, -1, -0.5, 0, 1.5, 2.99, -999]
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"max_cat_to_onehot": 20}, {"missing": 0.0}, {"missing": -999.0}], ids=str
+)
+def test_codes_that_training_did_not_see(params, tmp_path):
     new = X.copy()
-    new[::3, 5] = np.resize([np.nan, 9, 40, 200], 267)
+    new[::2, 5] = np.resize(ODD_CODES, 400)
     theirs = lightgbm.LGBMRegressor(**LGB).fit(X, Y, categorical_feature=[5])
-    assert_agrees(from_lightgbm(theirs), theirs, new)
-    theirs = xgboost.XGBRegressor(**XGB, enable_categorical=True, feature_types=[*"qqqqqc"])
-    assert_predicts_alike(from_xgboost(theirs.fit(X, Y)), theirs, new)
+    assert_agrees(assert_always_alike(theirs, new, tmp_path), theirs, new)
+    theirs = xgboost.XGBRegressor(**XGB | params, enable_categorical=True, feature_types=TYPES)
+    assert_agrees(assert_always_alike(theirs.fit(X, Y), new, tmp_path), theirs, new)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("names", [FRAME.columns, range(7)], ids=["named", "numbered"])
+def test_an_array_holds_the_codes_of_a_frames_categories(names, tmp_path):
+    frame = FRAME.set_axis(names, axis=1)
+    codes = np.c_[X[:, :5], FRAME["x 5"].cat.codes, FRAME["id"].cat.codes]
+    codes[::7, 6] = 10  # a category, but no code
+    for theirs in (
+        xgboost.XGBRegressor(**XGB, enable_categorical=True, missing=0.0),
+        lightgbm.LGBMRegressor(**LGB),
+    ):
+        assert_always_alike(theirs.fit(frame, Y), frame, tmp_path)
+        ours = assert_always_alike(theirs, codes, tmp_path)
+        assert_identical(ours.predict(frame.to_numpy()), ours.predict(frame))
+    to_lightgbm(ours, tmp_path / "m.txt")
+    exported = lightgbm.Booster(model_file=tmp_path / "m.txt")
+    for rows in (codes, frame):
+        assert_identical(exported.predict(rows), ours.predict(rows))
+
+
+@pytest.mark.parametrize("cause", ["accents", "an older release"])
+def test_xgboosts_categories_without_names_go_by_position(cause, tmp_path):
+    frame = FRAME.drop(columns="id")
+    if cause == "accents":
+        frame["x 5"] = frame["x 5"].cat.rename_categories({"a": "Zürich"})
+    theirs = xgboost.XGBRegressor(**XGB, enable_categorical=True).fit(frame, Y)
+    stored = json.loads(theirs.get_booster().save_raw("json"))
+    if cause != "accents":
+        del stored["learner"]["gradient_booster"]["model"]["cats"]
+    (tmp_path / "m.json").write_text(json.dumps(stored), "utf-16")
+    with pytest.warns(UserWarning, match=r"\['x 5'\], so they go by position"):
+        ours = from_xgboost(tmp_path / "m.json")
+    assert_agrees(ours, theirs, frame)
+    assert_predicts_alike(ours, theirs, frame[4:5])
+    to_lightgbm(ours, tmp_path / "m.txt")
+    exported = lightgbm.Booster(model_file=tmp_path / "m.txt")
+    assert_identical(exported.predict(frame), ours.predict(frame))
+    with pytest.raises(TypeError, match="lists 1 categories, but had at least"):
+        ours.predict(frame[4:5].astype({"x 5": str}).astype({"x 5": "category"}))
+    with pytest.raises(TypeError, match="knows only their codes"):
+        ours.predict(frame.astype({"x 5": str}))
 
 
 def test_lightgbms_ordered_and_integer_categories_are_found_or_refused():
@@ -160,14 +223,67 @@ def test_lightgbms_ordered_and_integer_categories_are_found_or_refused():
         from_lightgbm(lightgbm.LGBMRegressor(**LGB).fit(ordered.assign(twin=np.arange(800) % 3), Y))
 
 
-def test_sparse_rows_are_read_as_each_library_reads_them():
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"missing": 0.0}, {"missing": 3.0}, {"enable_categorical": True, "feature_types": TYPES}],
+    ids=lambda params: str(params)[:20],
+)
+def test_sparse_rows_are_read_as_each_library_reads_them(params, tmp_path):
     rows = sparse.csr_matrix(np.where(FULL > 0.5, FULL, 0))
-    theirs = lightgbm.LGBMRegressor(**LGB).fit(rows, Y)
-    assert_predicts_alike(from_lightgbm(theirs), theirs, rows)
+    rows.data[::5] = 0  # stored, so no missing value
+    y = Y + 9 * (np.diff(rows.indptr) - (rows.toarray() != 0).sum(axis=1))
+    assert_always_alike(lightgbm.LGBMRegressor(**LGB).fit(rows, y), rows, tmp_path)
+    theirs = xgboost.XGBRegressor(**XGB | params).fit(rows, y)
+    ours = assert_always_alike(theirs, rows, tmp_path)
+    assert_agrees(ours, theirs, rows)
+    assert_agrees(ours, theirs, FULL)
+    dense, entries = np.full(rows.shape, np.nan), rows.tocoo()
+    dense[entries.row, entries.col] = entries.data
+    for same in (rows.tocsc(), rows.astype(np.float32), Dataset(rows, reference=ours)):
+        np.testing.assert_allclose(ours.predict(same), theirs.predict(rows), 2e-5)
+    assert_identical(list(ours.staged_predict(rows))[-1], ours.predict(dense))
+    more = [
+        from_xgboost(theirs).set_params(warm_start=True, n_estimators=20).fit(own, y)
+        for own in (rows, dense)
+    ]
+    assert_identical(more[0].predict(rows), more[1].predict(dense))
+
+
+def test_very_sparse_rows_take_their_own_path_to_xgboosts_answer():
+    rows = sparse.random(800, 300, density=0.02, format="csr", random_state=0)
+    rows.data[::4] = 0
     theirs = xgboost.XGBRegressor(**XGB).fit(rows, Y)
-    assert_predicts_alike(from_xgboost(theirs, missing=0), theirs, rows)
-    with pytest.raises(ValueError, match=r"from_xgboost\(model, missing=0\)"):
-        from_xgboost(theirs).predict(rows)
+    assert_predicts_alike(from_xgboost(theirs), theirs, rows)
+
+
+def test_other_objectives_whose_links_bonsai_has(tmp_path):
+    labels = np.c_[Y > 9, Y > 15].astype(int)
+    for theirs, y in [
+        (lightgbm.LGBMClassifier(**LGB, objective="cross_entropy"), labels[:, 1]),
+        (xgboost.XGBClassifier(**XGB, objective="reg:logistic"), labels[:, 1]),
+        (xgboost.XGBClassifier(**XGB), labels),
+        (xgboost.XGBRegressor(**XGB, objective="binary:logitraw"), labels[:, 1]),
+        (xgboost.XGBRegressor(**XGB, objective="reg:quantileerror", quantile_alpha=[0.5, 0.6]), Y),
+    ]:
+        assert_agrees(assert_always_alike(theirs.fit(X, y), X, tmp_path), theirs, X)
+
+
+def test_the_command_line_reads_rows_for_an_imported_model(run):
+    frame = FRAME.assign(code=np.arange(800) % 9)
+    frame.to_csv("d.csv", index=False)
+    theirs = lightgbm.LGBMRegressor(**LGB).fit(frame, Y, categorical_feature=["x 5", "id", "code"])
+    from_lightgbm(theirs).save("m.bonsai")
+    predicted = run("predict d.csv --model m.bonsai").table.prediction
+    np.testing.assert_allclose(predicted, theirs.predict(frame), 1e-12)
+
+
+def test_a_damaged_record_of_codes_is_refused():
+    schema = from_lightgbm(lightgbm.LGBMRegressor(**LGB).fit(FRAME, Y)).model_._ensemble.schema
+    for change in ({"codes": [0, 1]}, {"codes": [0, 1, 1]}, {"other": 3}, {"column": 0}):
+        stored = json.loads(json.dumps(schema.to_json()))
+        stored["foreign"]["columns"][1] |= change
+        with pytest.raises(ValueError, match="another library's codes is malformed"):
+            type(schema).from_json(stored, np.empty(0))
 
 
 def test_the_best_iteration_ends_the_model():
@@ -177,6 +293,8 @@ def test_the_best_iteration_ends_the_model():
     theirs.fit(X[:500], labels[:500], eval_set=[(X[500:], labels[500:])], verbose=False)
     assert from_xgboost(theirs).n_iter_ == theirs.best_iteration + 1
     assert_predicts_alike(from_xgboost(theirs), theirs)
+    with pytest.warns(UserWarning, match="Booster.predict uses every round"):
+        assert from_xgboost(theirs.get_booster()).n_iter_ == theirs.best_iteration + 1
     halves = lightgbm.Dataset(X[:500], Y[:500]), lightgbm.Dataset(X[500:], Y[500:])
     params = {"learning_rate": 0.9, "early_stopping_round": 5, "verbose": -1, "num_threads": 1}
     booster = lightgbm.train(params, halves[0], 200, halves[1:], keep_training_booster=True)
@@ -225,7 +343,10 @@ def test_an_imported_model_exports_and_keeps_its_constraints(tmp_path):
         (lightgbm.LGBMClassifier(**LGB, objective="multiclassova"), Y // 12, "'multiclassova"),
         (xgboost.XGBRegressor(booster="gblinear", n_jobs=1), Y, "'gblinear', which has no trees"),
         (xgboost.XGBRegressor(**XGB, objective="survival:cox"), Y, "'survival:cox'"),
-        (xgboost.XGBClassifier(**XGB), np.c_[Y > 9, Y > 15], "with several outputs"),
+        (xgboost.XGBRegressor(**XGB, objective="reg:logistic"), Y > 9, "'reg:logistic'"),
+        (xgboost.XGBRegressor(**XGB, objective="binary:logistic"), Y > 9, "call predict_proba"),
+        (lightgbm.LGBMRegressor(**LGB, objective="binary"), Y > 9, "call predict_proba"),
+        (xgboost.XGBClassifier(**XGB, objective="binary:logitraw"), Y > 9, "no probabilities"),
         (xgboost.XGBRegressor(**XGB, multi_strategy="multi_output_tree"), np.c_[Y, Y], "vectors"),
     ],
     ids=lambda own: own if isinstance(own, str) else "",
@@ -258,6 +379,9 @@ def test_files_need_neither_library_and_load_names_their_reader(files):
             (from_xgboost if reader is from_lightgbm else from_lightgbm)(path)
         with pytest.raises(TypeError, match="must be a path"):
             reader(7)
+        path.with_name("pickled").write_bytes(pickle.dumps(7))
+        with pytest.raises(ValueError, match="it is a pickle"):
+            reader(path.with_name("pickled"))
 
 
 @pytest.mark.filterwarnings("ignore:This XGBoost model")

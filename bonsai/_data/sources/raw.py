@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from bonsai._core.matrix import Table
-from bonsai._data import checks, dates, rules
+from bonsai._data import checks, dates, foreign, rules
 from bonsai._data.categories import MOST_FEW, Categories, tally
 from bonsai._data.labels import Labels
 from bonsai._data.precision import (
@@ -321,7 +321,7 @@ class RawTable:
         if self._on_gpu and schema.is_plain:
             return DeviceSource(self._on_gpu, None, schema.missing)
         if schema.is_plain and not self._columns:
-            return HostSource(Table(self._matrix, None, schema.missing))
+            return HostSource(self._host_table(self._matrix, schema, {}))
         columns: dict[int, Numbers] = {}
         try:
             for column in {**self._columns, **schema.kinds, **schema.categories}:
@@ -343,6 +343,8 @@ class RawTable:
 
     def _host_table(self, matrix: Any, schema: Schema, features: dict[int, Numbers]) -> Table:
         """`features` take the place of some of the matrix's own, or follow them."""
+        if schema.unstored_is_missing and issparse(matrix):
+            return Table(foreign.with_zeros_marked(matrix, schema.missing), None, 0, None, features)
         if schema.offset_column is not None and isinstance(matrix, np.ndarray):
             own = {feature: matrix[:, column] for feature, column in enumerate(schema.own_columns)}
             matrix, features = None, own | features
@@ -354,8 +356,25 @@ class RawTable:
         """Return each row's category in the columns that are encoded."""
         return {column: self._coded(column) for column in schema.encoded}
 
+    @functools.cached_property
+    def _is_array_of_numbers(self) -> bool:
+        kinds = map(kinds_of, self._columns.values())
+        return self._frame_labels is None and all(own <= {Kind.NUMBER} for own in kinds)
+
+    def _foreign_codes(self, column: int, own: foreign.ForeignColumn, schema: Schema) -> Numbers:
+        is_pandas = own.n_listed is not None and hasattr(self._given, "iloc")
+        if is_pandas and hasattr(series := self._given.iloc[:, column], "cat"):
+            codes = foreign.pandas_codes(series, own.n_listed or 0)
+        elif schema.unstored_is_missing and self.is_sparse:
+            codes = as_coded(foreign.stored_column(self._matrix, column))
+        else:
+            codes = self._coded(column)
+        return foreign.CodeLookup(own, schema.categories[column], schema.missing).encode(codes)
+
     def _as_feature(self, column: int, schema: Schema) -> Numbers:
         """Raise if a column holds another kind than in training: its numbers would mislead."""
+        if (own := schema.foreign) and own.takes_codes(column, in_array=self._is_array_of_numbers):
+            return self._foreign_codes(column, own.columns[column], schema)
         kind, categories = schema.kind(column), schema.categories.get(column)
         values = self._column(column)
         if categories is not None:
