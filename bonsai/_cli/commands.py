@@ -13,7 +13,7 @@ import pyarrow as pa
 from sklearn.datasets import make_friedman1
 
 import bonsai
-from bonsai._cli import labels, options, output, reports, training
+from bonsai._cli import options, output, reports, training
 from bonsai._cli.config import (
     ESTIMATORS,
     Estimator,
@@ -23,6 +23,9 @@ from bonsai._cli.config import (
     task_of,
     with_typed_keys,
 )
+from bonsai._cli.destination import check_destination
+from bonsai._cli.predictions import predictions
+from bonsai._cli.scores import scores_of, with_label_targets
 from bonsai._data.schema import Schema
 from bonsai._estimators.access import unwrap
 from bonsai._estimators.base import with_model
@@ -33,6 +36,7 @@ from bonsai._io.conventions import Precedent, Reading
 from bonsai._io.examples import Examples, Roles
 from bonsai._io.files import Data, read_data
 from bonsai._io.libsvm import Libsvm
+from bonsai._io.lookalikes import first_lookalike, warn_of_lookalike
 from bonsai._io.scratch import Scratch
 from bonsai._io.sheet import listed
 from bonsai._io.streams import STANDARD_STREAM
@@ -83,6 +87,16 @@ def _read_for(
     return read_data(data, reading, _scratch(quiet), precedent, names, to_predict), ensemble.schema
 
 
+def _warn_of_lookalikes(estimator: Estimator) -> None:
+    schema = ensemble_of(estimator.model_).schema
+    titles = schema.titles() if schema.categories else []
+    lists = {f"Column {titles[c]!r}": schema.known_categories(c) for c in schema.categories}
+    if isinstance(estimator, bonsai.BonsaiClassifier):
+        lists["The target"] = estimator.classes_.tolist()
+    for title, values in lists.items():
+        warn_of_lookalike(title, first_lookalike(values, values))
+
+
 @program.command()
 @click.argument("data")
 @options.model
@@ -111,7 +125,7 @@ def fit(
     """Train a model on DATA and save it."""
     if [data, valid, config].count(STANDARD_STREAM) > 1:
         raise ValueError("Standard input can be read only once.")
-    output.check_destination(model, [data, valid, config], is_model=True)
+    check_destination(model, [data, valid, config], is_model=True)
     space = _scratch(quiet, folder)
     params = {"verbose": int(space.shows_progress)} | read_parameters(config, settings)
     task, train = _read_training(data, reading, space, roles, implied_task(params, task), params)
@@ -124,6 +138,7 @@ def fit(
         )
     estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
     training.fit(estimator, train, watched, folder)
+    _warn_of_lookalikes(estimator)
     ensemble = replace(ensemble_of(estimator.model_), reading=train.precedent.to_json())
     with_model(estimator, ensemble).save(model)
     if not quiet:
@@ -158,7 +173,7 @@ def predict(
     reading: Reading,
 ) -> None:
     """Predict each row of DATA, as CSV. Columns are matched by name."""
-    output.check_destination(out, [data, model], is_model=False)
+    check_destination(out, [data, model], is_model=False)
     estimator = bonsai.load(model)
     if proba and not isinstance(estimator, bonsai.BonsaiClassifier):
         raise ValueError(f"--proba needs a classifier, but {model} is for {task_of(estimator)}.")
@@ -173,11 +188,11 @@ def predict(
         table = read_table(contents, [*at_name.values()], [*at_name], lambda own, i: own.columns[i])
         copies = (dict(zip(at_name, own.columns, strict=True)) for own in tables_of(table))
     X = examples.for_prediction(contents, roles, schema)
-    del contents  # its text takes more room than the numbers
+    del contents  # its text takes more memory than the numbers
 
     def tables() -> Iterator[Any]:
         for rows, kept in zip(tables_of(X, "Predicting"), copies, strict=False):
-            predicted = reports.predictions(estimator, rows, proba, at)
+            predicted = predictions(estimator, rows, proba, at)
             if clashes := kept.keys() & predicted.keys():
                 raise ValueError(
                     f"Cannot --keep {min(clashes)!r}: the output has a column of that name."
@@ -205,12 +220,12 @@ def evaluate(data: str, model: str, quiet: bool, roles: Roles, reading: Reading)
     contents, schema = _read_for(estimator, data, reading, quiet, to_predict=False)
     fitted = unwrap(estimator)
     if fitted.is_multi_label:
-        roles = labels.with_targets(roles, fitted)
+        roles = with_label_targets(roles, fitted)
     n_labels = fitted.ensemble.n_outputs if fitted.is_multi_label else 0
     task = task_of(estimator)
     rows = examples.for_evaluation(contents, roles, schema, fitted.classes, task, n_labels)
     del contents  # its text takes more memory than the numbers
-    scores = reports.evaluation(estimator, rows)
+    scores = reports.as_table({"rows": len(rows.y)} | scores_of(estimator, rows))
     for role, names in [("Target", rows.precedent.target), ("Weight", rows.precedent.weight)]:
         if names and not (roles.target or (role == "Weight" and roles.weight)):
             click.echo(f"{role}: {listed(names)}", err=True)

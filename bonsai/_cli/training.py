@@ -28,7 +28,7 @@ def fit(
         if valid is not None and isinstance(valid.X, Batches):
             keywords |= {"sample_weight": None, "reference": train.X}
             valid = _binned(valid, folder=folder, **keywords)
-        pa.default_memory_pool().release_unused()  # the trees' arrays come from another pool
+        pa.default_memory_pool().release_unused()  # training cannot reuse Arrow's free memory
     estimator.fit(**train.keywords(), **(valid.keywords(VALIDATION) if valid else {}))
 
 

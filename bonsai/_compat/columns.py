@@ -74,7 +74,7 @@ def _numbers(column: Coded) -> list[float] | None:
 
 
 def without_negatives(X: Any, categorical: Sequence[int]) -> Any:
-    """Blank those of the training rows. They are then unseen, so any later ones are missing too."""
+    """Make negative categories missing in the training rows. In later rows they are then unseen."""
     if not categorical:
         return X
     read: dict[int, AnyColumn]

@@ -33,7 +33,7 @@ _IN_MESSAGES = {ours: theirs for theirs, ours in _RENAMED.items()} | {
 }
 _HELD_OUT = {f"{name}_val": f"{name} (its held-out rows)" for name in ("X", "y", "sample_weight")}
 
-# The others have bonsai's rules, under their own names.
+# A parameter that is not listed here is checked by the rule of its counterpart in bonsai.
 _RULES = {
     "quantile": number("[0, 1]") | NONE,
     "learning_rate": number("(0, inf)"),

@@ -26,7 +26,8 @@ from bonsai._runtime.aliases import Mask
 
 Fields = Mapping[str, str]
 
-_CATEGORICAL, _DEFAULT_LEFT = 1, 2  # bits of a decision type, above which is its missing type
+# A split's decision_type has these two bits, and its kind of missing value in those above them.
+_CATEGORICAL, _DEFAULT_LEFT = 1, 2
 _NO_MISSING, _ZERO_IS_MISSING, _NAN_IS_MISSING = range(3)
 _REGRESSIONS = {
     "regression": regression.SquaredError.name,

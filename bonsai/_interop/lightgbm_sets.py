@@ -50,11 +50,8 @@ def _values(listed: Categories, some: Categories) -> Floats:
 
 
 def _as_sets(tree: LinkedTree, schema: Schema, values: dict[int, Floats]) -> LinkedTree:
-    members, children, missing_left = (
-        list(tree.members),
-        tree.children.copy(),
-        tree.missing_left.copy(),
-    )
+    members, children = list(tree.members), tree.children.copy()
+    missing_left = tree.missing_left.copy()
     for split, feature in enumerate(tree.feature.tolist()):
         if (own := values.get(feature)) is None:
             continue

@@ -28,7 +28,8 @@ from bonsai._runtime.files import write_atomically
 _CATEGORICAL, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _READ_AS_ZERO = float(np.float32(1e-35))  # LightGBM drops values up to this size
 _ID_LIMIT = 2**17  # a split has a bit for every id up to its largest
-_MOST_LEAVES, _MOST_COPIED_LEAVES = 2**17, 2**22  # in a tree, which is LightGBM's limit; in all
+_MOST_LEAVES = 2**17  # LightGBM's limit for a tree
+_MOST_COPIED_LEAVES = 2**22  # in all trees, where `route_as_missing` copies subtrees
 _NOT_JSON = {Kind.INTERVAL: "intervals", Kind.DATETIME: "dates", Kind.DURATION: "durations"}
 # LightGBM's names. For prediction, any objective with the right link will do.
 _BY_LINK = {IDENTITY: "regression", LOG: "poisson"}
@@ -158,7 +159,7 @@ def _objective(objective: Objective, name: Any) -> str | None:
 
 def _numbering(schema: Schema, column: int, codes: Codes) -> _Numbering:
     """Small whole numbers stand for themselves, so that arrays need no recoding."""
-    if schema.foreign and (theirs := schema.foreign.columns[column].codes):  # which arrays hold
+    if schema.foreign and (theirs := schema.foreign.columns[column].codes):  # keep those it had
         order = np.argsort(theirs)
         kept: Any = schema.categories[column].kept
         return _Numbering([kept[code] for code in order], order)
@@ -186,7 +187,7 @@ def _numbering(schema: Schema, column: int, codes: Codes) -> _Numbering:
 
 
 def _unlistable(schema: Schema, column: int, categories: list[Category]) -> str | None:
-    """Say so if a frame holds these categories as objects that equal no text and no number."""
+    """Return why JSON cannot list these categories as a frame holds them, or None if it can."""
     kind = schema.kind(column)
     if kind in _NOT_JSON:
         return f"are {_NOT_JSON[kind]}"
@@ -211,8 +212,9 @@ def _readable(model: Ensemble, trees: Iterable[LinkedTree]) -> Iterator[LinkedTr
             tree, room = fenced, room - len(fenced.value)
         cuts = tree.threshold
         is_tiny = (cuts >= -_READ_AS_ZERO) & (cuts < _READ_AS_ZERO) & (cuts != 0)
-        # An imported model parts zero from its neighbours so, and has no such values in mind.
-        for split in np.flatnonzero(is_tiny & (model.origin is None))[:1]:
+        # Imported models have such thresholds only to part zero from other values, which is safe.
+        if is_tiny.any() and model.origin is None:
+            split = is_tiny.argmax()
             raise ValueError(
                 f"Column {model.schema.titles()[tree.feature[split]]!r} is split at "
                 f"{cuts[split]:g}, but LightGBM reads values up to 1e-35 in size as zero. Rescale "

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bonsai._io.lazy import LazyColumns
 from bonsai._io.scratch import Spill
-from bonsai._io.sheet import Column, LazyColumns, Sheet
+from bonsai._io.sheet import Column, Sheet
 from bonsai._io.spans import Read, store_column
 from bonsai._runtime.threads import TINY_WORK, resolve_threads
 
@@ -23,7 +24,11 @@ def read_table(
     read: Read,
     is_by_cell: Callable[[int], bool] = lambda _: True,
 ) -> Any:
-    """`is_by_cell` says of a Parquet column that `read` does the same to any part of it."""
+    """Return the X that `read` makes of some columns.
+
+    A Parquet column `is_by_cell` if a cell's reading depends on no other. It can then be read
+    straight from the file in each pass, with no temporary copy.
+    """
     if isinstance(sheet.columns, LazyColumns):
         return Batches(sheet, indices, names, read, is_by_cell)
     with ThreadPoolExecutor(resolve_threads(None, min(sheet.n_rows, TINY_WORK))) as pool:
@@ -54,7 +59,7 @@ class Batches:
         self.space, self._indices = lazy.space, indices
         self._step = lazy.batch_rows
         self._direct = [index for index in indices if sheet.is_typed and is_by_cell(index)]
-        self._origin = (sheet, lazy, read) if self._direct else None
+        self._origin = (sheet, lazy, read) if self._direct else None  # or the text can be freed
         others, spill = [index for index in indices if index not in self._direct], Spill(lazy.space)
 
         def store(index: int) -> list[Callable[[], Column]]:

@@ -11,16 +11,18 @@ from bonsai._data.values import Kind
 from bonsai._io import dates, numerals
 from bonsai._io.sheet import Column, Sheet, UndecidedError, any_true, is_text, tidy, try_cast
 
+# Three lists of missing values, each within the next: always; among words only if the file shows
+# that it writes them so; and among numbers, dates and booleans.
 _NEVER_WORDS = ("", "#n/a", "#na", "<na>", "-nan", r"\n")
 MISSING = (*_NEVER_WORDS, "na", "n/a", "n.a.", "nan", "nat", "null")
 _NAMES = ("NA", "Na", "Nan", "NAN", "Nat", "NAT", "Null")  # Namibia, North America, sodium, people
-# Among words, these are always categories.
 MISSING_QUANTITY = (
     *MISSING,
     *("none", "nil", "missing", "?", ".", "-", "--", "\u2013", "\u2014"),
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
 _KINDS = {Kind.NUMBER: "numbers", Kind.DATETIME: "dates", Kind.DURATION: "times"}
+_FOR_DATES = ", or give --date-format. Save a spreadsheet's day numbers formatted as dates"
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.0|\.\d*[1-9])?$"
 _CODE = r"^(\p{Lu}[^\p{Ll}]*\d|\pL+[-_/]?\d+$|\d{3,}-\d{3,})"
 _WITNESS_ROWS = 20_000
@@ -57,7 +59,7 @@ def as_quantities(sheet: Sheet, index: int, kind: Kind = Kind.UNKNOWN) -> Column
     if values.null_count == len(values):
         return pa.nulls(len(values), pa.float64())
     if kind in _KINDS and (found := _kind_of(values.type)) is not kind:
-        remedy = ", or give --date-format" if kind is Kind.DATETIME else ""
+        remedy = _FOR_DATES if kind is Kind.DATETIME else ""
         raise ValueError(
             f"{sheet.title(index)} holds {_KINDS[found]}, where the model needs {_KINDS[kind]}. "
             f"Correct it{remedy}."
@@ -73,7 +75,7 @@ def _kind_of(own: Any) -> Kind:
 
 
 def as_categories(sheet: Sheet, index: int, is_literal: bool = False) -> Column:
-    """Read a column as categories: numbers if that loses nothing, as it would of 007 or 1.10."""
+    """Read a column as categories. They are numbers unless a spelling, as 007, would be lost."""
     if sheet.is_typed:
         column = _typed(sheet, index)
         return column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
@@ -212,7 +214,7 @@ def _numbers(sheet: Sheet, index: int, text: Column) -> Column | None:
         return numerals.parse(text, sheet.reading.decimal)
     read = {".": numerals.parse(text, ".")}
     if read["."] is not None and not any(numerals.has_mark(text, m) for m in numerals.MARKS):
-        is_rounded = any_true(pc.greater(pc.abs(read["."]), 2.0**53))  # which a fit must see
+        is_rounded = any_true(pc.greater(pc.abs(read["."]), 2.0**53))  # so keep them exact
         return _as_integers(text, read["."]) if is_rounded else read["."]
     read[","] = numerals.parse(text, ",")
     marks = {mark for mark, values in read.items() if values is not None}
@@ -286,7 +288,10 @@ def _times(sheet: Sheet, index: int, text: Column) -> Column | None:
 
 
 def _order(sheet: Sheet, index: int) -> str | None:
-    """Return a column's order of day and month in the fit, unless the file has changed its own."""
+    """Return the order of day and month for a column that can be read in both.
+
+    It is that of the fit, unless another column shows that this file has swapped them.
+    """
     if (fitted := _fitted_format(sheet, index)) is None:
         return None
     shown: set[str | None] = set()
@@ -349,7 +354,7 @@ def _refuse_near_misses(sheet: Sheet, index: int, text: Column) -> None:
         return 2 * cells >= _count(counts) or 2 * _count(flags) > len(distinct)
 
     is_number = _is_number(distinct)
-    if sheet.whole:  # shares of its distinct values say nothing of the column's
+    if sheet.whole:  # this is only a span, whose shares may not be those of the whole column
         if any(map(any_true, (is_number, dates.is_dated(distinct), numerals.has_unit(distinct)))):
             raise UndecidedError
         return

@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import functools
 import itertools
-import math
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,17 +16,18 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from bonsai._data.checks import warn
-from bonsai._io import numerals
+from bonsai._io import quotes
 from bonsai._io.conventions import Precedent, Reading
 from bonsai._io.layout import Layout, find_layout
+from bonsai._io.lazy import LazyColumns
 from bonsai._io.records import records
 from bonsai._io.scratch import Spill
-from bonsai._io.sheet import Column, LazyColumns, Sheet, any_true, shortened
+from bonsai._io.sheet import Column, Sheet, is_blank, shortened
 from bonsai._io.text import BLANK_END, Text
+from bonsai._io.totals import ends_in_total
 
 _BLOCK_BYTES = 1 << 23
 _LINE_END = re.compile(rb"\r\n?|\n")
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 def read_delimited(
@@ -43,14 +43,17 @@ def read_delimited(
     rows = _Rows(text, layout)
     is_filled = rows.is_filled
     n_parsed, n_filled = len(is_filled), int(is_filled.sum())
-    if n_filled > 3 and _ends_in_total(rows.last, rows.filled, is_sure=to_predict):
+    if n_filled > 3 and ends_in_total(rows.last, rows.filled, needs_sums=to_predict):
         warn(f"Left out the last row of {source}, which is a row of totals.")
         n_parsed, n_filled = int(np.flatnonzero(is_filled)[-2]) + 1, n_filled - 1
+    elif to_predict and n_filled and len(layout.names) > 1 and not is_filled[-1]:
+        n_parsed = int(np.flatnonzero(is_filled)[-1]) + 1  # spreadsheets leave such rows
+        warn(f"Left out the {len(is_filled) - n_parsed:,} empty row(s) at the end of {source}.")
     if to_predict and n_filled < n_parsed:
         warn(f"{source} has {n_parsed - n_filled:,} empty row(s), each with its own prediction.")
     if not (n_rows := n_parsed if to_predict else n_filled):
         raise ValueError(f"{source} has a header but no rows.")
-    # Arrow takes a quote after a space for text.
+    # Arrow keeps the quotes of a value that follows a space, so they are then removed here.
     start = next(layout.cleaned([head[: 2 * _BLOCK_BYTES]]))
     padding = start.find(f'{layout.separator} "'.encode(), 0, _BLOCK_BYTES)
 
@@ -130,7 +133,7 @@ class _Rows:
                 start, to_skip = line_end.end(), to_skip - 1
             if to_skip:
                 continue
-            cut = _end_of_rows(held, self._layout.separator)
+            cut = quotes.end_of_rows(held, self._layout.separator)
             if len(held) - cut > 2 * _BLOCK_BYTES:  # no row is so long: a quote was left open
                 cut = len(held)
             body, held = held[:cut], held[cut:] + piece[start:]
@@ -147,8 +150,8 @@ def _parse(body: bytes, layout: Layout, source: str, lines_above: Callable[[], i
         return f"{source}, line {lines_above() + _count_lines(body[:position]) + 1}"
 
     names, has_quotes = [str(index) for index in range(width)], b'"' in body
-    if not _is_closed(body, separator):
-        offset = _stray_quote(body, separator)
+    if not quotes.is_closed(body, separator):
+        offset = quotes.stray_quote(body, separator)
         raise ValueError(
             f"{place(offset)}: a quote opens a value, and no quote ends it. Close it, or delete it."
         )
@@ -199,50 +202,6 @@ def _parse(body: bytes, layout: Layout, source: str, lines_above: Callable[[], i
         ) from error
 
 
-def _field(separator: str) -> tuple[str, str]:
-    """Return patterns for a field and for the separator."""
-    mark = rf"\x{ord(separator):02x}"
-    unquoted = rf'[^"{mark}\r\n][^{mark}\r\n]*'
-    return rf'(?:{unquoted}|"(?:[^"]|"")*" *|"(?:[^"\r\n]|"")*"{unquoted})?', mark
-
-
-def _is_closed(text: bytes, separator: str) -> bool:
-    """Return whether each quote that opens a value ends it. This is far quicker than a search."""
-    field, mark = _field(separator)
-    pattern = rf"^(?:{field}[{mark}\r\n])*{field}$"
-    return b'"' not in text or any_true(pc.match_substring_regex(_as_cell(text), pattern))
-
-
-def _stray_quote(body: bytes, separator: str) -> int:
-    """Find the quote that Arrow would let swallow the rows up to the next one, or to the end."""
-    field, mark = _field(separator)
-    return _matched_length(body, rf"^(?:{field}[{mark}\r\n])*")
-
-
-def _end_of_rows(lines: bytes, separator: str) -> int:
-    """Return where the last complete row ends."""
-    if _is_closed(lines, separator):
-        return len(lines)
-    end, n_quotes = len(lines), lines.count(b'"')
-    while n_quotes % 2:  # a guess, as a quote within a value, such as 5", has no partner
-        start = 1 + lines.rfind(b"\n", 0, lines.rfind(b'"', 0, end))
-        end, n_quotes = start, n_quotes - lines.count(b'"', start, end)
-    if end and _is_closed(lines[:end], separator):
-        return end
-    field, mark = _field(separator)
-    return _matched_length(lines, rf"^(?:(?:{field}{mark})*{field}[\r\n])*")
-
-
-def _as_cell(data: bytes) -> Column:
-    span = pa.py_buffer(np.array([0, len(data)], np.int64))
-    return pa.Array.from_buffers(pa.large_binary(), 1, [None, span, pa.py_buffer(data)])  # no copy
-
-
-def _matched_length(data: bytes, pattern: str) -> int:
-    rest = pc.replace_substring_regex(_as_cell(data), pattern, "", max_replacements=1)
-    return int(len(data) - pc.binary_length(rest)[0].as_py())
-
-
 def _count_lines(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
@@ -252,40 +211,9 @@ def _position(data: bytes, line: str) -> int:
     return match.start() if (match := whole_line.search(data)) else 0
 
 
-def _is_blank(column: Column) -> Column:
-    return pc.utf8_is_space(column).fill_null(True)
-
-
 def _is_filled(table: Any) -> NDArray[np.bool_]:
     is_filled = np.zeros(len(table), bool)
     for column in table.columns:
         if not is_filled.all():
-            is_filled |= ~np.asarray(_is_blank(column), bool)
+            is_filled |= ~np.asarray(is_blank(column), bool)
     return is_filled
-
-
-def _ends_in_total(
-    last: list[str], pieces_of: Callable[[int], Iterator[Column]], is_sure: bool
-) -> bool:
-    """A firm may be called Total, so the row must hold sums; or, if a hint will do, leave gaps."""
-    if not _TOTAL.fullmatch(next(filter(None, last), "")):
-        return False
-    numbers = [index for index, cell in enumerate(last) if numerals.is_one(cell)]
-    sums = [any(_ends_in_sum(pieces_of(i), mark) for mark in numerals.MARKS) for i in numbers]
-    gaps = (pieces_of(index) for index, cell in enumerate(last) if not cell)
-    n_gaps = sum(sum(np.count_nonzero(_is_blank(own)) for own in gap) == 1 for gap in gaps)
-    return 2 * sum(sums) >= len(sums) > 0 or (not is_sure and n_gaps > 1)
-
-
-def _ends_in_sum(pieces: Iterator[Column], mark: str) -> bool:
-    above, n_nonzero = 0.0, 0
-    last: list[float] = []
-    for piece in pieces:
-        text = pc.utf8_trim_whitespace(piece)
-        own = numerals.parse(text.filter(pc.match_substring_regex(text, r"\d")), mark)
-        if own is None:
-            return False
-        numbers = last + np.asarray(own).tolist()
-        above, last = sum(numbers[:-1], above), numbers[-1:]
-        n_nonzero += int(np.count_nonzero(own))
-    return n_nonzero > 3 and math.isclose(above, last[0], rel_tol=1e-3)

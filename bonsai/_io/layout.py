@@ -11,10 +11,8 @@ from bonsai._io.records import SAMPLE_RECORDS, Record, Rows, records, sample_of,
 from bonsai._io.sheet import UNNAMED, name_key, not_a_header, tidy
 
 _SEPARATORS = "\t;|,"  # the comma loses a tie, as it also occurs within numbers
-_GAPS = (
-    rb"[ \t]+",
-    rb"[ \t]{2,}|\t",
-)  # between aligned columns; the second lets values have spaces
+# What may stand between aligned columns. The second lets values hold single spaces.
+_GAPS = (rb"[ \t]+", rb"[ \t]{2,}|\t")
 _SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[\r\n]', re.IGNORECASE)
 _HASH_LINE = re.compile(rb"#(?<![^\r\n]#)[^\r\n]*")
 _REMARK = re.compile(rb"#([ #]|$)")  # unlike a value such as #N/A or #ff0000
@@ -151,7 +149,8 @@ def _comment_rule(split: _Split) -> Callable[[bytes], bytes]:
         is_row = rows.are_like(cells) and any(cells[1:]) and (cells[0] != "#" or not split.gap)
         if is_row if _REMARK.match(line) else len(cells) == rows.width:
             return line
-        return split.separator.encode() * (rows.width == 1)  # where an empty line would be a row
+        # In a file of one column an empty line is a row, but a lone separator is passed over.
+        return split.separator.encode() if rows.width == 1 else b""
 
     return change
 

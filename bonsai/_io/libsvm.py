@@ -81,7 +81,8 @@ def is_libsvm(data: bytes, is_expected: bool) -> bool:
 
 def read_libsvm(data: bytes, source: str, stated: int | None, fitted: int | None) -> Libsvm:
     data = b"\n" + (data if b"\n" in data else data.replace(b"\r", b"\n"))
-    if not re.search(rb"\n[ \t]*[^\s:#]+(?!\S)", data):  # without labels, zeros leave a line empty
+    # scikit-learn needs a label on each line. In a file without any, an empty line is all zeros.
+    if not re.search(rb"\n[ \t]*[^\s:#]+(?!\S)", data):
         data = re.sub(rb"\n(?=[ \t\r]*\n)", b"\nnan", data)
     data = re.sub(_PAIR_FIRST, b"\nnan ", data)
     try:

@@ -1,7 +1,7 @@
 """Reading a file's columns as the features and classes that a model knows."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -15,6 +15,7 @@ from bonsai._data.schema import Schema
 from bonsai._data.values import Kind, as_category
 from bonsai._io import columns, numerals
 from bonsai._io.batches import read_table
+from bonsai._io.lookalikes import first_lookalike, warn_of_lookalike
 from bonsai._io.sheet import Column, Sheet, is_text, listed, not_a_header, tidy
 
 _MISSING, _UNSEEN = -1, -2
@@ -76,6 +77,8 @@ def read_features(sheet: Sheet, schema: Schema, indices: Sequence[int]) -> Any:
 
     names = schema.labels.texts or list(map(str, range(schema.n_columns)))
     X = read_table(sheet, indices, names, read_one, is_by_cell)
+    for index in indices:
+        warn_of_lookalike(sheet.title(index), sheet.lookalikes.get(index))
     for index in filter(sheet.unseen.get, indices):
         counts, examples = zip(*sheet.unseen[index], strict=True)
         warn(
@@ -102,10 +105,12 @@ def _as_categories(sheet: Sheet, index: int, schema: Schema, feature: int) -> Co
         return columns.as_detected(sheet, index)
     codes = _codes(sheet, index, categories)
     unseen = np.flatnonzero(codes == _UNSEEN)
+    if pair := first_lookalike(_distinct(column, unseen), categories):
+        sheet.lookalikes.setdefault(index, pair)
     if feature in schema.encoded:  # where an unseen value is not a missing one
         codes[unseen] = len(categories)
-        categories.append(_stranger(categories, kind, schema.missing))
-    elif unseen.size and not schema.categories[feature].forgotten:  # those look unseen too
+        categories.append(_unseen_value(categories, kind, schema.missing))
+    elif unseen.size and not schema.categories[feature].forgotten:  # or they may have been seen
         sheet.unseen[index] = [(len(unseen), column[int(unseen[0])].as_py())]
     try:
         dictionary = pa.array(categories, None if categories else pa.string())
@@ -114,7 +119,12 @@ def _as_categories(sheet: Sheet, index: int, schema: Schema, feature: int) -> Co
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), dictionary)
 
 
-def _stranger(categories: Sequence[Any], kind: Kind, missing: float) -> Any:
+def _distinct(column: Column, rows: NDArray[np.intp]) -> Iterator[Any]:
+    if is_text(column) and len(rows):
+        yield from column.cast(pa.string()).take(rows).unique().to_pylist()
+
+
+def _unseen_value(categories: Sequence[Any], kind: Kind, missing: float) -> Any:
     """Return a value of a column's kind that is neither one of its categories nor missing."""
     taken = {*categories, missing}
     others = (
@@ -161,7 +171,8 @@ def _codes(sheet: Sheet, index: int, categories: Sequence[Any]) -> NDArray[np.in
     codes = codes_of(column)
     if not is_text(column) or any(type(category) is str for category in categories):
         return codes
-    # They may be dates, or have decimal commas. Any span may show that for the others.
+    # The categories are numbers, which the file may write as dates or with decimal commas. Every
+    # span of a long column is tried, so that `spans` can see whether they all read alike.
     if sheet.whole or (codes == _UNSEEN).any():
         try:
             codes = np.where(codes == _UNSEEN, codes_of(columns.as_quantities(sheet, index)), codes)

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from bonsai._io import scratch
 from bonsai._io.conventions import Precedent, Reading
+from bonsai._io.lazy import LazyColumns
 from bonsai._io.scratch import Scratch
-from bonsai._io.sheet import Column, LazyColumns, Sheet, listed
+from bonsai._io.sheet import Column, Sheet, listed
 from bonsai._io.streams import Contents
 
 _ROW_LABELS = "__index_level_"  # pandas stores a frame's row labels under these names
@@ -76,7 +77,8 @@ def read_folder(path: str, reading: Reading, precedent: Precedent, space: Scratc
 
 class _Table:
     def __init__(self, source: str, parts: list[_Part], keys: Any, owner: object = None) -> None:
-        self._source, self._parts, self._owner = source, [], owner  # which keeps the file open
+        self._source, self._parts = source, []
+        self._owner = owner  # the file closes when its owner goes
         self._n_rows = n_bytes = 0
         schemas = []
         for part in parts:

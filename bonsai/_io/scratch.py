@@ -56,7 +56,7 @@ class Scratch:
 
 def closed_with(owner: object, file: IO[bytes]) -> IO[bytes]:
     def close() -> None:
-        with contextlib.suppress(OSError):  # a write that failed is tried again
+        with contextlib.suppress(OSError):  # closing retries a write that has already failed
             file.close()
 
     weakref.finalize(owner, close)

@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import threading
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,65 +10,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bonsai._io import scratch
 from bonsai._io.conventions import Precedent, Reading
-from bonsai._io.scratch import Scratch
+from bonsai._io.lazy import Column as Column
+from bonsai._io.lazy import LazyColumns
 
-Column = Any  # a pyarrow Array or ChunkedArray
 UNNAMED = "Unnamed: "  # as pandas calls such columns, so that its models find them
 
 
 class UndecidedError(ValueError):
     """A span of a column's rows does not show how to read them."""
-
-
-@dataclass(eq=False)
-class LazyColumns(Sequence[Column]):
-    """The columns of a large file, each loaded when it is asked for. A thread keeps its last.
-
-    `pieces` yields tables of some columns, of any lengths.
-    """
-
-    n_rows: int
-    types: list[Any]
-    pieces: Callable[[Sequence[int]], Iterable[Any]]
-    space: Scratch
-    _last: threading.local = field(default_factory=threading.local)
-
-    def __len__(self) -> int:
-        return len(self.types)
-
-    def __getitem__(self, index: Any) -> Column:
-        index, last = range(len(self))[index], vars(self._last)
-        if index not in last:
-            self.release()
-            last[index] = pa.concat_tables(self.pieces([index])).column(0)
-        return last[index]
-
-    def release(self) -> None:
-        vars(self._last).clear()
-
-    @property
-    def batch_rows(self) -> int:
-        return max(scratch.BATCH_BYTES // (8 * len(self)), 1)
-
-    @property
-    def span_rows(self) -> int:
-        """A column is read in longer stretches than the table, which are whole batches."""
-        return self.batch_rows * max(len(self) // 4, 1)
-
-    def batches(self, indices: Sequence[int], n_rows: int) -> Iterator[Any]:
-        """Yield tables of some columns and `n_rows` rows, wherever the pieces end."""
-        held, n_held = [], 0
-        for piece in self.pieces(indices):
-            held.append(piece)
-            n_held += len(piece)
-            while n_held >= n_rows:
-                table, n_held = pa.concat_tables(held), n_held - n_rows
-                held = [table[n_rows:]] if n_held else []
-                yield table[:n_rows]
-        if n_held:
-            yield pa.concat_tables(held)
 
 
 @dataclass
@@ -83,16 +32,17 @@ class Sheet:
     precedent: Precedent = field(default_factory=Precedent)
     separator: str | None = None
     line_of: Callable[[int], int] | None = None
-    witnesses: Sequence[int] | None = None  # the columns that may prove a decimal mark, if not all
+    witnesses: Sequence[int] | None = None  # the columns that may show the decimal mark, or all
     whole: "Sheet | None" = None  # if this is a span of one of its columns
     # Reading the columns fills in these.
     proven_marks: set[str] | None = None
     missing_words: set[str] | None = None
     used_marks: set[str] = field(default_factory=set)
-    used_forms: set[tuple[str, ...]] = field(default_factory=set)  # of dates, which agree
+    used_forms: set[tuple[str, ...]] = field(default_factory=set)  # the date formats that fitted
     date_formats: dict[str, str] = field(default_factory=dict)
     date_orders: dict[int, set[str | None]] = field(default_factory=dict)
     unseen: dict[int, list[tuple[int, Any]]] = field(default_factory=dict)  # a count, and the first
+    lookalikes: dict[int, tuple[str, str]] = field(default_factory=dict)  # a value, and a category
 
     def as_precedent(
         self, target: Sequence[int], weight: Sequence[int], qid: Sequence[int]
@@ -235,6 +185,10 @@ def is_text(column: Column) -> bool:
 def _is_text(kind: Any) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_blank(column: Column) -> Column:
+    return pc.utf8_is_space(column).fill_null(True)
 
 
 def any_true(flags: Column) -> bool:

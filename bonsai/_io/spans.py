@@ -14,12 +14,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bonsai._io.lazy import LazyColumns
 from bonsai._io.scratch import Spill
-from bonsai._io.sheet import Column, LazyColumns, Sheet, UndecidedError
+from bonsai._io.sheet import Column, Sheet, UndecidedError
 
 Read = Callable[[Sheet, int], Column]
 Stored = Callable[[], Column]
-_ONE_WHOLE_COLUMN = threading.Lock()  # in memory at a time
+_ONE_WHOLE_COLUMN = threading.Lock()  # so that only one long column is in memory at a time
 
 
 def store_column(sheet: Sheet, index: int, read: Read, spill: Spill) -> list[Stored]:
@@ -39,10 +40,10 @@ def store_column(sheet: Sheet, index: int, read: Read, spill: Spill) -> list[Sto
 
 def _by_span(sheet: Sheet, index: int, read: Read, spill: Spill, step: int) -> list[Stored]:
     stored: list[Stored] = []
-    sets: list[set[Any]] = [set() for _ in range(5)]
-    types, empty_types, are_words, marks, forms = sets
+    types, empty_types, are_words, marks, forms = (set[Any]() for _ in range(5))
     unseen: list[tuple[int, Any]] = []
     formats: dict[str, str] = {}
+    lookalikes: dict[int, tuple[str, str]] = {}
     for span in sheet.spans(index):
         cells, values = span.columns[index], read(span, index)
         if isinstance(values, np.ndarray):
@@ -56,10 +57,12 @@ def _by_span(sheet: Sheet, index: int, read: Read, spill: Spill, step: int) -> l
         stored += _store(values, spill, step)
         unseen += span.unseen.get(index, [])
         formats |= span.date_formats
+        lookalikes = span.lookalikes | lookalikes
     (kind,) = types or empty_types
     sheet.used_marks.update(marks)
     sheet.date_formats.update(formats)
     sheet.unseen[index] = unseen
+    sheet.lookalikes.update(lookalikes)
     return [_as_type(get, kind) for get in stored]
 
 

@@ -94,7 +94,7 @@ class Contents:
             file = closed_with(self, self._open())
         else:
             file = self.space.copy_of(self.blocks("Unpacking"), self)
-        return pa.PythonFile(file, "r")  # whose lock lets threads share it
+        return pa.PythonFile(file, "r")  # it has a lock, so threads can share it
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:

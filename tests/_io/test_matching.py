@@ -121,3 +121,28 @@ def test_a_feature_cannot_be_ignored(run, homes):
 def test_validation_levels_that_arrow_cannot_hold_bring_no_warning(run, homes):
     write(homes.assign(city=homes.rooms.astype("uint64") + 2**63).to_parquet(), "homes.csv")
     assert run(f"{FIT} --categorical city --valid homes.csv --quiet") == ("", "")
+
+
+@pytest.mark.parametrize("slip", ["PARIS", "Paris.", "\uff30\uff41\uff52\uff49\uff53"])
+def test_a_category_that_looks_like_another_is_named(run, slip):
+    rows = "city,y\n" + "Paris,yes\nOslo,no\nRome,no\n" * 30
+    fit = "fit d.csv --target y --model m.bonsai --set n_estimators=5 --quiet"
+    write(rows)
+    assert run(fit).err == ""
+    write(f"{rows}{slip},no\n")
+    said = run("predict d.csv --model m.bonsai").err
+    assert f"has {slip!r}, which counts as another value than 'Paris'" in said
+    said = run(fit).err
+    assert all(word in said for word in ("Column 'city' has", repr(slip), "'Paris'"))
+    write(f"{rows}Rome,No\n")
+    assert "The target has 'No', which counts as another value than 'no'" in run(fit).err
+
+
+def test_empty_rows_are_predicted_only_among_the_others(run):
+    write("a,b,y\n" + "1,2,3.5\n4,5,6.5\n" * 30)
+    run("fit d.csv --target y --model m.bonsai --set n_estimators=5")
+    write("a,b\n1,2\n,\n4,5\n,\n,\n")
+    result = run("predict d.csv --model m.bonsai")
+    rows = pd.DataFrame({"a": [1, np.nan, 4], "b": [2, np.nan, 5]})
+    assert np.array_equal(result.table.prediction, load("m.bonsai").predict(rows))
+    assert "Left out the 2 empty row(s) at the end" in result.err
