@@ -1,1 +1,1 @@
-"""Benchmarks against other boosting libraries. doc/development.md lists the commands."""
+"""Benchmarks against other boosting libraries. Each command has a --help."""

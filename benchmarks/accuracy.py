@@ -33,7 +33,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks import awkward, machine, markdown, report
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.frames import many_levels_as_codes, missing_as_level
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library
@@ -194,11 +194,7 @@ def main() -> int:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.accuracy",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("accuracy", __doc__)
     add = parser.add_argument
     add("tasks", nargs="*", help=f"default: all of {', '.join(TASKS)}")
     add("--libraries", nargs="+", choices=list(CONTESTANTS), default=list(CONTESTANTS))

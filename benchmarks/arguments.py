@@ -1,11 +1,21 @@
-"""Checks on command-line arguments that the commands share."""
+"""The parser and the checks of arguments that the commands share."""
 
 import argparse
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def new_parser(command: str, description: str | None, **more: Any) -> argparse.ArgumentParser:
+    """Return the parser of a module of this package. Its help shows the description as written."""
+    return argparse.ArgumentParser(
+        prog=f"python -m benchmarks.{command}",
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        **more,
+    )
 
 
 def positive(number_type: Callable[[str], float]) -> Callable[[str], float]:

@@ -25,7 +25,7 @@ import numpy as np
 from sklearn import metrics
 
 from benchmarks import markdown
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.awkward_tables import CASES, Case
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library, Parameters
@@ -200,11 +200,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.awkward",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("awkward", __doc__)
     add = parser.add_argument
     add("tables", nargs="*", help=f"default: all of {', '.join(CASES)}")
     add("--libraries", nargs="+", choices=list(_QUIET), default=list(_QUIET))

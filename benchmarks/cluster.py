@@ -1,25 +1,27 @@
 """Measure the time, traffic and peak memory of fits on a local Dask cluster, beside the peers.
 
-Run ``python -m benchmarks.cluster --help``.
+The rows are float32, in a Dask array or a DataFrame.
 """
 
-import argparse
 import contextlib
 import importlib
 import statistics
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import dask.array
+import dask.dataframe
 import numpy as np
+import pandas as pd
 from distributed import Client, LocalCluster, wait
 
 from benchmarks import machine, markdown
-from benchmarks.arguments import positive
+from benchmarks.arguments import new_parser, positive
 from benchmarks.jobs import peak_memory, reset_peak_memory
 from benchmarks.libraries import LIBRARIES, OURS, Grower, Settings
 from benchmarks.synthetic import Synthetic
@@ -34,6 +36,7 @@ PARTITIONS_PER_WORKER = 4
 WARM_UP_ROUNDS = 2
 WARM_UP_ROWS = 1000
 MEASURES = ("time", "memory")
+FORMS = ("array", "frame")
 
 
 @contextlib.contextmanager
@@ -47,20 +50,29 @@ def new_cluster(n_workers: int) -> Iterator[Client]:
         yield client
 
 
-def spread(client: Client, values: np.ndarray, name: str) -> dask.array.Array:
-    """Return a Dask array whose equal partitions lie on the workers in turn."""
-    workers = sorted(client.nthreads())
+def as_pandas(values: np.ndarray) -> pd.DataFrame | pd.Series:
+    return pd.DataFrame(values).add_prefix("x") if values.ndim == 2 else pd.Series(values)
+
+
+def spread(client: Client, values: np.ndarray, form: str) -> Any:
+    """Return a Dask collection whose equal partitions lie on the workers in turn."""
+    workers, name = sorted(client.nthreads()), f"rows-{uuid.uuid4().hex}"
     parts = np.array_split(values, PARTITIONS_PER_WORKER * len(workers))
-    blocks = {
-        (name, index, *[0] * (values.ndim - 1)): client.scatter(
-            part, workers=[workers[index % len(workers)]], hash=False, direct=True
-        )
-        for index, part in enumerate(parts)
-    }
     chunks = (tuple(map(len, parts)), *((size,) for size in values.shape[1:]))
-    array = dask.array.Array(blocks, name, chunks, dtype=values.dtype).persist()
-    wait(array)
-    return array
+    if form == "frame":
+        parts = list(map(as_pandas, parts))
+    futures = [
+        client.scatter(part, workers=[workers[index % len(workers)]], hash=False, direct=True)
+        for index, part in enumerate(parts)
+    ]
+    if form == "frame":
+        collection = dask.dataframe.from_delayed(futures, meta=parts[0].iloc[:0], verify_meta=False)
+    else:
+        blocks = {(name, i, *[0] * (values.ndim - 1)): own for i, own in enumerate(futures)}
+        collection = dask.array.Array(blocks, name, chunks, dtype=values.dtype)
+    collection = collection.persist()
+    wait(collection)
+    return collection
 
 
 def on_cluster(library: str, settings: Settings) -> Any:
@@ -115,11 +127,15 @@ def compare(
     ]
 
 
-def time_table(runs: list[Settings], whole: Sequence[Any], peers: list[str], repeats: int) -> str:
+def time_table(
+    runs: list[Settings], whole: Sequence[Any], form: str, peers: list[str], repeats: int
+) -> str:
     with new_cluster(runs[0].n_jobs) as client:
-        shared = spread(client, whole[0], "features"), spread(client, whole[1], "target")
+        shared = [spread(client, own, form) for own in whole]
+        if form == "frame":
+            whole = list(map(as_pandas, whole))
         rows = [compare(own, whole, shared, rivals(own, peers), repeats) for own in runs]
-    header = ["grower", "local", "cluster", "ratio", "sent a tree", "messages a tree", *peers]
+    header = [f"{form}s", "local", "cluster", "ratio", "sent a tree", "messages a tree", *peers]
     return markdown.table(header, rows)
 
 
@@ -127,33 +143,35 @@ def rivals(settings: Settings, peers: list[str]) -> list[str]:
     return [] if settings.grower == "oblivious" else peers  # which grow no such trees
 
 
-def memory_of(library: str, settings: Settings, whole: Sequence[Any]) -> tuple[int, int]:
+def memory_of(library: str, settings: Settings, whole: Sequence[Any], form: str) -> tuple[int, int]:
     """Return the sum of the workers' peak resident bytes in a fit, and how much the fit added.
 
     Each fit has new workers, so that none finds memory that another has freed. They have loaded the
     library, in a fit of a few rows, and they hold their partitions.
     """
     with new_cluster(settings.n_jobs) as client:
-        few = [spread(client, own[:WARM_UP_ROWS], f"few-{own.ndim}") for own in whole]
+        few = [spread(client, own[:WARM_UP_ROWS], form) for own in whole]
         on_cluster(library, replace(settings, n_estimators=WARM_UP_ROUNDS)).fit(*few)
-        shared = spread(client, whole[0], "features"), spread(client, whole[1], "target")
+        shared = [spread(client, own, form) for own in whole]
         before = sum(client.run(reset_peak_memory).values())
         on_cluster(library, settings).fit(*shared)
         peak = sum(client.run(peak_memory).values())
     return peak, peak - before
 
 
-def memory_table(runs: list[Settings], whole: Sequence[Any], peers: list[str]) -> str:
+def memory_table(runs: list[Settings], whole: Sequence[Any], form: str, peers: list[str]) -> str:
     rows = []
     for settings in runs:
-        costs = [memory_of(name, settings, whole) for name in [OURS, *rivals(settings, peers)]]
+        costs = [
+            memory_of(name, settings, whole, form) for name in [OURS, *rivals(settings, peers)]
+        ]
         cells = [f"{peak / 1e6:,.0f} MB ({added / 1e6:+,.0f})" for peak, added in costs]
         rows.append([settings.grower, *cells])
-    return markdown.table(["peak of all workers (added by the fit)", OURS, *peers], rows)
+    return markdown.table([f"{form}s: peak of all workers (added by the fit)", OURS, *peers], rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser("cluster", __doc__)
     parser.add_argument("--rows", type=positive(int), default=2_000_000)
     parser.add_argument("--workers", type=positive(int), default=2, help="of one thread each")
     parser.add_argument("--rounds", type=positive(int), default=100)
@@ -161,6 +179,7 @@ def main() -> None:
     parser.add_argument("--growers", nargs="+", choices=GROWERS, default=GROWERS)
     parser.add_argument("--peers", nargs="*", choices=list(ESTIMATORS)[1:])
     parser.add_argument("--measure", nargs="+", choices=MEASURES, default=MEASURES)
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS, help="of the rows")
     options = parser.parse_args()
     if options.rounds <= WARM_UP_ROUNDS:
         parser.error(f"--rounds must be above {WARM_UP_ROUNDS}")
@@ -170,10 +189,11 @@ def main() -> None:
     whole = split.X_train, split.y_train
     print(f"{machine.cpu()}; {len(whole[0]):,} x 50, {options.rounds} rounds\n")
     runs = [settings_for(grower, options.rounds, options.workers) for grower in options.growers]
-    if "time" in options.measure:
-        print(time_table(runs, whole, peers, options.repeats), end="\n\n", flush=True)
-    if "memory" in options.measure:
-        print(memory_table(runs, whole, peers))
+    for form in options.forms:
+        if "time" in options.measure:
+            print(time_table(runs, whole, form, peers, options.repeats), end="\n\n", flush=True)
+        if "memory" in options.measure:
+            print(memory_table(runs, whole, form, peers), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from sklearn import ensemble
 from sklearn.metrics import mean_poisson_deviance
 
 from benchmarks import markdown
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.split import Split
 from benchmarks.tables import COUNTS, TABLES, Table, hold_out
 from bonsai import compat
@@ -61,11 +61,7 @@ def main() -> None:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.compat",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("compat", __doc__)
     known = TABLES | COUNTS
     parser.add_argument("tables", nargs="*", help=f"default: all of {', '.join(known)}")
     parser.add_argument("--seeds", type=positive(int), default=5, help="splits a table; default: 5")

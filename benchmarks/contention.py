@@ -22,7 +22,7 @@ from typing import NamedTuple
 import joblib
 
 from benchmarks import machine, markdown, report
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.synthetic import Synthetic
 from bonsai import BonsaiClassifier
 
@@ -156,11 +156,7 @@ def main() -> int:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.contention",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("contention", __doc__)
     add = parser.add_argument
     add("jobs", nargs="*", help=f"default: all of {', '.join(JOBS)}")
     add("--loads", nargs="+", default=[], help=f"default: all of {', '.join(LOADS)}")

@@ -16,6 +16,7 @@ import xgboost
 from sklearn.datasets import make_friedman1
 
 from benchmarks import markdown, report
+from benchmarks.arguments import new_parser
 from bonsai import from_lightgbm, from_xgboost
 
 ROUNDS, ROWS, EXPLAINED_ROWS = 200, 100_000, 1000
@@ -27,6 +28,7 @@ def seconds(call: Callable[[], Any], number: int) -> float:
 
 def main() -> None:
     """Run the command."""
+    new_parser("imported", __doc__).parse_args()
     X, y = make_friedman1(ROWS, 30, noise=1, random_state=0)
     first = (
         lightgbm.LGBMRegressor(n_estimators=ROUNDS, num_leaves=63, verbose=-1).fit(X, y).booster_

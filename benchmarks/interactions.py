@@ -8,7 +8,6 @@ up to XGBoost's single precision.
     python -m benchmarks.interactions depthwise --rows 1000
 """
 
-import argparse
 import json
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.libraries import LIBRARIES, OURS, Settings
 from benchmarks.synthetic import Synthetic
 from bonsai._model.forest import Forest
@@ -109,11 +108,7 @@ def _timed(call: Callable[[], Any], repeats: int) -> tuple[float, Any]:
 
 def main() -> int:
     """Run the command and return its exit status, which is 1 if a target is missed."""
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.interactions",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("interactions", __doc__)
     parser.add_argument("models", nargs="*", help=f"default: {', '.join(MODELS)}")
     parser.add_argument("--rows", type=positive(int), default=100, help="default: 100")
     parser.add_argument("--repeats", type=positive(int), default=1, help="default: 1")

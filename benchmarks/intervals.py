@@ -24,7 +24,7 @@ from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_limits
 
 from benchmarks import markdown, report
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.kind_tables import KINDS, Data
 from benchmarks.kinds import for_peers
 from benchmarks.tables import AMOUNTS, COUNTS, TABLES
@@ -142,11 +142,7 @@ def main() -> None:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.intervals",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("intervals", __doc__)
     add = parser.add_argument
     add("tables", nargs="*", help=f"default: all of {', '.join(LOADERS)}")
     add("--rows", type=positive(int), default=2000, help="the most to train on; default: 2000")

@@ -8,26 +8,21 @@ geometric mean over its splits. Times are processor seconds on one thread.
     python -m benchmarks.labels yeast genres --peers lightgbm --splits 1
 """
 
-import argparse
-import json
-import sys
 import time
 from collections.abc import Mapping
-from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 from sklearn.multiclass import OneVsRestClassifier
-from threadpoolctl import threadpool_limits
 
-from benchmarks import markdown, report
-from benchmarks.arguments import choose, positive
-from benchmarks.kinds import Result, for_peers
+from benchmarks import markdown, report, untuned
+from benchmarks.arguments import choose, new_parser
 from benchmarks.label_tables import TABLES
 from benchmarks.libraries import OURS
+from benchmarks.untuned import Result
 from bonsai import BonsaiClassifier
 
 PEERS = ["lightgbm", "xgboost", "catboost"]
@@ -64,14 +59,12 @@ def mean_log_loss(Y: np.ndarray, probabilities: np.ndarray) -> float:
 
 def fit(library: str, X: pd.DataFrame, Y: np.ndarray, seed: int) -> Result:
     """Return a library's test loss on one split, and the time that its fit took."""
-    X = X if library == OURS else for_peers(X)
     X_train, X_test, Y_train, Y_test = train_test_split(X, Y, test_size=0.25, random_state=seed)
     model = make(library, X)
-    with threadpool_limits(1):
-        start = time.process_time()
-        model.fit(X_train, Y_train)
-        seconds = time.process_time() - start
-        return mean_log_loss(Y_test, model.predict_proba(X_test)), seconds
+    start = time.process_time()
+    model.fit(X_train, Y_train)
+    seconds = time.process_time() - start
+    return mean_log_loss(Y_test, model.predict_proba(X_test)), seconds
 
 
 def comparison(results: Mapping[str, Mapping[str, Result]]) -> str:
@@ -92,39 +85,11 @@ def comparison(results: Mapping[str, Mapping[str, Result]]) -> str:
 
 def main() -> None:
     """Run the command."""
-    options = _parse_arguments()
-    results: dict[str, dict[str, Result]] = {}
-    kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
-    for table, load in options.tables.items():
-        X, Y = load()
-        results[table] = {}
-        for library in (OURS, *options.peers):
-            keys = [f"{table} {library} {seed}" for seed in range(options.splits)]
-            for seed, key in enumerate(keys):
-                if library == OURS or key not in kept:
-                    kept[key] = fit(library, X, Y, seed)
-            losses, seconds = zip(*(kept[key] for key in keys), strict=True)
-            results[table][library] = geometric_mean(losses), fmean(seconds)
-            print(f"  {table}, {library}: {geometric_mean(losses):.5g}", file=sys.stderr)
-        if options.keep:
-            options.keep.write_text(json.dumps(kept))
-    print(comparison(results))
-
-
-def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.labels",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    add = parser.add_argument
-    add("tables", nargs="*", help=f"default: all of {', '.join(TABLES)}")
-    add("--peers", nargs="+", choices=PEERS, default=PEERS)
-    add("--splits", type=positive(int), default=3, help="of each table; default: 3")
-    add("--keep", type=Path, help="a file of the peers' results, which later runs reuse")
+    parser = new_parser("labels", __doc__)
+    parser.add_argument("tables", nargs="*", help=f"default: all of {', '.join(TABLES)}")
+    untuned.add_options(parser, PEERS)
     options = parser.parse_args()
-    options.tables = choose(parser, options.tables, TABLES)
-    return options
+    print(comparison(untuned.measure(choose(parser, options.tables, TABLES), fit, options)))
 
 
 if __name__ == "__main__":

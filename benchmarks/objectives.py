@@ -32,7 +32,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from benchmarks import machine, markdown
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library, Parameters, Settings
 from benchmarks.losses import OBJECTIVES, PEERS
@@ -169,11 +169,7 @@ def _splits(table: Table, n_seeds: int) -> list[Split]:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.objectives",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("objectives", __doc__)
     add = parser.add_argument
     add("objectives", nargs="*", help=f"default: all of {', '.join(OBJECTIVES)}")
     add("--peers", nargs="+", choices=PEERS, default=PEERS)

@@ -21,7 +21,7 @@ from dataclasses import replace
 from statistics import geometric_mean
 
 from benchmarks import markdown
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library, Settings
 from benchmarks.split import Split
@@ -90,11 +90,7 @@ def main() -> int:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.parity",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("parity", __doc__)
     parser.add_argument("tables", nargs="*", help=f"default: all of {', '.join(TABLES)}")
     parser.add_argument("--seeds", type=positive(int), default=3, help="splits a table; default: 3")
     parser.add_argument("--threads", type=positive(int), default=2, help="default: 2")

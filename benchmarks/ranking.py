@@ -18,7 +18,7 @@ from sklearn.metrics import ndcg_score
 from sklearn.model_selection import GroupKFold
 
 from benchmarks import markdown, query_tables
-from benchmarks.arguments import positive
+from benchmarks.arguments import new_parser, positive
 from benchmarks.kinds import for_peers
 from benchmarks.libraries import OURS
 
@@ -112,11 +112,7 @@ def speed(options: argparse.Namespace) -> str:
 
 def main() -> None:
     """Run the command."""
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.ranking",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("ranking", __doc__)
     add = parser.add_argument
     add("measure", choices=["accuracy", "speed"])
     add("--libraries", nargs="+", choices=list(RANKERS), default=list(RANKERS))

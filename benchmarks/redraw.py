@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.arguments import positive
+from benchmarks.arguments import new_parser, positive
 from benchmarks.isolation import NAMESAKE_FOLDER, Failure, run_isolated
 from benchmarks.libraries import LIBRARIES, NAMESAKE, OURS, Library, Settings
 from benchmarks.synthetic import N_INFORMATIVE, Synthetic
@@ -71,11 +71,7 @@ def main() -> int:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.redraw",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("redraw", __doc__)
     add = parser.add_argument
     add("--peers", nargs="+", choices=list(LIBRARIES)[1:], default=[NAMESAKE, "lightgbm"])
     add("--rows", type=positive(int), default=100_000, help="default: 100000")

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import jobs, machine, markdown, report
-from benchmarks.arguments import positive
+from benchmarks.arguments import new_parser, positive
 from benchmarks.frames import Mixed
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.libraries import OURS, Library, Settings
@@ -94,11 +94,7 @@ def main() -> int:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.scaling",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("scaling", __doc__)
     add = parser.add_argument
     add("--rows", type=positive(int), default=200_000, help="default: 200000")
     add("--columns", type=positive(int), default=64, help="default: 64")

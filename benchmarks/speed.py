@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import jobs, machine, report
-from benchmarks.arguments import choose, positive
+from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.isolation import NAMESAKE_FOLDER, Failure, run_isolated
 from benchmarks.libraries import LIBRARIES, OURS
 from benchmarks.split import Split
@@ -85,12 +85,7 @@ def main() -> int:
 
 def _parse_arguments() -> argparse.Namespace:
     listing = "\n".join(f"{device}: {' '.join(names)}" for device, names in WORKLOADS.items())
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.speed",
-        description=__doc__,
-        epilog=f"workloads on each device:\n{listing}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("speed", __doc__, epilog=f"workloads on each device:\n{listing}")
     add = parser.add_argument
     add("workloads", nargs="*", help="default: all of the device's")
     add("--device", choices=list(WORKLOADS), default="cpu")

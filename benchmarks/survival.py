@@ -19,8 +19,8 @@ import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
 from benchmarks import markdown
-from benchmarks.arguments import positive
-from benchmarks.kind_tables import read_r
+from benchmarks.arguments import new_parser, positive
+from benchmarks.tables import read_r
 
 N_FOLDS, MOST_ROWS = 4, 4000  # scikit-survival's booster is quadratic in the rows
 
@@ -181,11 +181,7 @@ def speed(options: argparse.Namespace) -> str:
 
 def main() -> None:
     """Run the command."""
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.survival",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("survival", __doc__)
     add = parser.add_argument
     add("measure", choices=["accuracy", "speed"])
     add("--repeats", type=positive(int), default=2, help="shuffles, or timings; default: 2")

@@ -4,6 +4,7 @@ from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuff
 from libc.math cimport NAN
 from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
 
 from bonsai._core.arguments cimport are_indices, checked_address, expect
 from bonsai._core.memory cimport address_of
@@ -58,7 +59,7 @@ cdef inline void read_numbers(
     cdef Number value
     for i in range(n):
         at = (start + i if rows == NULL else rows[start + i]) - first
-        value = (<const Number*>(<const char*>data + at * stride))[0]
+        memcpy(&value, <const char*>data + at * stride, sizeof(Number))  # it may not be aligned
         if lookup != NULL:
             values[i] = lookup[min(<uint64_t><int64_t>value, column.last_lookup)]
         elif is_time:

@@ -12,9 +12,10 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._dask.channel import Traffic
+from bonsai._dask.collections import as_delayed, has_rows, in_step, is_collection
 from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
-from bonsai._dask.partitions import as_delayed, has_rows, in_step, is_collection, join
+from bonsai._dask.partitions import join
 from bonsai._data.dataset import Features, is_sparse
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from bonsai._dask import partitions
 from bonsai._dask.cards import device_to_predict_on
+from bonsai._dask.collections import as_delayed, has_rows, in_step, is_frame, known_lengths
 from bonsai._data import checks
 from bonsai._data.labels import Labels, check_labels
 from bonsai._estimators.base import BaseBonsai, with_model
@@ -23,19 +24,19 @@ def by_partition(estimator: BaseBonsai, method: str, X: Any, offset: Any) -> Any
 
     Where that is a list of arrays, return a list of Dask arrays.
     """
-    is_by_row = partitions.has_rows(offset)
-    given = partitions.in_step({"X": X, "offset": offset} if is_by_row else {"X": X})
+    is_by_row = has_rows(offset)
+    given = in_step({"X": X, "offset": offset} if is_by_row else {"X": X})
     X, offset = given["X"], given.get("offset", offset)
     schema, owner = ensemble_of(estimator.model_).schema, type(estimator).__name__
-    is_frame = partitions.is_frame(X)
-    labels = Labels.of(list(X.columns) if is_frame else None)
+    has_labels = is_frame(X)
+    labels = Labels.of(list(X.columns) if has_labels else None)
     check_labels(labels, schema.labels, owner, is_complete=schema.is_complete)
-    if not math.isnan(width := len(X.columns) if is_frame else X.shape[1]):
+    if not math.isnan(width := len(X.columns) if has_labels else X.shape[1]):
         checks.check_width(width, schema.n_columns, owner)
 
-    blocks, lengths = partitions.as_delayed(X), partitions.known_lengths(X)
+    blocks, lengths = as_delayed(X), known_lengths(X)
     offsets = _offsets(offset, lengths, len(blocks)) if is_by_row else [offset] * len(blocks)
-    is_sparse = not is_frame and sparse.issparse(dask.array.utils.meta_from_array(X))
+    is_sparse = not has_labels and sparse.issparse(dask.array.utils.meta_from_array(X))
     empty = _without_rows(estimator, method, 0.0 if is_by_row else offset, is_sparse)
     shipped = dask.delayed(estimator, traverse=False)
     results = [
@@ -58,10 +59,10 @@ def _stack(results: list[Any], lengths: list[int] | None, empty: Any) -> dask.ar
 
 
 def _offsets(offset: Any, lengths: list[int] | None, n_partitions: int) -> list[Any]:
-    if lengths is not None and partitions.known_lengths(offset) is not None:
+    if lengths is not None and known_lengths(offset) is not None:
         checks.check_length(offset, sum(lengths), "offset")
         offset = offset.rechunk({0: tuple(lengths)})
-    blocks = partitions.as_delayed(offset)
+    blocks = as_delayed(offset)
     if len(blocks) != n_partitions:
         raise ValueError(
             f"offset must be partitioned as X is, but has {len(blocks)} partitions, and X has "

@@ -15,8 +15,6 @@ from bonsai._dask.channel import CancelledFitError, Channel, Traffic
 from bonsai._dask.communicator import WorkerCommunicator
 from bonsai._dask.placement import TRAINING_NAMES, VALIDATION_NAMES
 from bonsai._data.checks import HELD_WARNINGS
-from bonsai._data.sources.batches import BatchSource
-from bonsai._data.sources.device_batches import DeviceBatchSource
 from bonsai._estimators.access import train_here
 from bonsai._estimators.arguments import VALIDATION, Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
@@ -101,10 +99,8 @@ def _arguments(
     _check_columns(blocks, communicator)
     values: dict[str, Any] = dict.fromkeys(TRAINING_NAMES + VALIDATION_NAMES) | scalars
     for name, own in blocks.items():
-        if name == "X":
-            values[name] = _as_features(own)
-        elif name == "X_val":
-            values[name] = partitions.join(own)
+        if name in ("X", "X_val"):
+            values[name] = partitions.as_features(own)
         else:
             values[name] = partitions.join([on_host(block, name) for block in own])
     train = Sample.of(values, communicator=communicator)
@@ -116,15 +112,6 @@ def _arguments(
     n_own = partitions.length(values["X_val"])
     watching = WorkerCommunicator(channel, [channel.rank], [n_own], channel.size)
     return Arguments(train, Sample.of(values, VALIDATION, communicator=watching))
-
-
-def _as_features(blocks: list[Any]) -> Any:
-    """Join them only if they cannot be binned where they lie."""
-    if BatchSource.can_hold(blocks) and (len(blocks) > 1 or not blocks[0].flags.aligned):
-        return BatchSource(blocks)
-    if len(blocks) > 1 and DeviceBatchSource.can_hold(blocks):
-        return DeviceBatchSource(blocks)
-    return partitions.join(blocks)
 
 
 def _device(device: str, blocks: list[Any], sample: Sample) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from distributed import Client, Future, futures_of, wait
 
 from bonsai._dask import partitions
+from bonsai._dask.collections import in_step, is_frame
 from bonsai._dask.watch import watch
 from bonsai._estimators.arguments import ROW_ARGUMENTS, VALIDATION
 
@@ -62,9 +63,9 @@ def place(client: Client, given: dict[str, Any]) -> tuple[dict[str, Share], dict
     training, validation : dicts
         A worker without training rows is in neither.
     """
-    collections = partitions.in_step(given)
-    for is_frame in (False, True):  # Dask shares work only among collections of one kind
-        alike = {n: c for n, c in collections.items() if partitions.is_frame(c) == is_frame}
+    collections = in_step(given)
+    for of_frames in (False, True):  # Dask shares work only among collections of one kind
+        alike = {n: c for n, c in collections.items() if is_frame(c) == of_frames}
         if alike:
             collections.update(zip(alike, client.persist(list(alike.values())), strict=True))
     arguments = {name: _measure(client, values) for name, values in collections.items()}

@@ -72,6 +72,8 @@ class BatchBins:
             self._codes[column].add(coded, span)
         if self.offsets is not None:
             self.offsets[span] = batch.offsets(self._schema)
+        if placement.folder is not None:
+            disk.release()
 
     def _add_entries(self, bins: SparseBins) -> None:
         """A categorical feature's usual bin is that of the first batch."""

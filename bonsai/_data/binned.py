@@ -73,6 +73,11 @@ class BinnedMatrix:
             return np.zeros(n_bytes, np.uint8)
         return disk.empty((n_bytes,), np.uint8, self.folder)
 
+    def release(self) -> None:
+        """If the bins are on disk, give back the memory of those that have been read or written."""
+        if self.folder is not None:
+            disk.release()
+
     def take(self, rows: Indices) -> Self:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
@@ -98,6 +103,7 @@ class BinnedMatrix:
             taken = mapper.allocate(len(self.rows), folder=placement.folder)
             for feature in range(len(taken)):
                 taken[feature][:] = self.bins[feature].take(self.rows)
+                self.release()
             return taken
         if self.gpu is None and placement.gpu is None:
             return self.bins.take(self.rows, axis=1)  # type: ignore[arg-type]
@@ -120,6 +126,7 @@ class BinnedMatrix:
         sums = np.zeros(self.shape[0], np.uint64)
         for feature, factor in enumerate(factors):
             sums += np.multiply(bins[feature], factor, dtype=np.uint64)
+            self.release()
         return sums
 
     @functools.cached_property

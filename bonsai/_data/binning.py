@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bonsai._core import cutting, draws
 from bonsai._core.binning import read_columns
@@ -26,6 +27,7 @@ from bonsai._runtime.devices import cuda
 
 SAMPLE_ROWS = 200_000
 MANY_FEATURES = 1000  # beyond these, nearly constant ones get fewer bins; see cuts.h
+_FEATURES_A_MEMBER = 8  # that one member of a cluster cuts at a time
 _SAMPLE_KEY = 0  # not the seed: a Dataset has none, and must give the cuts that a fit would
 
 
@@ -120,16 +122,30 @@ def _cut_together(
     communicator: Communicator,
     thins: bool = False,
 ) -> list[Floats]:
-    """Return the cuts of all members' samples. Each member cuts some of the features."""
-    columns: Any = np.empty(table.shape[::-1], np.float32 if table.is_float32 else np.float64)
-    read_columns(table, 0, columns)
-    sample = np.concatenate(communicator.deal(np.array_split(columns, communicator.size)), axis=1)
+    """Return the cuts of all members' samples.
+
+    The features are dealt out among the members a few at a time, so the sample is never whole.
+    """
     if weights is not None:
         weights = np.concatenate(communicator.gather(weights))
-    own = []
-    if len(sample):
-        own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, placement.n_threads, thins)
-    return [feature for share in communicator.gather(own) for feature in share]
+    (n_rows, n_features), step = table.shape, _FEATURES_A_MEMBER * communicator.size
+    cuts: list[Floats] = []
+    for first in range(0, n_features, step):
+        read_columns(table, first, columns := np.empty((min(step, n_features - first), n_rows)))
+        shares = list(map(_narrowed, np.array_split(columns, communicator.size)))
+        sample, own = np.concatenate(communicator.deal(shares), axis=1), []
+        if len(sample):
+            n_threads = placement.n_threads
+            own = cutting.find_cuts(Table(sample.T), weights, max_bin - 1, n_threads, thins)
+        cuts += [feature for share in communicator.gather(own) for feature in share]
+    return cuts
+
+
+def _narrowed(values: Floats) -> NDArray[np.floating]:
+    """Return the values as float32 if that changes none, which halves their traffic."""
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = values.astype(np.float32)
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
 def uncut(cuts: list[Floats], schema: Schema) -> list[int]:

@@ -1,7 +1,8 @@
 """What a table's batches show of its columns, which is enough to learn its schema."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _NO_CODES = np.empty(0, np.int8)
 
 
 class _Notes:
-    """Of one column. A batch in which it is all missing says little: its type is a guess."""
+    """What the batches show of one column. Where it is all missing, its type is only a guess."""
 
     def __init__(self) -> None:
         self.kinds: frozenset[Kind] = frozenset()
@@ -30,7 +31,8 @@ class _Notes:
         self.is_always_category, self.has_typed_values = True, False
         self.are_dates: bool | None = None
         self.date_ranges: Floats | None = None
-        self.orders: list[list[Category | None] | None] = []
+        self.orders: dict[tuple[Category | None, ...], None] = {}  # in the order of the batches
+        self.has_unordered_values = False
 
     def add(self, column: AnyColumn, rows: Indices | None, params: Mapping[str, Any]) -> None:
         kinds = kinds_of(column)
@@ -38,15 +40,17 @@ class _Notes:
             self.is_always_category = False
             if kinds <= self.kinds or not np.isnan(as_floats(column)).all():
                 self.kinds |= kinds
-                self.has_typed_values = True
+                self.has_typed_values = self.has_unordered_values = True
             self.empty_kinds |= kinds
         else:
             self.kinds |= kinds
             self.is_always_category &= column.is_category
             if column.is_category and not self.example:
                 self.example = [value for value in column.values if value is not None][:1]
-            if (order := column.order() if column.order else None) not in self.orders:
-                self.orders.append(order)
+            if column.order:
+                self.orders[tuple(column.order())] = None
+            elif not self.has_unordered_values:
+                self.has_unordered_values = any(value is not None for value in column.values)
             if params["encode_dates"] and self.are_dates is not False:
                 if (are_dates := dates.spells_dates(column)) is not None:
                     self.are_dates = are_dates
@@ -59,13 +63,21 @@ class _Notes:
             )
 
     def as_column(self) -> Coded:
-        """Return one without rows. Categories are ordered only if every batch orders them alike."""
-        order = self.orders[0] if len(self.orders) == 1 else None
+        """Return a column without rows that is typed as the whole column would be."""
+        order = None if self.has_unordered_values else _joint_order(self.orders)
         is_category = bool(self.example) or self.is_always_category
         kinds = self.kinds or self.empty_kinds
         return Coded(
             _NO_CODES, self.example, is_category, kinds, order=order.copy if order else None
         )
+
+
+def _joint_order(orders: Collection[tuple[Category | None, ...]]) -> list[Category | None] | None:
+    """List categories as they first appear, as Arrow does; None if a batch has another order."""
+    joint = list(dict.fromkeys(itertools.chain(*orders)))
+    place = {category: number for number, category in enumerate(joint)}
+    agree = all(place[a] <= place[b] for own in orders for a, b in itertools.pairwise(own))
+    return joint if agree else None
 
 
 class Survey(RawTable):

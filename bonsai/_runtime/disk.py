@@ -1,13 +1,17 @@
 """Arrays that live in files, so that the system may drop them from memory and read them again."""
 
+import contextlib
 import math
 import mmap
 import os
 import tempfile
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
+
+_MAPPED: WeakValueDictionary[int, mmap.mmap] = WeakValueDictionary()
 
 
 def empty(shape: tuple[int, ...], dtype: Any, folder: str | None) -> NDArray[Any]:
@@ -26,7 +30,19 @@ def empty(shape: tuple[int, ...], dtype: Any, folder: str | None) -> NDArray[Any
     except OSError as error:
         message = f"Cannot keep {size / 1e6:,.1f} MB of bins in this folder: {error.strerror}"
         raise OSError(error.errno, message, folder) from error
+    _MAPPED[id(mapped)] = mapped
     return np.frombuffer(memoryview(mapped), dtype).reshape(shape)
+
+
+def release() -> None:
+    """Take the pages of all these files out of this process's memory. Their contents stay.
+
+    The system still caches the pages if it has room, and then reading them again costs little.
+    """
+    for reference in _MAPPED.valuerefs() if hasattr(mmap, "MADV_DONTNEED") else ():
+        if (mapped := reference()) is not None:
+            with contextlib.suppress(OSError):  # as where the process has locked its memory
+                mapped.madvise(mmap.MADV_DONTNEED)
 
 
 _claim = (

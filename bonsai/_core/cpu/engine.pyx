@@ -52,7 +52,7 @@ cdef class CpuEngine(CpuScores):
     cdef Buffer* slots
     cdef BinLayout layout
     cdef int n_allocated_slots, cell_words
-    cdef object cells
+    cdef object cells, matrix
     cdef bint exhaustive
     cdef Buffer run_buffer, gain_buffer, sum_buffer, level_buffer
 
@@ -80,7 +80,8 @@ cdef class CpuEngine(CpuScores):
 
         cdef Bins* bins = &self.builder.bins
         cdef Py_ssize_t feature
-        self.layout = layout_of(matrix, self.n_threads)
+        self.layout = layout_of(matrix, weights.communicator.is_shared, self.n_threads)
+        self.matrix = matrix
         bins[0] = self.layout.bins
         bins.ranks = <const uint16_t**>self.memory.allocate(self.n_features * sizeof(void*))
         self.ranks = np.zeros(self.first_category[self.n_features] + 1, np.uint16)
@@ -226,6 +227,7 @@ cdef class CpuEngine(CpuScores):
         if not (may_compact and self.round_all(g, h, 1, total)):
             self.round_all(g, h, self.packing.words, total)
         self.builder.root_in_order = total.n >= LEAST_SHARE_IN_ORDER * self.n_own
+        self.builder.root_in_order &= not self.builder.bins.is_on_disk
         return 0
 
     cdef int order_categories(self, const uint16_t* ranks) except -1 nogil:
@@ -236,10 +238,7 @@ cdef class CpuEngine(CpuScores):
         if self.holds_root:
             return Engine.search(self, pairs, n, rules)
         self.prepare_scan(pairs, n, rules)
-        self.build_histograms(pairs, n, NULL)
-        collect(<Job*>self.plan.build_buffer.data, self.plan.n_builds)
-        collect(<Job*>self.plan.merge_buffer.data, self.plan.n_merges)
-        return 0
+        return self.build_histograms(pairs, n, NULL)
 
     cdef int prepare_scan(self, const Siblings* pairs, int n, const Rules* rules) except -1 nogil:
         cdef int i
@@ -255,8 +254,25 @@ cdef class CpuEngine(CpuScores):
     cdef int build_histograms(self, Siblings* pairs, int n, int64_t* flat) except -1 nogil:
         """Without `flat`, each job scans its tables as soon as they are complete."""
         cdef int i
+        if not self.builder.bins.is_on_disk:
+            return self.sum_panels(pairs, n, flat, self.panels, self.n_panels)
+        for i in range(self.n_panels):
+            self.sum_panels(pairs, n, flat, self.panels + i, 1)
+            self.release_files()
+        return 0
+
+    cdef int release_files(self) except -1 nogil:
+        if self.builder.bins.is_on_disk:
+            with gil:
+                self.matrix.release()
+        return 0
+
+    cdef int sum_panels(
+        self, Siblings* pairs, int n, int64_t* flat, const Panel* panels, int n_panels
+    ) except -1 nogil:
+        cdef int i
         cdef Builder* builder = &self.builder
-        plan_jobs(&self.plan, builder, pairs, n, flat, self.panels, self.n_panels, self.partial)
+        plan_jobs(&self.plan, builder, pairs, n, flat, panels, n_panels, self.partial)
 
         cdef Job* builds = <Job*>self.plan.build_buffer.data
         cdef Job* merges = <Job*>self.plan.merge_buffer.data
@@ -267,6 +283,9 @@ cdef class CpuEngine(CpuScores):
             run_jobs(builder, builds, self.plan.n_builds, i, &tickets, &self.scratch[threadid()])
         for i in prange(self.plan.n_merges, num_threads=n_threads, schedule="static", chunksize=1):
             merge_parts(builder, &merges[i], &self.scratch[threadid()])
+        if flat == NULL:
+            collect(builds, self.plan.n_builds)
+            collect(merges, self.plan.n_merges)
         return 0
 
     cdef int scan_histograms(
@@ -424,7 +443,7 @@ cdef class CpuEngine(CpuScores):
         for shard in prange(self.n_threads, num_threads=self.threads_for(work), schedule="static"):
             for i in range(n):
                 divide_run(&self.builder.bins, &self.builder.shards, &routes[i], shard, False)
-        return 0
+        return self.release_files()
 
     cdef int locate(self, const Route* tree, int n_nodes, bint left_out) except -1 nogil:
         cdef int shard
@@ -439,7 +458,7 @@ cdef class CpuEngine(CpuScores):
                 left_out,
                 start_of(self.leaf_of),
             )
-        return 0
+        return self.release_files()
 
     cdef int weigh_leaves(
         self, const Route* tree, int n_nodes, int n_leaves, int64_t* weights

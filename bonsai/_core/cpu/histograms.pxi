@@ -43,7 +43,7 @@ cdef extern from "gather.h" nogil:
         PREFETCH_ROWS
 
     ctypedef struct Gather:
-        const uint64_t* panel
+        const uint8_t* panel
         int64_t width, first, last
         uint64_t* strips
         int64_t stride
@@ -119,8 +119,8 @@ cdef inline void gather(
     cdef const Bundle* first = &builder.bins.bundles[job.bundles[0]]
     gather_rows(
         Gather(
-            <const uint64_t*>first.panel,
-            first.panel_width // STRIP,
+            first.panel,
+            first.panel_width,
             first.offset // STRIP,
             builder.bins.bundles[job.bundles[job.n_bundles - 1]].offset // STRIP,
             scratch.strips,
@@ -267,13 +267,13 @@ cdef Ahead look_ahead(
         return Ahead(lines, lines, 0)
     cdef Py_ssize_t i, n = block.n
     cdef const Bundle* bundle = &bins.bundles[block.job.bundles[0]]
-    cdef size_t row_bits = bit_length(bundle.panel_width - 1)
+    cdef size_t row_bytes = bundle.panel_width
     cdef size_t cell_bits = bit_length(8 * builder.cells.words - 1)
     cdef const char* source = <const char*>bundle.panel
     cdef const char* cells = <const char*>builder.cells.data
     cdef const uint32_t* rows = block.rows
     for i in range(n):
-        lines[2 * i] = source + (<size_t>rows[i] << row_bits)
+        lines[2 * i] = source + rows[i] * row_bytes
         lines[2 * i + 1] = cells + (<size_t>rows[i] << cell_bits)
     cdef Py_ssize_t per_adder = adder_width(STRIP, builder.cells.words)
     if current.is_wide:

@@ -138,8 +138,6 @@ cdef int plan_jobs(
 
     for step in range(<int64_t>n_pairs * n_panels):
         i, p = step // n_panels, step % n_panels
-        if builder.bins.is_on_disk:  # all nodes take a panel while the system has it in memory
-            i, p = step % n_pairs, step // n_pairs
         n_rows = rows_of(&builder.shards, pairs[i].built.node)
         own = NULL if flat == NULL else flat + i * flat_words
         n_jobs = min(<int64_t>n_shards, (work_of(n_rows, &panels[p]) + target - 1) // target)

@@ -3,6 +3,9 @@
 # The bins are read as the binned matrix holds them, a column after another, and are never written.
 # They are also copied row by row into panels, so that one cache line holds all that a scattered row
 # adds to 64 histograms, or to 32 of two-byte columns.
+#
+# On disk, panels are half as wide and are summed one at a time, so only one need be in memory. The
+# columns then serve only to partition rows.
 
 cdef extern from "adders.h":
     enum:
@@ -13,6 +16,7 @@ cdef enum:
     PANEL = 64  # bytes of the row-major copy that share a cache line
     LINE_WORDS = 8
     MANY_ROWS = 1 << 20
+    COPY_ROWS = 1 << 18  # that are copied to a panel before the files' pages are released
     SHARD_BLOCK = 3584  # the most consecutive rows of one shard
 
 
@@ -34,8 +38,9 @@ cdef struct Bins:
     const int32_t* radix  # see `Bundles`
     Py_ssize_t n_rows
     int n_features, n_bundles, n_narrow
-    int n_in_first  # of the narrow bundles, those before a last panel that is split off
+    int panel_bytes  # of a row in every panel but the last
     bint is_on_disk
+    bint saves_memory  # see `panel_width`
     Py_ssize_t wide_stride  # cells from one wide bundle's table to the next
     int wide_panel  # how many wide bundles are summed together: a power of two, within a panel
     const int32_t* count  # bins of each feature, the missing one included
@@ -70,18 +75,21 @@ cdef inline Py_ssize_t block_size(
     return min(shards.block, n_rows - start)
 
 
-cdef inline int panel_width(Py_ssize_t n_bytes) noexcept nogil:
-    """Return the bytes of a row in a panel: a power of two, so that no row straddles a line."""
-    cdef int width = 8
-    while width < min(<Py_ssize_t>PANEL, n_bytes):
+cdef inline int panel_width(const Bins* bins, Py_ssize_t n_bytes) noexcept nogil:
+    """Return the bytes of a row in a panel, if so many are left for it and the later ones.
+
+    That is a power of two, so that no row straddles a line, unless the padding costs too much.
+    """
+    cdef int width = 8, used = min(<Py_ssize_t>bins.panel_bytes, n_bytes)
+    while width < used:
         width *= 2
-    return width
+    return used if bins.saves_memory and width - used > 8 else width
 
 
 cdef inline int panel_of(const Bins* bins, int bundle) noexcept nogil:
     """Number the sets of bundles that are summed together. The wide ones count down from -1."""
     if bundle < bins.n_narrow:
-        return bundle // PANEL + (bundle >= bins.n_in_first)
+        return bundle // bins.panel_bytes
     return -1 - (bundle - bins.n_narrow) // bins.wide_panel
 
 
@@ -178,13 +186,14 @@ cdef class BinLayout:
 cdef object LAYOUTS = WeakValueDictionary()
 
 
-cdef BinLayout layout_of(matrix, int n_threads):
+cdef BinLayout layout_of(matrix, bint is_in_cluster, int n_threads):
     """Engines that live at the same time, such as those of a probe's folds, share one layout."""
     key = id(matrix.bins), id(matrix.mapper)
     cdef BinLayout layout = LAYOUTS.get(key)
     if layout is None:
         layout = BinLayout()
         layout.memory = Memory(matrix)
+        layout.bins.saves_memory = is_in_cluster
         lay_out_bins(&layout.bins, matrix, layout.memory, n_threads)
         LAYOUTS[key] = layout
     return layout
@@ -203,22 +212,15 @@ cdef int lay_out_bins(Bins* bins, matrix, Memory memory, int n_threads) except -
     for feature in range(n_features):
         bins.columns[feature] = <const uint8_t*>memory.keep(columns[feature])
     bins.wide_stride = max(matrix.mapper.n_bins.max() + 8, TABLE_STRIDE)
-    bins.wide_panel = PANEL // 2
+    bins.panel_bytes = PANEL // 2 if bins.is_on_disk else PANEL
+    bins.wide_panel = bins.panel_bytes // 2
     while bins.wide_panel > 1 and bins.wide_panel * bins.wide_stride > PANEL * TABLE_STRIDE:
         bins.wide_panel //= 2
     lay_out_bundles(bins, columns, matrix, memory)
     bins.n_narrow = bins.n_bundles - np.count_nonzero(bin_bytes == 2)
-    cdef Bundle* bundles = <Bundle*>bins.bundles
-    # Where memory counts, a last panel that would be a quarter empty becomes two narrower ones.
-    cdef int rest = bins.n_narrow % PANEL - PANEL // 2
-    if not (0 < rest <= PANEL // 4 and bins.n_narrow > PANEL and bins.n_rows >= MANY_ROWS):
-        rest = 0
-    bins.n_in_first = bins.n_narrow - rest
-    lay_out_panels(bundles, bins.n_in_first, 1, matrix, memory, n_threads)
-    lay_out_panels(bundles + bins.n_in_first, rest, 1, matrix, memory, n_threads)
-    lay_out_panels(
-        bundles + bins.n_narrow, bins.n_bundles - bins.n_narrow, 2, matrix, memory, n_threads
-    )
+    bins.saves_memory |= bins.is_on_disk or (bins.n_narrow > PANEL and bins.n_rows >= MANY_ROWS)
+    lay_out_panels(bins, 0, bins.n_narrow, 1, matrix, memory, n_threads)
+    lay_out_panels(bins, bins.n_narrow, bins.n_bundles, 2, matrix, memory, n_threads)
     return 0
 
 
@@ -237,26 +239,37 @@ cdef int lay_out_bundles(Bins* bins, list columns, matrix, Memory memory) except
             bundles[i].size *= bins.radix[features[k]]
         if len(own) > 1:
             bundles[i].column = <const uint8_t*>memory.keep(pack(columns, own, radix, next(rooms)))
+            matrix.release()
         features += len(own)
     bins.bundles = bundles
     return 0
 
 
 cdef int lay_out_panels(
-    Bundle* bundles, int n_bundles, int bin_bytes, matrix, Memory memory, int n_threads
+    Bins* bins, int first, int end, int bin_bytes, matrix, Memory memory, int n_threads
 ) except -1:
-    """Copy the rows of some bundles, which have bins of one size."""
-    if n_bundles == 0:
+    """Copy the rows of the bundles from `first` up to `end`, which have bins of one size."""
+    if first == end:
         return 0
-    cdef Py_ssize_t i, start, before, n = matrix.shape[0], size = n_bundles * <Py_ssize_t>bin_bytes
-    before = (size - 1) // PANEL * PANEL
-    room = matrix.room(n * (before + panel_width(size - before)) + PANEL)
+    cdef Bundle* bundles = <Bundle*>bins.bundles + first
+    cdef Py_ssize_t i, n = bins.n_rows, size = (end - first) * <Py_ssize_t>bin_bytes
+    cdef Py_ssize_t before = (size - 1) // bins.panel_bytes * bins.panel_bytes
+    # The extra room is for the alignment, and for a gather that reads past the last row.
+    room = matrix.room(n * (before + panel_width(bins, size - before)) + 2 * PANEL)
     cdef uint8_t* panels = <uint8_t*>memory.keep(room)
     panels += -<size_t>panels % PANEL
-    for i in range(n_bundles):
-        bundles[i].offset = i * bin_bytes % PANEL
+    for i in range(end - first):
+        bundles[i].offset = i * bin_bytes % bins.panel_bytes
         before = i * bin_bytes - bundles[i].offset
-        bundles[i].panel, bundles[i].panel_width = panels + before * n, panel_width(size - before)
-    for start in prange(0, n, 256, nogil=True, num_threads=n_threads):
-        copy_to_panels(bundles, n_bundles, bin_bytes, start, min(256, n - start))
+        bundles[i].panel = panels + before * n
+        bundles[i].panel_width = panel_width(bins, size - before)
+    cdef Py_ssize_t low, high, start, step = COPY_ROWS if bins.is_on_disk else max(n, 1)
+    cdef int count, together = bins.panel_bytes // bin_bytes if bins.is_on_disk else end - first
+    for i in range(0, end - first, together):
+        count = min(together, end - first - i)
+        for low in range(0, n, step):
+            high = min(low + step, n)
+            for start in prange(low, high, 256, nogil=True, num_threads=n_threads):
+                copy_to_panels(bundles + i, count, bin_bytes, start, min(256, high - start))
+            matrix.release()
     return 0

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bonsai._core.matrix import Table
 from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.sources import Placement
+from bonsai._data.sources.columns import Chunk, Column, is_readable
 from bonsai._data.storage import Bins
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray, cuda
@@ -21,19 +22,22 @@ SLAB_BYTES = 2**23
 
 @dataclass(frozen=True, eq=False)
 class BatchSource:
-    """A `Source` of `blocks` laid end to end, and binned without being joined. `rows` ascend."""
+    """A `Source` of `blocks` laid end to end, which are never joined. `rows` ascend.
 
-    blocks: Sequence[NDArray[np.floating]]
+    Only floats are binned a block at a time. `RawTable` reads other numbers by `column`.
+    """
+
+    blocks: Sequence[NDArray[Any]]
     rows: Indices | None = None
     missing: float = math.nan
     gpu = None
 
     @staticmethod
     def can_hold(blocks: Sequence[Any]) -> bool:
-        """Return whether these are plain float matrices of one type and width."""
+        """Return whether these are plain matrices of numbers, of one type and width."""
         return all(
             type(block) is np.ndarray
-            and block.dtype in (np.float32, np.float64)
+            and is_readable(block.dtype)
             and block.ndim == 2
             and block.size
             and (block.dtype, block.shape[1]) == (blocks[0].dtype, blocks[0].shape[1])
@@ -49,7 +53,11 @@ class BatchSource:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def on_host(self) -> Table:
-        return self._joined
+        return self._table
+
+    def column(self, column: int) -> Column:
+        """Return a view of one column, with all the blocks' rows."""
+        return Column([Chunk(block[:, column]) for block in self.blocks])
 
     def floats_on_gpu(self, placement: Placement) -> None:
         return None
@@ -69,11 +77,9 @@ class BatchSource:
         return bins
 
     @functools.cached_property
-    def _joined(self) -> Table:
-        values = np.empty(self.shape, self.blocks[0].dtype)
-        for span, block, rows in self._parts():
-            values[span] = block if rows is None else block[rows]
-        return Table(values, None, self.missing)
+    def _table(self) -> Table:
+        columns = {column: self.column(column) for column in range(self.shape[1])}
+        return Table(None, self.rows, self.missing, None, columns)
 
     def _parts(self) -> Iterator[tuple[slice, NDArray[np.floating], Indices | None]]:
         """Yield where a block's rows stand in this table, the block, and which rows they are."""

@@ -96,6 +96,11 @@ Numbers = Column | NDArray[Any]
 AnyColumn = Numbers | Coded
 
 
+def is_readable(dtype: np.dtype[Any]) -> bool:
+    """Return whether a `Chunk` can hold numbers of this type as they are, aligned or not."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
+
+
 def from_numpy(values: NDArray[Any]) -> AnyColumn:
     dtype = values.dtype
     if dtype.kind in "OUT":

@@ -41,7 +41,7 @@ class DeviceBatchSource(BatchSource):
         return bins
 
     @functools.cached_property
-    def _joined(self) -> Table:
+    def _table(self) -> Table:
         values = np.empty(self.shape, next(self._slabs()).dtype)
         for span, block, rows in self._parts():
             if span.start < span.stop:

@@ -1,8 +1,8 @@
 """The columns of pandas, polars and Arrow tables. A library is touched only if X is its own."""
 
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,8 +17,14 @@ class Frame(NamedTuple):
     sources: Iterable[Any]  # the library's own columns
     read: Callable[[Any], AnyColumn]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, len(self.labels)
+
 
 def as_frame(X: Any, name: str) -> Frame | None:
+    if isinstance(X, Frame):
+        return X
     if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
         return Frame(X.columns.tolist(), len(X), _pandas_arrays(X), _read_pandas)
     if polars := sys.modules.get("polars"):
@@ -36,6 +42,30 @@ def as_frame(X: Any, name: str) -> Frame | None:
             f"Dataset.from_batches({name}), with reference= the model if it is to predict."
         )
     return None
+
+
+def of_pandas_parts(parts: Sequence[Any], join: Callable[[list[Any]], Any]) -> Frame:
+    """Return pandas frames that have the same labels, laid end to end.
+
+    A column of numbers or times that has one type in all parts is read where it lies. For any
+    other, `join` makes one Series of the parts' own.
+    """
+
+    def read(column: int) -> AnyColumn:
+        series = [part.iloc[:, column] for part in parts]
+        dtype = series[0].dtype
+        if dtype.kind in "biufmM" and all(own.dtype == dtype for own in series):
+            if isinstance(dtype, np.dtype) and columns.is_readable(dtype):
+                return Column([Chunk(own.to_numpy()) for own in series])
+            views = [_read_pandas(own.array) for own in series]
+            if all(isinstance(view, Column) for view in views):
+                chunks = [chunk for view in views for chunk in cast(Column, view).chunks]
+                return cast(Column, views[0])._replace(chunks=chunks)
+        (array,) = _pandas_arrays(join(series).to_frame())
+        return _read_pandas(array)
+
+    labels = parts[0].columns.tolist()
+    return Frame(labels, sum(map(len, parts)), range(len(labels)), read)
 
 
 def is_stream(source: Any) -> bool:

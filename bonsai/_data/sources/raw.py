@@ -77,13 +77,16 @@ class RawTable:
         self._columns: dict[int, AnyColumn] = {}
         self._fetched: dict[int, Floats] = {}  # columns of a matrix on a GPU
         self._are_dates: dict[int, bool | None] = {}
-        self._batches = X if isinstance(X, BatchSource) and not by_column else None
-        if self._batches:
-            self.labels = Labels()
-            self.shape, self._on_gpu = self._batches.shape, None
-            return
-        if isinstance(X, BatchSource):
+        self._batches: BatchSource | None = None
+        if isinstance(X, BatchSource) and by_column and X.gpu is not None:
             X = np.concatenate(X.blocks)
+        if isinstance(X, BatchSource):
+            self.labels, self.shape, self._on_gpu = Labels(), X.shape, None
+            if X.gpu is None and (by_column or X.blocks[0].dtype.kind != "f"):
+                self._read_columns(range(X.shape[1]), X.column)
+            else:
+                self._batches = X
+            return
         on_gpu = self._on_gpu = None if type(X) is np.ndarray else as_device_array(X, name)
         if on_gpu is not None and not _is_float_matrix(on_gpu):
             X, on_gpu, self._on_gpu = on_gpu.to_host(), None, None
