@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from bonsai._data import checks
+from bonsai._data.choices import choose_categorical, lists_columns
 from bonsai._data.dataset import Dataset
 from bonsai._data.sources.columns import FEW_ROWS, AnyColumn, Coded, as_coded, from_numpy
 from bonsai._data.sources.frames import as_frame
-from bonsai._data.sources.raw import RawTable, choose_categorical, lists_columns
+from bonsai._data.sources.raw import RawTable
 from bonsai._data.sources.sparse import dense_column
 from bonsai._data.values import Kind, UnusableError
 from bonsai._runtime.devices import on_host

@@ -22,7 +22,7 @@ _STOP, _GO_ON = b"1", b"0"
 
 
 class _Report(NamedTuple):
-    """What a round has changed, so that the last costs no more than the first.
+    """What one round has changed. The whole model would cost more to send in every round.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""The group of a fit's workers: reductions, built from messages between pairs."""
+"""Reductions among a fit's workers, built from messages between pairs."""
 
 import itertools
 import pickle
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bonsai._runtime.communicator import Array, Communicator, Item
 
-_GATHERED_BYTES = 4096  # up to here for all workers, half the messages beat fewer bytes
+_GATHERED_BYTES = 4096  # of all workers; up to here a gather is quicker, with half the messages
 
 
 class Link(Protocol):

@@ -9,7 +9,7 @@ from distributed import Client, Future, get_client, get_worker, worker_client
 
 from bonsai._dask.callbacks import run_callbacks
 from bonsai._dask.channel import Mailbox, Traffic, lost_worker
-from bonsai._dask.member import Order, fit_share
+from bonsai._dask.member import FitRequest, fit_share
 from bonsai._dask.placement import place
 from bonsai._dask.watch import watch
 from bonsai._data.checks import warn
@@ -38,7 +38,7 @@ def _fit(
     training, validation = place(client, {n: v for n, v in values.items() if n not in scalars})
     name = uuid.uuid4().hex
     keys = {address: f"bonsai-mailbox-{name}-{rank}" for rank, address in enumerate(training)}
-    order = Order(
+    request = FitRequest(
         estimator, params, warm, scalars, list(keys.items()), client.nthreads(), bool(callbacks)
     )
     mailboxes: dict[str, Future] = {}
@@ -50,7 +50,7 @@ def _fit(
         for rank, (address, share) in enumerate(training.items()):
             fits[address] = client.submit(
                 fit_share,
-                order,
+                request,
                 rank,
                 (share.held, share.lengths, share.n_partitions),
                 share.blocks | (validation[address].blocks if validation else {}),

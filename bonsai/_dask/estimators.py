@@ -16,7 +16,8 @@ from bonsai._dask.collections import as_delayed, has_rows, in_step, is_collectio
 from bonsai._dask.driver import fit_on_cluster
 from bonsai._dask.lazy import by_partition
 from bonsai._dask.partitions import join
-from bonsai._data.dataset import Features, is_sparse
+from bonsai._data.dataset import is_sparse
+from bonsai._data.features import Features
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier

@@ -1,4 +1,4 @@
-"""One worker's part in a fit: the ordinary fit, on its own rows and with a group."""
+"""One worker's part in a fit: the ordinary fit, on its own rows and with a communicator."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from distributed import get_worker, secede
 from scipy import sparse
+from sklearn.base import is_classifier
 
 from bonsai._dask import partitions
 from bonsai._dask.callbacks import Reporter
@@ -27,7 +28,7 @@ Layout = tuple[list[int], list[int], int]  # see `WorkerCommunicator`
 
 
 @dataclass(frozen=True)
-class Order:
+class FitRequest:
     """What every worker is told.
 
     Attributes
@@ -59,32 +60,32 @@ class Outcome:
 
 
 def fit_share(
-    order: Order, rank: int, layout: Layout, blocks: dict[str, list[Any]], validates: bool
+    request: FitRequest, rank: int, layout: Layout, blocks: dict[str, list[Any]], validates: bool
 ) -> Outcome | None:
-    """Return None if the fit was given up."""
+    """Fit on this worker's `blocks`. Return None if the client has cancelled the fit."""
     secede()  # or two fits could each hold the thread that the other waits for
     warnings: list[str] = []
     token = HELD_WARNINGS.set(warnings)
     try:
         worker = get_worker()
         run = {
-            "n_jobs": order.params["n_jobs"] or order.n_threads[worker.address],
-            "verbose": order.params["verbose"] if rank == 0 else 0,
+            "n_jobs": request.params["n_jobs"] or request.n_threads[worker.address],
+            "verbose": request.params["verbose"] if rank == 0 else 0,
         }
-        with closing(Channel(worker, rank, order.mailboxes)) as channel:
-            given = _arguments(channel, layout, blocks, order.scalars, validates)
-            run["device"] = _device(order.params["device"], blocks["X"], given.train)
-            if order.reports:
-                rescales = bool(order.params["dart_drop_rate"])
+        with closing(Channel(worker, rank, request.mailboxes)) as channel:
+            given = _arguments(channel, layout, blocks, request, validates)
+            run["device"] = _device(request.params["device"], blocks["X"], given.train)
+            if request.reports:
+                rescales = bool(request.params["dart_drop_rate"])
                 reporter = Reporter(channel, given.train.communicator, rescales)
                 given = replace(given, callbacks=reporter)
-            fitted = train_here(order.estimator, given, order.params | run, order.warm)
+            fitted = train_here(request.estimator, given, request.params | run, request.warm)
             channel.flush()
     except CancelledFitError:
         return None
     finally:
         HELD_WARNINGS.reset(token)
-    fitted["params_"] |= {name: order.params[name] for name in run}
+    fitted["params_"] |= {name: request.params[name] for name in run}
     return Outcome(fitted if rank == 0 else None, warnings, channel.traffic)
 
 
@@ -92,17 +93,20 @@ def _arguments(
     channel: Channel,
     layout: Layout,
     blocks: dict[str, list[Any]],
-    scalars: dict[str, Any],
+    request: FitRequest,
     validates: bool,
 ) -> Arguments:
     communicator = WorkerCommunicator(channel, *layout)
     _check_columns(blocks, communicator)
-    values: dict[str, Any] = dict.fromkeys(TRAINING_NAMES + VALIDATION_NAMES) | scalars
+    values: dict[str, Any] = dict.fromkeys(TRAINING_NAMES + VALIDATION_NAMES) | request.scalars
+    labels = ("groups", "y") if is_classifier(request.estimator) else ("groups",)
     for name, own in blocks.items():
         if name in ("X", "X_val"):
             values[name] = partitions.as_features(own)
-        else:
+        elif name.removesuffix(VALIDATION) in labels:
             values[name] = partitions.join([on_host(block, name) for block in own])
+        else:
+            values[name] = partitions.as_quantities([on_host(block, name) for block in own])
     train = Sample.of(values, communicator=communicator)
     if not validates:
         return Arguments(train, Sample(None, None))
@@ -139,7 +143,7 @@ def _check_columns(blocks: dict[str, list[Any]], communicator: Communicator) -> 
 
 
 def _stand_in_for_validation(values: dict[str, Any], blocks: dict[str, list[Any]]) -> None:
-    """Give a worker without validation rows one of weight zero, and all the others weights."""
+    """Give a worker without validation rows one of weight zero. The others then need weights."""
     if values["X_val"] is None:
         for name, source in zip(VALIDATION_NAMES, TRAINING_NAMES, strict=True):
             if source != "sample_weight" and values[source] is not None:

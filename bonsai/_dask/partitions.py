@@ -47,6 +47,12 @@ def as_features(partitions: list[Any]) -> Any:
     return join(partitions)
 
 
+def as_quantities(partitions: list[Any]) -> Any:
+    """Join targets, weights or offsets. A fit needs float64, so it is spared a copy in float32."""
+    joined = join(partitions)
+    return joined.astype(np.float64) if getattr(joined, "dtype", None) == np.float32 else joined
+
+
 def join(partitions: list[Any]) -> Any:
     """Lay partitions end to end, as computing their collection would."""
     if len(partitions) == 1:

@@ -110,7 +110,10 @@ def _share_out(
     names: tuple[str, ...],
     members: list[str] | None,
 ) -> dict[str, Share]:
-    """Partitions that none of `members` holds go to the one with the fewest rows."""
+    """Give each partition of the features, and the same rows of the others, to its holder.
+
+    If `members` are given and none of them holds it, it goes to the one with the fewest rows.
+    """
     features = arguments[names[0]]
     present = {name: arguments[name] for name in names if name in arguments}
     if not features.starts[-1]:

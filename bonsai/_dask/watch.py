@@ -8,7 +8,7 @@ from distributed import Client, Future
 
 from bonsai._dask.channel import lost_worker
 
-_ROLL_CALL_SECONDS = 1.0
+_CHECK_SECONDS = 1.0  # between two checks that the workers are still there
 
 
 def watch(client: Client, awaited: Collection[Future], needed: Mapping[str, Future | None]) -> None:
@@ -24,10 +24,10 @@ def watch(client: Client, awaited: Collection[Future], needed: Mapping[str, Futu
         future.add_done_callback(lambda _: news.set())
     while any(future.status != "finished" for future in awaited):
         _raise_failures(client, awaited, needed)
-        if news.wait(_ROLL_CALL_SECONDS):
+        if news.wait(_CHECK_SECONDS):
             news.clear()
         else:
-            _call_roll(client, needed)
+            _check_workers(client, needed)
 
 
 def result_of(
@@ -36,7 +36,7 @@ def result_of(
     """Return the result of a future or of an actor's call, unless `check` raises first."""
     while True:
         try:
-            return call.result(timeout=_ROLL_CALL_SECONDS)
+            return call.result(timeout=_CHECK_SECONDS)
         except TimeoutError:
             pass
         check(client, running, needed)
@@ -45,7 +45,7 @@ def result_of(
 def check(client: Client, running: Collection[Future], needed: Mapping[str, Future]) -> None:
     """Raise what `watch` would, without waiting."""
     _raise_failures(client, running, needed)
-    _call_roll(client, needed)
+    _check_workers(client, needed)
 
 
 def _raise_failures(
@@ -56,11 +56,11 @@ def _raise_failures(
             raise lost_worker(address) from _failure(mailbox)
     for future in running:
         if future.status in ("error", "cancelled"):
-            _call_roll(client, needed)  # a task is cancelled when its worker's rows are lost
+            _check_workers(client, needed)  # a task is cancelled when its worker's rows are lost
             future.result()
 
 
-def _call_roll(client: Client, needed: Collection[str]) -> None:
+def _check_workers(client: Client, needed: Collection[str]) -> None:
     workers = client.nthreads()
     for address in needed:
         if address not in workers:

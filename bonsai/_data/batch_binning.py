@@ -45,7 +45,7 @@ _MOST_SAMPLE_BYTES = 2**29  # in memory; a wide table's sample waits in a tempor
 
 
 class BatchedTable:
-    """Making one takes the first pass.
+    """A table that is read in batches. The constructor takes the first pass.
 
     Attributes
     ----------
@@ -62,9 +62,8 @@ class BatchedTable:
         self.survey.close(n_rows := passes.n_rows)
         limits.check_shape(*self.survey.shape)
         given = sample_weight if self._weight is None else self._weight
-        weight = self._weight = as_weights(given, n_rows, "sample_weight")
-        positive = None if weight is None else weight[weight > 0]
-        self._weights = Weights.of(positive, n_rows if positive is None else len(positive))
+        self._weight = as_weights(given, n_rows, "sample_weight")
+        self._weights = Weights.of_positive(self._weight, n_rows)
 
     def _note(self, batch: RawTable, span: slice) -> None:
         self.is_sparse = batch.is_sparse
@@ -100,7 +99,7 @@ class BatchedTable:
 
     def learn(self, outline: Schema, placement: Placement) -> Binning:
         weights, max_bin = self._weights, int(self._params["max_bin"])
-        # Before the counts no category is known, but every other feature is as it will be.
+        # The sample is taken before the categories are counted. Their features need no cuts.
         early = self.survey.learn_schema(outline, self._params, None, weights)
         is_sampled = weights.n_rows > SAMPLE_ROWS
         picks = sample_rows(weights.n_rows) if is_sampled else np.arange(weights.n_rows)
@@ -112,15 +111,19 @@ class BatchedTable:
             whole = functools.partial(self._read_entries, schema) if is_sampled else None
             parts = schema.n_codes, max_bin, thins, n_threads, ALONE
             return Binning(schema, cut_sparse(sample, integers, whole, *parts))
-        cuts = cutting.find_cuts(sample, integers, max_bin - 1, n_threads, thins)
-        del sample
+        cuts, step = [], _FEATURES_AT_ONCE * n_threads
+        for first in range(0, len(sample), step):
+            some = Table(sample[first : first + step].T)
+            cuts += cutting.find_cuts(some, integers, max_bin - 1, n_threads, thins)
+            disk.release()
+        del sample, some
         if is_sampled and (features := uncut(cuts, schema)):
             for feature, values in self._read_distinct(schema, features).items():
                 cuts[feature] = cut_distinct(values, max_bin, ALONE)
         return Binning(schema, BinMapper.from_cuts(cuts, max_bin, schema.n_codes))
 
-    def _take_sample(self, schema: Schema, picks: Indices, folder: str | None) -> Table:
-        """Take the second pass."""
+    def _take_sample(self, schema: Schema, picks: Indices, folder: str | None) -> Any:
+        """Take the second pass. Return a sparse `Table`, or an array of the features' columns."""
         shape, parts = (0 if self.is_sparse else schema.n_features, len(picks)), []
         dtype = np.dtype(np.float32 if self._is_float32 else np.float64)
         if folder is None and shape[0] * shape[1] * dtype.itemsize > _MOST_SAMPLE_BYTES:
@@ -138,11 +141,12 @@ class BatchedTable:
                 own = columns[first : first + _FEATURES_AT_ONCE, start:end]
                 read_columns(table, first, block := np.empty(own.shape, dtype))
                 own[:] = block
+                disk.release()
 
         self._read_weighing(take)
         if self.is_sparse:
             return Table(sparse.vstack(parts, "csr"), None, schema.missing)
-        return Table(columns.T)
+        return columns
 
     def _read_distinct(self, schema: Schema, features: list[int]) -> dict[int, Floats]:
         found = {feature: np.empty(0) for feature in features}

@@ -42,7 +42,7 @@ class _Codes:
 
 
 class BatchBins:
-    """Give it each batch, and it has all that a `Dataset` keeps of their rows."""
+    """Collects from each batch what a `Dataset` keeps: bins, offsets and category codes."""
 
     def __init__(
         self, binning: Binning, n_rows: int, is_sparse: bool, placement: Placement
@@ -76,7 +76,7 @@ class BatchBins:
             disk.release()
 
     def _add_entries(self, bins: SparseBins) -> None:
-        """A categorical feature's usual bin is that of the first batch."""
+        """Keep a sparse batch's entries, as differences from the first batch's usual bins."""
         if not self._bins:
             self._usual = bins.usual
         if len(others := np.flatnonzero(bins.usual != self._usual)):

@@ -64,7 +64,7 @@ class BinnedMatrix:
         return None if isinstance(bins, _ON_HOST) else int(bins.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is in memory, and perhaps on a machine without the folder."""
+        """Leave out the folder: an unpickled copy holds its bins in memory."""
         return type(self), (self.mapper, self.bins, self.rows)
 
     def room(self, n_bytes: int) -> NDArray[np.uint8]:
@@ -146,6 +146,7 @@ def bin_source(source: Source, mapper: BinMapper, placement: Placement) -> Binne
 
 
 def _beside(source: Source, placement: Placement) -> Placement:
+    """Bins that are made of bins on disk go into the same folder."""
     folder = getattr(source, "folder", None)
     return replace(placement, folder=folder) if folder and placement.gpu is None else placement
 

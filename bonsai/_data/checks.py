@@ -14,8 +14,7 @@ from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
 
-# A product of two such numbers, summed over all rows and squared, need not be finite, but
-# everything that training computes from them is.
+# The most that a target, weight or offset may be. Up to here, training cannot overflow.
 LARGEST = 1e100
 _BLOCK_ROWS = 1 << 16
 

@@ -14,19 +14,15 @@ from scipy.sparse import issparse
 from bonsai._data import limits, rules
 from bonsai._data.batch_binning import BatchedTable
 from bonsai._data.batch_bins import BatchBins
-from bonsai._data.binned import BinnedMatrix, bin_source, widened
+from bonsai._data.binned import BinnedMatrix, bin_source
 from bonsai._data.binning import Binning, learn_binning
 from bonsai._data.checks import as_weights, check_width
+from bonsai._data.choices import choose_categorical, choose_offset_column, reads_by_column
 from bonsai._data.labels import Labels, check_labels
 from bonsai._data.schema import Schema, same_number
-from bonsai._data.sources import Placement, Source
+from bonsai._data.sources import Placement
 from bonsai._data.sources.columns import Coded
-from bonsai._data.sources.raw import (
-    RawTable,
-    choose_categorical,
-    choose_offset_column,
-    reads_by_column,
-)
+from bonsai._data.sources.raw import RawTable
 from bonsai._data.sources.streams import Passes, as_batches
 from bonsai._data.weights import Weights
 from bonsai._runtime import disk
@@ -126,8 +122,7 @@ class Dataset:
             limits.check_bins_fit(n_rows, n_columns)
         weight = as_weights(sample_weight, n_rows, "sample_weight")
         rows = None if weight is None else np.flatnonzero(weight)
-        positive = None if weight is None else weight[weight > 0]
-        weights = Weights.of(positive, n_rows if positive is None else len(positive))
+        weights = Weights.of_positive(weight, n_rows)
         placement = Placement(gpu_index(device), resolve_threads(n_jobs, n_rows * n_columns))
         if reference_binning is None:
             by_type = table.categorical_by_type(params)
@@ -360,42 +355,3 @@ def check_columns(
 ) -> None:
     check_labels(labels, schema.labels, owner, name, is_complete=schema.is_complete)
     check_width(n_columns, schema.n_columns, owner, name)
-
-
-class Features(NamedTuple):
-    """Rows as a model reads them. `offsets` are those of its offset column, if it has one.
-
-    `coded` has each row's category in the columns that are encoded.
-    """
-
-    source: Source
-    offsets: Floats | None
-    coded: Mapping[int, Coded]
-
-    def encoded(self, schema: Schema, name: str = "X") -> "Features":
-        """Return these rows, which were read without encodings, with those of a schema."""
-        return self._replace(source=widened(self.source, schema.encoded_features(self.coded, name)))
-
-
-def open_table(X: Any, schema: Schema, owner: str, name: str = "X") -> RawTable:
-    table = RawTable(X, name, not schema.is_plain)
-    check_columns(table.labels, table.shape[1], schema, owner, name)
-    return table
-
-
-def read_features(X: Any, binning: Binning, owner: str, name: str = "X") -> Features:
-    """Check raw or binned rows against a model's columns and bins, and return a view of them."""
-    schema = binning.schema
-    if not isinstance(X, Dataset):
-        table = open_table(X, schema, owner, name)
-        return Features(table.source(schema), table.offsets(schema), table.coded(schema))
-    own, matrix, offsets, coded, *_ = X._contents
-    check_columns(own.labels, own.n_columns, schema, owner, name)
-    if not (matrix.mapper.same_as(binning.without_encodings().mapper) and schema.covers(own)):
-        raise ValueError(
-            f"{name} is a Dataset with other cuts than those of {owner}. Build it with "
-            "reference= the fitted estimator or its training Dataset, or pass the raw rows."
-        )
-    if not len(X):
-        raise ValueError(f"{name} is a Dataset with 0 rows, while at least 1 is required.")
-    return Features(matrix, offsets, coded).encoded(schema, name)

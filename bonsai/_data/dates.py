@@ -35,7 +35,7 @@ def calendar_parts(seconds: Any, floor: Callable[[Any], Any]) -> dict[str, Any]:
 
 
 def _parts_of_times(seconds: Any, days: Any, floor: Callable[[Any], Any]) -> dict[str, Any]:
-    """The hour of the week runs on through midnight, so one split can part the date's wide bins."""
+    """The hour of the week lets one split cut the week anywhere, such as on Friday evening."""
     hours = _quarters(seconds, days, floor) / 4
     return {"hour": hours, "hour of week": (_weekdays(days, floor) - 1) * 24 + floor(hours)}
 
@@ -95,7 +95,10 @@ def as_parts(seconds: Floats, names: Sequence[str]) -> list[Column]:
 
 
 def part_ranges(seconds: Floats) -> Floats:
-    """Return the least and minus the greatest of the days and of each part. Minima join two."""
+    """Return the least value and the negated greatest, of the days and of each part.
+
+    The ranges of two sets of rows are thus joined by their elementwise minimum.
+    """
     days = np.floor(seconds / _DAY)
     parts = _parts_of_days(np.unique(days), np.floor) | _parts_of_times(seconds, days, np.floor)
     ranges = np.array([_range(own) for own in (seconds / _DAY, *map(parts.__getitem__, PERIODS))])
@@ -103,7 +106,7 @@ def part_ranges(seconds: Floats) -> Floats:
 
 
 def choose_parts(ranges: Floats) -> tuple[str, ...]:
-    """Return the parts that vary and that come round. Until then, one only repeats the date."""
+    """Return the parts that vary and whose period the dates span. Others only repeat the date."""
     span, *spreads = (-ranges.sum(axis=1)).tolist()
     varies = {name: spread > 0 for name, spread in zip(PERIODS, spreads, strict=True)}
     varies["weekday of month"] = varies["day"] and varies["weekday"]

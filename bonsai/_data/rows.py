@@ -84,7 +84,7 @@ class Rows:
         return replace(self, features=source if self.origin is None else source.take(self.origin))
 
     def with_bins(self, matrix: Source, *, may_repeat: bool) -> Self:
-        """Return these rows with features of their own, and with their `memo` if it still holds."""
+        """Return these rows with their bins. The `memo` is kept unless `may_repeat` changes."""
         rows = replace(self, features=matrix, may_repeat=may_repeat)
         if may_repeat == self.may_repeat:
             vars(rows).update(vars(self) | vars(rows))

@@ -1,4 +1,4 @@
-"""Exact order statistics of rows that a group holds. Only counts pass between its members."""
+"""Exact order statistics of rows that a cluster holds. Only counts pass between its members."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _LEAST_DIGIT_BITS, _MOST_DIGIT_BITS = 4, 11
 def totals(
     segments: NDArray[np.integer], weights: Indices | None, n: int, communicator: Communicator
 ) -> Indices:
-    """Return the group's weight in each of n segments. Sums under 2^53 are exact in float64."""
+    """Return all members' weight in each of n segments. Sums under 2^53 are exact in float64."""
     return communicator.reduce(np.bincount(segments, weights, n).astype(np.int64, copy=False))
 
 
@@ -30,7 +30,7 @@ def select(
 ) -> tuple[Floats, Indices]:
     """Find where each segment's weight, summed from its lowest value up, reaches its rank.
 
-    The values' bits are fixed a digit at a time, each from a table of the group's counts.
+    The values' bits are fixed a digit at a time, each from a table of all members' counts.
 
     Returns
     -------
@@ -60,7 +60,7 @@ def select(
 
 
 def value_at(values: Floats, index: int, communicator: Communicator) -> float:
-    """Return the value that would stand at `index` if the group's were sorted."""
+    """Return the value that would stand at `index` if all members' were sorted."""
     if not communicator.is_shared:
         return float(np.partition(values, index)[index])
     one_segment = np.zeros(len(values), np.intp)

@@ -1,8 +1,7 @@
 """What a table's batches show of its columns, which is enough to learn its schema."""
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from bonsai._data import dates
 from bonsai._data.categories import tally
 from bonsai._data.precision import Rounded, thinned
 from bonsai._data.schema import Schema
-from bonsai._data.sources.columns import AnyColumn, Coded, as_floats, kinds_of
+from bonsai._data.sources.columns import AnyColumn, Coded, as_floats, joint_order, kinds_of
 from bonsai._data.sources.raw import RawTable, as_seconds
 from bonsai._data.values import Category, Kind
 from bonsai._data.weights import Weights
@@ -64,20 +63,12 @@ class _Notes:
 
     def as_column(self) -> Coded:
         """Return a column without rows that is typed as the whole column would be."""
-        order = None if self.has_unordered_values else _joint_order(self.orders)
+        order = None if self.has_unordered_values else joint_order(self.orders)
         is_category = bool(self.example) or self.is_always_category
         kinds = self.kinds or self.empty_kinds
         return Coded(
             _NO_CODES, self.example, is_category, kinds, order=order.copy if order else None
         )
-
-
-def _joint_order(orders: Collection[tuple[Category | None, ...]]) -> list[Category | None] | None:
-    """List categories as they first appear, as Arrow does; None if a batch has another order."""
-    joint = list(dict.fromkeys(itertools.chain(*orders)))
-    place = {category: number for number, category in enumerate(joint)}
-    agree = all(place[a] <= place[b] for own in orders for a, b in itertools.pairwise(own))
-    return joint if agree else None
 
 
 class Survey(RawTable):

@@ -61,6 +61,12 @@ class Weights:
         unit = math.ldexp(1, -shift)
         return cls(n_rows, total, communicator, factors=weights, integers=integers, unit=unit)
 
+    @classmethod
+    def of_positive(cls, weights: Floats | None, n_rows: int) -> Self:
+        """Return those of the rows whose weight is not zero."""
+        positive = None if weights is None else weights[weights > 0]
+        return cls.of(positive, n_rows if positive is None else len(positive))
+
     @property
     def n_all_rows(self) -> int:
         return self.communicator.count(self.n_rows)
@@ -85,5 +91,5 @@ class Weights:
 
 
 def _differ_from_one(weights: Floats) -> bool:
-    """The first few mostly tell."""
+    """Look at the first few before all the others: that usually settles it."""
     return bool((weights[:64] != 1).any() or (weights != 1).any())

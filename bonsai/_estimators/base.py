@@ -14,7 +14,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data.checks import as_offsets
-from bonsai._data.dataset import Features, is_sparse
+from bonsai._data.dataset import is_sparse
+from bonsai._data.features import Features
 from bonsai._data.rules import Rule
 from bonsai._data.sources import Source
 from bonsai._estimators import storage

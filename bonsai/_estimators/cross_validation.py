@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from bonsai._data import rules
 from bonsai._data.checks import as_offsets, as_weights, check_has_target
+from bonsai._data.choices import reads_by_column
 from bonsai._data.dataset import Dataset
-from bonsai._data.sources.raw import RawTable, reads_by_column
+from bonsai._data.sources.raw import RawTable
 from bonsai._estimators.arguments import VALIDATION, Sample
 from bonsai._estimators.averaging import average, refit
 from bonsai._estimators.base import BaseBonsai, Estimator

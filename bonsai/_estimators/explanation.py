@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bonsai._core.binning import read_columns
-from bonsai._data.dataset import Features
+from bonsai._data.features import Features
 from bonsai._data.schema import Schema
 from bonsai._runtime.aliases import Floats, Indices
 

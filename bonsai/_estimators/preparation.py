@@ -12,21 +12,15 @@ from bonsai._core.draws import derive_key
 from bonsai._data import checks, limits
 from bonsai._data.binned import bin_source
 from bonsai._data.binning import Binning, learn_binning, learn_cuts
-from bonsai._data.dataset import (
-    Dataset,
-    Features,
-    binning_of,
-    check_binning,
-    contents_of,
-    open_table,
-    read_features,
-)
+from bonsai._data.choices import reads_by_column
+from bonsai._data.dataset import Dataset, binning_of, check_binning, contents_of
+from bonsai._data.features import Features, open_table, read_features
 from bonsai._data.queries import Queries
 from bonsai._data.rows import Rows
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.columns import Coded
-from bonsai._data.sources.raw import RawTable, reads_by_column
+from bonsai._data.sources.raw import RawTable
 from bonsai._data.weights import Weights
 from bonsai._estimators.absent_classes import check_classes_were_learnt, without_absent_classes
 from bonsai._estimators.arguments import VALIDATION, Arguments, Sample

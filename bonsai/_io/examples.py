@@ -9,9 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bonsai._data.checks import warn
+from bonsai._data.choices import choose_categorical, lists_columns
 from bonsai._data.labels import Labels
 from bonsai._data.schema import Schema
-from bonsai._data.sources.raw import RawTable, choose_categorical, lists_columns
+from bonsai._data.sources.raw import RawTable
 from bonsai._data.weights import Weights
 from bonsai._io import columns, targets
 from bonsai._io.batches import Batches, read_table

@@ -14,7 +14,8 @@ from bonsai._core.predict import Predictor
 from bonsai._core.row_predict import RowScorer
 from bonsai._core.shap import Explainer
 from bonsai._core.sparse_predict import SparsePredictor
-from bonsai._data.dataset import Dataset, Features, is_sparse, read_features
+from bonsai._data.dataset import Dataset, is_sparse
+from bonsai._data.features import Features, read_features
 from bonsai._data.row_reader import RowReader
 from bonsai._data.sources import Placement, Source
 from bonsai._data.sources.host import HostSource

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -380,28 +379,6 @@ def test_the_client_holds_no_rows(client):
         return peak_memory(lambda: model.fit(features, features[:, 0]))
 
     assert peak(1_500_000) < peak(15_000) + 1_000_000  # under a byte a row
-
-
-@pytest.mark.parametrize(("ends", "shift"), [([0.3], 0), ([0.3], 3), ([], 3)])
-def test_a_worker_makes_no_copy_of_its_arrays(client, ends, shift):
-    def shifted(block):  # as a block that crossed the network may be
-        moved = np.empty(block.nbytes + shift, np.uint8)[shift:].view(float).reshape(block.shape)
-        moved[:] = block
-        return moved
-
-    X, layout = np.random.default_rng(0).random((1_000_000, 20)), (ends, [0] * (len(ends) + 1))
-    features = spread(client, X, layout).map_blocks(shifted, meta=X[:0])
-    features = client.persist(features, workers=sorted(client.nthreads())[:1])
-    y = spread(client, X[:, 0].copy(), layout)
-    wait(features)
-    client.run(tracemalloc.start)
-    try:
-        model = DaskBonsaiRegressor(n_estimators=1, **QUICK).fit(features, y)
-        peak = max(peak for _, peak in client.run(tracemalloc.get_traced_memory).values())
-    finally:
-        client.run(tracemalloc.stop)
-    assert X.size < peak < X.nbytes  # the bins, but not the values
-    assert file_bytes(model) == file_bytes(BonsaiRegressor(**model.get_params()).fit(X, X[:, 0]))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import errno
 import gc
 import os
 import pickle
+import re
 import weakref
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -15,9 +17,10 @@ import pyarrow.dataset
 import pytest
 from hypothesis import given, settings
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
-from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
+from bonsai import BonsaiClassifier, BonsaiRanker, BonsaiRegressor, BonsaiSurvival, Dataset
 from bonsai._data import batch_binning, binning
 from bonsai._runtime import disk
 from tests.support import assert_identical, file_bytes, make_table, peak_memory
@@ -26,6 +29,7 @@ from tests.support.harness import pick, rngs, weights_of
 
 X, Y = make_table(900, 7, missing=0.05)
 FRAME, TARGET = make_frame(900)
+SMAPS = Path("/proc/self/smaps")
 
 
 @pytest.fixture(params=[False, True], ids=["all rows", "sampled"])
@@ -76,6 +80,49 @@ def test_a_csv_read_in_chunks_gives_its_model_though_each_guesses_its_types(tmp_
     frame["code"] = ["2020-01-01"] * 899 + ["n/k"]
     frame.to_csv(path := tmp_path / "d.csv", index=False)
     assert_whole_model(lambda: pd.read_csv(path, chunksize=100), pd.read_csv(path), TARGET)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", float, "datetime64[s]"])
+@pytest.mark.parametrize("column", ["size", "shop", "time", "written", "count"])
+def test_the_type_of_a_batch_without_values_does_not_count(column, dtype):
+    frame = FRAME[[column, "x"]].copy()
+    frame.loc[:299, column] = None
+    first = frame[:300].assign(**{column: pd.Series([None] * 300, dtype=dtype)})
+    assert_whole_model([first, frame[300:]], frame, TARGET)
+
+
+@pytest.mark.parametrize(("later", "ranks"), [("smlx", [0, 1, 2, 3]), ("msl", None)])
+def test_ordered_dictionaries_keep_their_order_if_they_agree(later, ranks):
+    def part(levels, x):
+        codes = (x * len(levels)).astype(np.int32)
+        return pa.table({"c": pa.DictionaryArray.from_arrays(codes, list(levels), ordered=True)})
+
+    x = FRAME["x"].to_numpy()
+    parts = [part("sm", x[:300]), part(later, x[300:])]
+    assert_whole_model(parts, pa.concat_tables(parts), x)
+    schema = BonsaiRegressor(**FEW).fit(Dataset.from_batches(parts), x).model_._ensemble.schema
+    assert bool(schema.ordered) == bool(ranks)
+    for own in schema.encodings:
+        assert own.values[0, [own.categories.codes[c] for c in later]].argsort().tolist() == ranks
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "keywords"),
+    [
+        (BonsaiRanker(**FEW), (TARGET > 1) * 1, {"groups": np.arange(900) // 10}),
+        (BonsaiSurvival(**FEW), np.c_[TARGET > 1, np.exp(TARGET / 3)], {}),
+        (BonsaiClassifier(**FEW), np.c_[TARGET > 1, TARGET > 2] * 1, {}),
+        (BonsaiRegressor(**FEW, dart_drop_rate=0.3), TARGET, {"sample_weight": np.arange(900) % 3}),
+    ],
+    ids=["ranker", "survival", "labels", "dart"],
+)
+def test_every_task_continues_and_explains_from_bins_on_disk(tmp_path, model, y, keywords):
+    fits = []
+    for data in (Dataset.from_batches(cut(FRAME, [1, 1, 400]), folder=tmp_path), Dataset(FRAME)):
+        own = clone(model).fit(data, y, **keywords).set_params(warm_start=True, n_estimators=15)
+        fits.append(file_bytes(own.fit(data, y, **keywords)))
+        assert_identical(*(own.predict_contributions(rows[:9]) for rows in (data, FRAME)))
+    assert fits[0] == fits[1]
 
 
 @pytest.mark.parametrize("source", ["dataset", "scanner", "lazy", "duckdb", "reader", "list"])
@@ -168,6 +215,33 @@ def test_a_fit_on_disk_keeps_no_copy_of_the_bins_in_memory(tmp_path):
     assert peak_memory(fit) < 100 * block.size / 2
 
 
+def mapped_bytes(folder):
+    """Return how much of the files in a folder this process has in memory."""
+    maps = re.findall(rf"{re.escape(str(folder))}.*?^Rss: +(\d+)", SMAPS.read_text(), re.S | re.M)
+    assert maps
+    return 1024 * sum(map(int, maps))
+
+
+@pytest.mark.skipif(not SMAPS.exists(), reason="only Linux lists a process's pages")
+def test_bins_on_disk_leave_memory_once_they_are_used(tmp_path):
+    rows, y = make_table(5000, 70)
+    data, seen = Dataset.from_batches([rows], folder=tmp_path), []
+    assert mapped_bytes(tmp_path) == 0
+    BonsaiRegressor(**FEW).fit(data, y, callbacks=lambda _: seen.append(mapped_bytes(tmp_path)))
+    assert seen == [0] * FEW["n_estimators"]
+
+
+@pytest.mark.parametrize(("n_columns", "max_bin"), [(19, 255), (84, 255), (26, 400)])
+def test_every_width_of_panel_on_disk_gives_the_same_model(tmp_path, grower, n_columns, max_bin):
+    rows = np.random.default_rng(0).random((3000, n_columns))
+    model, y = (
+        BonsaiRegressor(**FEW, max_bin=max_bin, grower=grower, n_jobs=3),
+        rows[:, ::-3].sum(1),
+    )
+    data = Dataset.from_batches([rows], folder=tmp_path, max_bin=max_bin)
+    assert file_bytes(model.fit(data, y)) == file_bytes(model.fit(rows, y))
+
+
 def changing(*versions):
     passes = iter([*versions, *versions[-1:] * 3])
     return lambda: cut(next(passes), [300])()
@@ -216,6 +290,11 @@ def test_other_mistakes_are_named(tmp_path):
         Dataset.from_batches(lambda: iter([(X, Y)]))
     with pytest.raises(TypeError, match="Batch 1 is a path"):
         Dataset.from_batches(["a.parquet"])
+    for lazy in (pl.from_numpy(X).lazy(), pa.Table.from_pandas(FRAME).to_reader()):
+        with pytest.raises(TypeError, match="Batch 1 is a lazy"):
+            Dataset.from_batches([lazy])
+    with pytest.raises(TypeError, match="Batch 2 is None"):
+        Dataset.from_batches([X, None])
     with pytest.raises(ValueError, match="sample_weight has 899 rows"):
         Dataset.from_batches([X], sample_weight=Y[1:])
     with pytest.raises(ValueError, match="folder cannot be used with sparse"):
@@ -241,7 +320,7 @@ def test_a_full_disk_is_an_error_in_binning_and_in_a_fit(tmp_path, monkeypatch):
     assert not os.listdir(tmp_path)
 
 
-def test_a_million_rows_whose_last_panel_is_split_give_the_trees_of_their_weights():
+def test_a_million_rows_whose_last_panel_is_not_padded_give_the_trees_of_their_weights():
     block = np.random.default_rng(0).integers(0, 40, (2**16, 100)).astype(np.float32)
     y, model = (
         block[:, [3, 70, 95, 96, 99]].sum(axis=1),

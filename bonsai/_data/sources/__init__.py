@@ -15,8 +15,11 @@ from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.sparse_bins import SparseBins
 from bonsai._data.sparse_rows import stays_sparse
 from bonsai._data.storage import Bins, bin_sparse_table, bin_table
+from bonsai._runtime import disk
 from bonsai._runtime.aliases import Indices
 from bonsai._runtime.devices import DeviceArray, cuda
+
+_BINS_AT_ONCE = 2**24  # that are written to a file before its pages are released
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,11 @@ class Placement:
         """Return a table's bins, made by the host."""
         if self.folder is not None:
             bins = mapper.allocate(table.shape[0], folder=self.folder)
-            mapper.write(table, bins, 0, self.n_threads)
+            n_rows, step = table.shape[0], max(_BINS_AT_ONCE // table.shape[1], 1)
+            for first in range(0, n_rows, step):
+                rows = np.arange(first, min(first + step, n_rows))
+                mapper.write(table.take(rows), bins, first, self.n_threads)
+                disk.release()
             return bins
         if self.gpu is None:
             return bin_table(table, mapper, self.n_threads)

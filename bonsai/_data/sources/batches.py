@@ -24,7 +24,8 @@ SLAB_BYTES = 2**23
 class BatchSource:
     """A `Source` of `blocks` laid end to end, which are never joined. `rows` ascend.
 
-    Only floats are binned a block at a time. `RawTable` reads other numbers by `column`.
+    The host reads it by `column`, and a GPU a block at a time. That needs floats, so `RawTable`
+    takes the columns of other numbers itself.
     """
 
     blocks: Sequence[NDArray[Any]]
@@ -63,16 +64,12 @@ class BatchSource:
         return None
 
     def to_bins(self, mapper: BinMapper, placement: Placement) -> Bins | DeviceArray:
-        bins: Any
         if placement.gpu is None:
-            bins = mapper.allocate(self.shape[0])
-        else:
-            bins = cuda().DeviceArray.empty(self.shape[::-1], mapper.bin_type, placement.gpu)
+            return mapper.assign(self.on_host(), placement.n_threads)
+        bins = cuda().DeviceArray.empty(self.shape[::-1], mapper.bin_type, placement.gpu)
         for span, block, rows in self._parts():
-            table = Table(block if block.flags.aligned else block.copy(), rows, self.missing)
-            if placement.gpu is None:
-                mapper.write(table, bins, span.start, placement.n_threads)
-            elif span.start < span.stop:
+            if span.start < span.stop:
+                table = Table(block if block.flags.aligned else block.copy(), rows, self.missing)
                 cuda().copy(table, bins.T[span], placement.n_threads, cuts=mapper)
         return bins
 
@@ -93,7 +90,7 @@ class BatchSource:
                 yield span, block, self.rows[span] - start
 
     def _slabs(self) -> Iterator[NDArray[np.floating]]:
-        """Cut up the blocks that must be copied: those from a network are often not aligned."""
+        """Cut up the blocks that are not aligned, as after a network: a GPU needs copies of them."""
         for block in self.blocks:
             step = len(block) if block.flags.aligned else max(SLAB_BYTES // block[0].nbytes, 1)
             yield from (block[first : first + step] for first in range(0, len(block), step))

@@ -1,6 +1,7 @@
 """One column of a table, in forms that do not depend on the library that it came from."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self
@@ -156,6 +157,17 @@ def from_dictionary(
     present = codes >= 0  # fewer rows than entries: look up the rows instead
     own_codes = np.where(present, present.cumsum() - 1, -1)
     return Coded.of(own_codes, take(codes[present]), True)
+
+
+def joint_order(orders: Collection[Sequence[Any]]) -> list[Any] | None:
+    """List the categories of a column's ordered parts as they first appear.
+
+    Return None if a part orders them otherwise: the column then has no order.
+    """
+    joint = list(dict.fromkeys(itertools.chain(*orders)))
+    place = {category: number for number, category in enumerate(joint)}
+    agree = all(place[a] <= place[b] for own in orders for a, b in itertools.pairwise(own))
+    return joint if agree else None
 
 
 def code_type(n_values: int) -> np.dtype[Any]:

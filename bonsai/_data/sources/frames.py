@@ -192,7 +192,7 @@ def _read_arrow(array: Any) -> AnyColumn:
             coded = columns.from_objects(array.to_pylist(), is_category=True)
         else:
             coded = _read_dictionaries(array)
-        return coded.declared((lambda: _arrow_order(array)) if dtype.ordered else None)
+        return coded.declared(_arrow_order(array) if dtype.ordered else None)
     if getattr(dtype, "extension_name", None) in ("pandas.interval", "pandas.period"):
         return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
     if not (types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype)):
@@ -204,9 +204,13 @@ def _read_arrow(array: Any) -> AnyColumn:
     return _read_dictionaries(array.dictionary_encode())
 
 
-def _arrow_order(array: Any) -> list[Any]:
-    chunks = array.unify_dictionaries().chunks
-    return chunks[0].dictionary.to_pylist() if chunks else []
+def _arrow_order(array: Any) -> Callable[[], list[Any]] | None:
+    """Return what lists an ordered column's categories, unless its chunks disagree on the order."""
+    first, *others = [chunk.dictionary for chunk in filter(len, array.chunks)]
+    if not (others := [own for own in others if not own.equals(first)]):
+        return cast(Callable[[], list[Any]], first.to_pylist)
+    joint = columns.joint_order([own.to_pylist() for own in (first, *others)])
+    return None if joint is None else joint.copy
 
 
 def _read_dictionaries(array: Any) -> Coded:

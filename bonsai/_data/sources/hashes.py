@@ -14,7 +14,10 @@ Hashes = NDArray[np.uint64]
 
 
 def hash_rows(matrix: Any, columns: Mapping[int, AnyColumn], shape: tuple[int, int]) -> Hashes:
-    """Add up each value's bits times an odd factor for its column. They hold in one process."""
+    """Add up each value's bits times an odd factor for its column.
+
+    Text is hashed by Python, so the results can be compared only within one process.
+    """
     factors = (draws.uniform(0, shape[1]) * 2.0**52).astype(np.uint64) * np.uint64(2) + np.uint64(1)
     if issparse(matrix):
         bits = type(matrix)((_bits(matrix.data), matrix.indices, matrix.indptr), shape)

@@ -1,7 +1,7 @@
 """From any kind of X to its schema, and from X and a schema to a `Source`."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from bonsai._core.matrix import Table
-from bonsai._data import checks, dates, rules
+from bonsai._data import checks, dates
 from bonsai._data.categories import MOST_FEW, Categories, tally
+from bonsai._data.choices import choose_categorical, choose_offset_column
 from bonsai._data.labels import Labels
 from bonsai._data.precision import (
     Rounded,
@@ -162,7 +163,10 @@ class RawTable:
     def categorical_by_type(
         self, params: Mapping[str, Any], communicator: Communicator = ALONE
     ) -> list[int]:
-        """A column of objects that are all missing here is whatever the other members find."""
+        """Return the columns that "from_dtype" makes categorical.
+
+        On a cluster, a column that is all missing here follows the other members' rows.
+        """
         if self._frame_labels is None:
             return []
         dated = self._spelling_dates(self._columns, communicator) if params["encode_dates"] else []
@@ -255,7 +259,7 @@ class RawTable:
     def _learn_categories(
         self, outline: Schema, params: Mapping[str, Any], rows: Indices | None, weights: Weights
     ) -> Schema:
-        """Weights may follow the target, so they do not decide which categories are common."""
+        """A large column keeps its commonest categories by count: weights could leak the target."""
         categories, large, max_bin = {}, set(), int(params["max_bin"])
         for column in outline.categories:
             totals = self._tally(column, outline, rows, weights, by_weight=False)
@@ -409,34 +413,3 @@ def _as_mixed_array(X: Any) -> NDArray[Any] | None:
     else:
         array = np.asarray(X) if isinstance(X, np.ndarray) else np.array(X, object)
     return array if array.ndim == 2 else None
-
-
-def reads_by_column(params: Mapping[str, Any]) -> bool:
-    return lists_columns(params["categorical_features"]) or params["offset_column"] is not None
-
-
-def choose_offset_column(choice: Any, n_columns: int, names: Sequence[str] | None) -> int | None:
-    return None if choice is None else rules.find_column(choice, n_columns, names, "offset_column")
-
-
-def lists_columns(categorical_features: Any) -> bool:
-    return rules.is_sequence(categorical_features) and len(categorical_features) > 0
-
-
-def choose_categorical(
-    choice: Any, by_type: list[int], n_columns: int, names: Sequence[str] | None
-) -> list[int]:
-    """Return the ascending columns that a valid `categorical_features` stands for."""
-    if isinstance(choice, str):
-        return by_type
-    if not lists_columns(choice):
-        return []
-    if not all(isinstance(entry, bool | np.bool_) for entry in choice):
-        parameter = "categorical_features"
-        return sorted({rules.find_column(key, n_columns, names, parameter) for key in choice})
-    if len(choice) != n_columns:
-        raise ValueError(
-            "A mask in the 'categorical_features' parameter must have an entry for each of the "
-            f"{n_columns} features; got {len(choice)}."
-        )
-    return np.flatnonzero(choice).tolist()

@@ -60,6 +60,14 @@ def _features(names: Iterable[str]) -> list[str]:
 def _check_is_table(batch: Any, number: int) -> None:
     if isinstance(batch, str | os.PathLike):
         raise TypeError(f"Batch {number} is a path. Pass pyarrow.dataset.dataset(paths).")
+    is_lazy = hasattr(type(batch), "__dask_graph__") or hasattr(type(batch), "collect_batches")
+    if is_lazy or (is_stream(batch) and not hasattr(type(batch), "__array__")):
+        raise TypeError(
+            f"Batch {number} is a lazy {type(batch).__name__}, but a batch holds its rows. "
+            "Collect or compute each one as it is yielded."
+        )
+    if batch is None:
+        raise TypeError(f"Batch {number} is None. To skip a batch, yield nothing.")
     if isinstance(batch, tuple | list) and batch and len(getattr(batch[0], "shape", ())) == 2:
         raise TypeError(
             f"Batch {number} is a {type(batch).__name__} of tables, but a batch holds features "
