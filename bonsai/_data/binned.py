@@ -64,7 +64,7 @@ class BinnedMatrix:
         return None if isinstance(bins, _ON_HOST) else int(bins.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is in memory, and perhaps on a machine without the folder."""
+        """Leave out the folder: an unpickled copy holds its bins in memory."""
         return type(self), (self.mapper, self.bins, self.rows)
 
     def room(self, n_bytes: int) -> NDArray[np.uint8]:
@@ -72,6 +72,11 @@ class BinnedMatrix:
         if self.folder is None:
             return np.zeros(n_bytes, np.uint8)
         return disk.empty((n_bytes,), np.uint8, self.folder)
+
+    def release(self) -> None:
+        """If the bins are on disk, give back the memory of those that have been read or written."""
+        if self.folder is not None:
+            disk.release()
 
     def take(self, rows: Indices) -> Self:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
@@ -98,6 +103,7 @@ class BinnedMatrix:
             taken = mapper.allocate(len(self.rows), folder=placement.folder)
             for feature in range(len(taken)):
                 taken[feature][:] = self.bins[feature].take(self.rows)
+                self.release()
             return taken
         if self.gpu is None and placement.gpu is None:
             return self.bins.take(self.rows, axis=1)  # type: ignore[arg-type]
@@ -120,6 +126,7 @@ class BinnedMatrix:
         sums = np.zeros(self.shape[0], np.uint64)
         for feature, factor in enumerate(factors):
             sums += np.multiply(bins[feature], factor, dtype=np.uint64)
+            self.release()
         return sums
 
     @functools.cached_property
@@ -139,6 +146,7 @@ def bin_source(source: Source, mapper: BinMapper, placement: Placement) -> Binne
 
 
 def _beside(source: Source, placement: Placement) -> Placement:
+    """Bins that are made of bins on disk go into the same folder."""
     folder = getattr(source, "folder", None)
     return replace(placement, folder=folder) if folder and placement.gpu is None else placement
 

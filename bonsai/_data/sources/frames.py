@@ -1,8 +1,8 @@
 """The columns of pandas, polars and Arrow tables. A library is touched only if X is its own."""
 
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,8 +17,14 @@ class Frame(NamedTuple):
     sources: Iterable[Any]  # the library's own columns
     read: Callable[[Any], AnyColumn]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, len(self.labels)
+
 
 def as_frame(X: Any, name: str) -> Frame | None:
+    if isinstance(X, Frame):
+        return X
     if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.DataFrame):
         return Frame(X.columns.tolist(), len(X), _pandas_arrays(X), _read_pandas)
     if polars := sys.modules.get("polars"):
@@ -36,6 +42,30 @@ def as_frame(X: Any, name: str) -> Frame | None:
             f"Dataset.from_batches({name}), with reference= the model if it is to predict."
         )
     return None
+
+
+def of_pandas_parts(parts: Sequence[Any], join: Callable[[list[Any]], Any]) -> Frame:
+    """Return pandas frames that have the same labels, laid end to end.
+
+    A column of numbers or times that has one type in all parts is read where it lies. For any
+    other, `join` makes one Series of the parts' own.
+    """
+
+    def read(column: int) -> AnyColumn:
+        series = [part.iloc[:, column] for part in parts]
+        dtype = series[0].dtype
+        if dtype.kind in "biufmM" and all(own.dtype == dtype for own in series):
+            if isinstance(dtype, np.dtype) and columns.is_readable(dtype):
+                return Column([Chunk(own.to_numpy()) for own in series])
+            views = [_read_pandas(own.array) for own in series]
+            if all(isinstance(view, Column) for view in views):
+                chunks = [chunk for view in views for chunk in cast(Column, view).chunks]
+                return cast(Column, views[0])._replace(chunks=chunks)
+        (array,) = _pandas_arrays(join(series).to_frame())
+        return _read_pandas(array)
+
+    labels = parts[0].columns.tolist()
+    return Frame(labels, sum(map(len, parts)), range(len(labels)), read)
 
 
 def is_stream(source: Any) -> bool:
@@ -162,7 +192,7 @@ def _read_arrow(array: Any) -> AnyColumn:
             coded = columns.from_objects(array.to_pylist(), is_category=True)
         else:
             coded = _read_dictionaries(array)
-        return coded.declared((lambda: _arrow_order(array)) if dtype.ordered else None)
+        return coded.declared(_arrow_order(array) if dtype.ordered else None)
     if getattr(dtype, "extension_name", None) in ("pandas.interval", "pandas.period"):
         return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
     if not (types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype)):
@@ -174,9 +204,13 @@ def _read_arrow(array: Any) -> AnyColumn:
     return _read_dictionaries(array.dictionary_encode())
 
 
-def _arrow_order(array: Any) -> list[Any]:
-    chunks = array.unify_dictionaries().chunks
-    return chunks[0].dictionary.to_pylist() if chunks else []
+def _arrow_order(array: Any) -> Callable[[], list[Any]] | None:
+    """Return what lists an ordered column's categories, unless its chunks disagree on the order."""
+    first, *others = [chunk.dictionary for chunk in filter(len, array.chunks)]
+    if not (others := [own for own in others if not own.equals(first)]):
+        return cast(Callable[[], list[Any]], first.to_pylist)
+    joint = columns.joint_order([own.to_pylist() for own in (first, *others)])
+    return None if joint is None else joint.copy
 
 
 def _read_dictionaries(array: Any) -> Coded:
