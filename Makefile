@@ -2,13 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+TORCH ?= torch
 PEER := build/peers/bonsai-gbt
 # Compile for this machine's GPU alone, or for the oldest supported: all of them take much longer.
 GPU_ARCH ?= $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
   | grep -Ex '[0-9]+\.[0-9]' | sort -n | head -n 1 | tr -d .),75)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-gpu sanitize sanitize-gpu lint bench clean
+.PHONY: setup demo test test-gpu sanitize sanitize-gpu lint bench wheel test-wheel clean
 .NOTPARALLEL:
 
 setup: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok
@@ -50,8 +51,32 @@ bench: .venv/bonsai.ok .venv/group-test.ok .venv/group-bench.ok
 	test -d $(PEER) || $(PIP) --no-deps --target $(PEER) bonsai-gbt || echo "Skipping bonsai-gbt."
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
+# Each interpreter has a folder of its own, with the tools and a build that the next one reuses.
+WHEEL := build/wheel-$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_config_var("SOABI"))')
+wheel: export PATH := $(CURDIR)/$(WHEEL)/tools/bin:$(PATH)
+wheel: $(WHEEL)/tools.ok
+	rm -rf $(WHEEL)/plain $(WHEEL)/repaired
+	LDFLAGS="-s $(LDFLAGS)" $(WHEEL)/tools/bin/pip wheel --verbose --no-build-isolation --no-deps . \
+	  --wheel-dir $(WHEEL)/plain -Cbuild-dir=$(WHEEL)/meson $(BUILD_ARGS)
+	$(WHEEL)/tools/bin/auditwheel repair --wheel-dir $(WHEEL)/repaired $(WHEEL)/plain/*.whl
+	mkdir -p dist
+	cp -v $(WHEEL)/repaired/*.whl dist
+
+test-wheel: wheel
+	$(PYTHON) -m venv --clear $(WHEEL)/bare
+	$(WHEEL)/bare/bin/python -m pip install --quiet $(WHEEL)/repaired/*.whl
+	$(WHEEL)/bare/bin/python -I tests/check_wheel.py
+	$(WHEEL)/bare/bin/python -m pip install --quiet lightgbm $(TORCH)
+	$(WHEEL)/bare/bin/python -I tests/check_wheel.py torch sklearn lightgbm
+
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
+
+$(WHEEL)/tools.ok: pyproject.toml
+	$(PYTHON) -m venv $(WHEEL)/tools
+	$(WHEEL)/tools/bin/python -m pip install --quiet 'pip>=25.1'
+	$(WHEEL)/tools/bin/python -m pip install --quiet --group wheel
+	touch $@
 
 .venv/pip.ok:
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,9 @@ try:
     import dask.array as _array  # noqa: F401
     import distributed as _distributed  # noqa: F401
 except ImportError as error:
-    raise ImportError("bonsai.dask needs Dask: pip install 'bonsai-boost[dask]'") from error
+    raise ImportError(
+        "bonsai.dask needs Dask: pip install 'dask[array,dataframe,distributed]>=2025.5.1'"
+    ) from error
 
 from bonsai._dask.estimators import (
     DaskBonsaiClassifier,

@@ -12,7 +12,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if absent := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
         print(
             f"bonsai: error: The command line needs {', '.join(absent)}: "
-            "pip install 'bonsai-boost[cli]'",
+            "pip install 'click>=8.1' 'pyarrow>=18' 'charset-normalizer>=3'",
             file=sys.stderr,
         )
         return 1

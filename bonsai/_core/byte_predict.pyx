@@ -139,8 +139,8 @@ cdef class BytePredictor:
         cdef const int64_t* rank_of = <const int64_t*>address_of(ranks)
         cdef const double* thresholds = <const double*>address_of(forest.threshold)
         self.predictor, self.n_inputs = predictor, len(keys)
-        self.owned = [forest.starts["split"]]
-        self.first_split = <const int64_t*>address_of(forest.starts["split"])
+        self.owned = [forest.starts["split"]]  # read once: another thread may make its own
+        self.first_split = <const int64_t*>address_of(self.owned[0])
         self.inputs = <Input*>self.allocate(self.n_inputs * sizeof(Input))
         self.splits = <ByteSplit*>self.allocate(len(inputs) * sizeof(ByteSplit))
         self.values = <double*>self.allocate(len(forest.value) * sizeof(double))

@@ -66,7 +66,11 @@ cdef class Decoder:
 
 @cython.final
 cdef class FewRows:
-    """Lists the rows of tables that have these names, or that are arrays if there are none."""
+    """Lists the rows of tables that have these names, or that are arrays if there are none.
+
+    Threads can share it. Without the GIL, one could free an attribute's value while another reads
+    it, so those that change are touched only in a critical section.
+    """
 
     cdef list names
     cdef Py_ssize_t n_columns
@@ -125,9 +129,11 @@ cdef class FewRows:
         if type(labels) is ARRAY or (in_arrow := getattr(labels, "_pa_array", None)) is None:
             listed = (labels if type(labels) is ARRAY else labels._ndarray).tolist()
             return all([type(label) is str for label in listed]) and listed == self.names
-        if self.arrow_names is None:
-            self.arrow_names = MODULES["pyarrow"].chunked_array([self.names], "large_string")
-        return in_arrow.equals(self.arrow_names)
+        with cython.critical_section(self):
+            if self.arrow_names is None:
+                self.arrow_names = MODULES["pyarrow"].chunked_array([self.names], "large_string")
+            own = self.arrow_names
+        return in_arrow.equals(own)
 
     cdef list categories(self, values, column):
         cdef list codes = values._ndarray.tolist()
@@ -172,7 +178,9 @@ cdef class FewRows:
         """Return each date's unit and None for a plain column, or None if one is neither."""
         describe = getattr(frame, "dtype_strings", None)  # several times as quick as `dtypes`
         words = None if describe is None else describe()
-        cdef tuple latest = self.latest_types
+        cdef tuple latest
+        with cython.critical_section(self):
+            latest = self.latest_types
         if words is not None and latest is not None and latest[0] == words:
             return latest[1]
         cdef list units = []
@@ -183,7 +191,8 @@ cdef class FewRows:
                 units.append("D" if kind == "Date" else dtype.time_unit)
             else:
                 return None
-        self.latest_types = words, units
+        with cython.critical_section(self):
+            self.latest_types = words, units
         return units
 
 

@@ -12,6 +12,7 @@ cdef extern from "threads/team.h":
 
 cdef extern from "<omp.h>":
     int omp_get_num_places()
+    int omp_get_proc_bind()
 
 
 cdef extern from *:
@@ -38,7 +39,7 @@ def place_workers(const int[::1] cores not None):
 
 def openmp_binds_threads():
     """Return whether the environment has OpenMP tie each thread to a place."""
-    return omp_get_num_places() > 0
+    return omp_get_proc_bind() != 0 and omp_get_num_places() > 0  # libomp always has one place
 
 
 def openmp_limit():

@@ -1,11 +1,11 @@
-# With gcc, a prange runs on bonsai's own threads. Other compilers call their runtime another way.
+# With gcc and clang, a prange runs on bonsai's own threads. Other compilers use their runtime's.
 parallel_loops = openmp
-if compiler.get_id() == 'gcc'
+if compiler.get_id() in ['gcc', 'clang']
   parallel_loops = declare_dependency(
     dependencies: openmp.partial_dependency(compile_args: true),
     link_with: static_library(
       'loops',
-      'threads/loops.c',
+      'threads/@0@_loops.c'.format(compiler.get_id()),
       dependencies: python.dependency(),
       gnu_symbol_visibility: 'hidden',
     ),

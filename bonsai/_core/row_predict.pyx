@@ -150,7 +150,7 @@ cdef class RowScorer:
     cdef Py_ssize_t n_features
     cdef Table template
     cdef bint takes_arrays
-    cdef Layout layout  # made on first use, under the GIL, and never changed
+    cdef Layout layout  # made on first use, by one thread, and never changed
 
     def __init__(
         self, Predictor predictor not None, base_scores, n_features, missing, bint takes_arrays
@@ -162,6 +162,10 @@ cdef class RowScorer:
 
     def __dealloc__(self):
         free(self.layout.nodes)
+
+    cdef bint has_layout(self) except -1:
+        with cython.critical_section(self):
+            return self.layout.nodes != NULL or self.lay_out()
 
     cdef bint lay_out(self) except -1:
         """Return False if the forest is too large for 32-bit indices."""
@@ -278,7 +282,7 @@ cdef class RowScorer:
     cdef object score(self, const Matrix* matrix):
         cdef Py_ssize_t n_columns = self.predictor.features.shape[0]
         cdef Py_buffer view
-        if matrix.n_rows > FEW or (self.layout.nodes == NULL and not self.lay_out()):
+        if matrix.n_rows > FEW or not self.has_layout():
             return None
         self.predictor.check_job(matrix, 0, self.predictor.n_trees, 1)
         scores = EMPTY((matrix.n_rows, self.predictor.n_outputs))

@@ -60,9 +60,13 @@ nvcc += [
   '--fmad=false',
   '-Xcompiler=-ffp-contract=off,-fPIC,-fvisibility=hidden',
   '--expt-relaxed-constexpr',
+  '-Xfatbin=-compress-all',
   '-I' + meson.project_source_root() / 'bonsai/_core/include',
   '-gencode=arch=compute_@0@,code=compute_@0@'.format(portable),
 ]
+if nvcc_version.version_compare('>=13') # 12.8 has it too, but not every driver that runs its code
+  nvcc += '--compress-mode=size'
+endif
 foreach architecture : architectures
   nvcc += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
 endforeach

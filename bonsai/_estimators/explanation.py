@@ -22,7 +22,7 @@ def as_explanation(
     try:
         import shap
     except ImportError as error:
-        raise ImportError("explain needs shap: pip install 'bonsai-boost[shap]'") from error
+        raise ImportError("explain needs shap: pip install shap") from error
     table, data = features.source.on_host(), np.empty((len(columns), len(values)))
     for own, column in zip(data, columns.tolist(), strict=True):
         if column == schema.offset_column:

@@ -47,7 +47,7 @@ def load(path: str | os.PathLike[str]) -> Loaded:
         if unknown := [name for name in params | fitted["params_"] if name not in defaults]:
             raise ValueError(
                 f"it has the parameter {unknown[0]!r}, which this release's {kind} lacks; "
-                "if a later release saved it, upgrade bonsai-boost"
+                "if a later release saved it, load it with that release"
             )
         estimator = _ESTIMATORS[kind](**params)
         fitted["params_"] = with_implied(fitted["params_"], defaults)

@@ -36,7 +36,7 @@ def to_onnx(
     try:
         import onnx  # noqa: F401
     except ImportError as error:
-        raise ImportError("to_onnx needs onnx: pip install 'bonsai-boost[onnx]'") from error
+        raise ImportError("to_onnx needs onnx: pip install 'onnx>=1.16'") from error
     from bonsai._interop.onnx_graph import build
 
     if not isinstance(missing_text, str | None):

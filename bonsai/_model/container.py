@@ -55,7 +55,7 @@ def unpack(data: bytes) -> tuple[Header, Arrays]:
     if version > VERSION:  # before the checksum, which a later format may place elsewhere
         raise ValueError(
             f"it has format version {version}, and this release reads up to {VERSION}; "
-            "unless it is damaged, upgrade bonsai-boost"
+            "unless it is damaged, it needs a later release"
         )
     body = memoryview(data)[:-_CHECKSUM_SIZE]
     if hashlib.sha256(body).digest() != data[-_CHECKSUM_SIZE:]:

@@ -10,9 +10,7 @@ def require_matplotlib() -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError as error:
-        raise ImportError(
-            "bonsai.plot needs matplotlib: pip install 'bonsai-boost[plot]'"
-        ) from error
+        raise ImportError("bonsai.plot needs matplotlib: pip install 'matplotlib>=3.6'") from error
 
 
 def new_axes(width: float, height: float) -> "Axes":

@@ -266,7 +266,7 @@ def test_a_failure_is_one_line_and_changes_no_file(run, homes, monkeypatch):
 
 def test_without_the_extra_one_line_names_it(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "click", None)
-    run("info", error=re.escape("pip install 'bonsai-boost[cli]'"))
+    run("info", error=re.escape("needs click: pip install 'click"))
 
 
 def test_a_closed_pipe_is_quiet(run, homes):

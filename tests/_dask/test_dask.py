@@ -441,7 +441,7 @@ def test_warnings_reach_the_client(client):
 def test_the_import_names_the_extra():
     program = "import sys; sys.modules['distributed'] = None; import bonsai.dask"
     result = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True)
-    assert "pip install 'bonsai-boost[dask]'" in result.stderr
+    assert "pip install 'dask[" in result.stderr
 
 
 def check_ends_promptly(client, fault, error, match=None, layout="interleaved"):

@@ -345,7 +345,7 @@ def test_only_to_onnx_needs_another_library(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     to_lightgbm(fitted, path)
-    with pytest.raises(ImportError, match=r"bonsai-boost\[onnx\]"):
+    with pytest.raises(ImportError, match="pip install 'onnx"):
         to_onnx(fitted, path)
 
 

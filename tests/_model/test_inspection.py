@@ -200,5 +200,5 @@ def test_explain_shows_a_datasets_values_as_the_upper_edges_of_their_bins():
 
 def test_explain_without_shap_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "shap", None)
-    with pytest.raises(ImportError, match=r"bonsai-boost\[shap\]"):
+    with pytest.raises(ImportError, match="pip install shap"):
         BonsaiRegressor(n_estimators=1).fit(X, y).explain(X)

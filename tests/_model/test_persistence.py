@@ -159,7 +159,7 @@ def sealed(body):
 def test_a_newer_format_says_to_upgrade_whatever_its_checksum(good, path):
     newer = good[:8] + struct.pack("<I", container.VERSION + 1) + good[12:]
     for data in (sealed(newer[:-32]), newer):
-        assert_refused(data, path, f"version {container.VERSION + 1}.*upgrade")
+        assert_refused(data, path, f"version {container.VERSION + 1}.*later release")
 
 
 def split_file(data):
@@ -228,7 +228,7 @@ def test_a_threshold_must_be_an_edge_of_its_own_feature(good, path):
 def test_a_parameter_of_a_later_release_is_named_and_says_to_upgrade(section, good, path):
     header, payload = split_file(good)
     data = joined_file(with_entry(header, [section, "path_smooth"], 0.0), payload)
-    assert_refused(data, path, "'path_smooth'.*upgrade")
+    assert_refused(data, path, "'path_smooth'.*later release")
 
 
 def test_header_keys_and_arrays_of_a_later_release_are_passed_over(good, path):

@@ -230,7 +230,7 @@ def test_errors_name_their_cause_and_open_no_figure():
 def test_without_matplotlib_the_error_names_the_extra(draw, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "matplotlib", None)
-        with pytest.raises(ImportError, match=r"bonsai-boost\[plot\]"):
+        with pytest.raises(ImportError, match="pip install 'matplotlib"):
             draw(BonsaiRegressor())
 
 

@@ -9,7 +9,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -19,7 +18,10 @@
 #include <string.h>
 #include <time.h>
 
+#include "bell.h"
+
 #define CACHE_LINE 64
+#define STACK_BYTES (8 << 20) /* as is usual on Linux; macOS would give a worker 512 KiB */
 
 /* In nanoseconds. A worker stays awake across the Python code between two rounds, but keeps offering
  * its core to others. A caller waits about as long as a share takes, then frees its core for a
@@ -30,7 +32,7 @@ typedef struct Team Team;
 
 typedef struct {
     _Alignas(CACHE_LINE) atomic_bool is_asleep;
-    sem_t bell;
+    Bell bell;
     Team* team;
     int index;
     pthread_t thread;
@@ -73,14 +75,14 @@ static bool is_called(const Member* member) {
 }
 
 static void wake(Member* member) {
-    if (member->is_asleep && atomic_exchange(&member->is_asleep, false)) sem_post(&member->bell);
+    if (member->is_asleep && atomic_exchange(&member->is_asleep, false)) ring(&member->bell);
 }
 
 /* Whoever clears `is_asleep` for another rings once, so no call is missed and no ring left over. */
 static void sleep_until_woken(Member* member) {
     member->is_asleep = true;
     if (is_called(member) && atomic_exchange(&member->is_asleep, false)) return;
-    while (sem_wait(&member->bell) != 0) continue; /* a signal interrupted it */
+    wait_for_ring(&member->bell);
 }
 
 static bool spin(const Member* member, int64_t duration) {
@@ -146,11 +148,15 @@ static void set_up(pthread_t thread) {}
 #endif
 
 static bool start_worker(Member* worker) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigset_t all, before; /* signals are for the program's own threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool has_started = pthread_create(&worker->thread, NULL, work, worker) == 0;
+    bool has_started = pthread_create(&worker->thread, &attributes, work, worker) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     if (has_started) set_up(worker->thread);
     return has_started;
 }
@@ -158,7 +164,7 @@ static bool start_worker(Member* worker) {
 static bool add_member(Team* team) {
     Member* member = &team->members[team->n_members];
     *member = (Member){.team = team, .index = team->n_members};
-    if (sem_init(&member->bell, 0, 0) != 0) return false;
+    if (!make_bell(&member->bell)) return false;
     if (member->index > 0 && !start_worker(member)) return false;
     team->n_members++;
     return true;
@@ -169,6 +175,7 @@ static void end_team(void* ended) {
     team->is_ending = true;
     for (int i = 1; i < team->n_members; i++) wake(&team->members[i]);
     for (int i = 1; i < team->n_members; i++) pthread_join(team->members[i].thread, NULL);
+    for (int i = 0; i < team->n_members; i++) drop_bell(&team->members[i].bell);
     free(team);
 }
 
