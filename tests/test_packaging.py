@@ -37,9 +37,9 @@ def test_meson_installs_every_module_and_compiles_every_extension(tmp_path):
     assert {path for path in extensions if path not in rules} == set()
 
 
-def test_meson_names_every_file_of_kernels():
+def test_meson_names_every_source_of_the_cuda_extension():
     listed = re.findall(r"^  '(\w+)',$", (ROOT / "bonsai/_cuda/meson.build").read_text(), re.M)
-    assert set(listed) == {path.stem for path in files("bonsai/_cuda", ".cu")}
+    assert set(listed) == {path.stem for path in files("bonsai/_cuda", ".cu", ".pyx")}
 
 
 def test_nothing_suggests_installing_bonsai_by_name():

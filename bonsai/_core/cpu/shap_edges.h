@@ -9,9 +9,9 @@
 #include "splits.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
-#define EDGE_KERNEL static __attribute__((target_clones("avx2", "default"), unused))
+#define EDGE_KERNEL static __attribute__((target_clones("avx2", "default")))
 #else
-#define EDGE_KERNEL static __attribute__((unused))
+#define EDGE_KERNEL static
 #endif
 
 FORMULA double where(int64_t mask, double a, double b) {
