@@ -130,9 +130,11 @@ cdef class FewRows:
             listed = (labels if type(labels) is ARRAY else labels._ndarray).tolist()
             return all([type(label) is str for label in listed]) and listed == self.names
         with cython.critical_section(self):
-            if self.arrow_names is None:
-                self.arrow_names = MODULES["pyarrow"].chunked_array([self.names], "large_string")
             own = self.arrow_names
+        if own is None:
+            own = MODULES["pyarrow"].chunked_array([self.names], "large_string")
+            with cython.critical_section(self):
+                self.arrow_names = own
         return in_arrow.equals(own)
 
     cdef list categories(self, values, column):
