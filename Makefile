@@ -8,13 +8,18 @@ GPU_ARCH ?= $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheade
   | grep -Ex '[0-9]+\.[0-9]' | sort -n | head -n 1 | tr -d .),75)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-gpu sanitize sanitize-gpu lint bench clean
+.PHONY: setup demo docs test test-gpu sanitize sanitize-gpu lint bench clean
 .NOTPARALLEL:
 
 setup: .venv/bonsai.ok .venv/group-test.ok .venv/group-lint.ok
 
-demo: .venv/bonsai.ok
+demo: .venv/bonsai.ok .venv/group-demo.ok
 	$(BIN)/python examples/demo.py
+
+docs: .venv/bonsai.ok .venv/group-docs.ok
+	rm -rf build/docs doc/api
+	$(BIN)/python -m sphinx --quiet --fail-on-warning doc build/docs
+	@echo "Open build/docs/index.html"
 
 test: .venv/bonsai.ok .venv/group-test.ok
 	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)

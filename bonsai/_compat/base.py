@@ -68,9 +68,12 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
         Parameters
         ----------
         X : array, frame, Arrow table or sparse matrix of shape (n_rows, n_features)
+            The training rows.
         y : array-like of shape (n_rows,)
+            Their targets or labels.
         sample_weight : array-like of shape (n_rows,), optional
-        X_val, y_val, sample_weight_val : optional
+            Rows of weight zero are left out.
+        X_val, y_val, sample_weight_val : array-like, optional
             The rows that early stopping watches, in place of a `validation_fraction`.
 
         Returns

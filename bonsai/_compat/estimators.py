@@ -12,6 +12,7 @@ from bonsai._compat.base import BaseHistGradientBoosting
 from bonsai._data import rules
 from bonsai._estimators.arguments import Sample
 from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.docstrings import with_argument_docs
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._estimators.tasks import ClassificationTask
 from bonsai._runtime.aliases import Floats
@@ -22,9 +23,13 @@ learning_rate : float, default=0.1
 max_iter : int, default=100
     The most rounds.
 max_leaf_nodes : int or None, default=31
+    The most leaves of a tree.
 max_depth : int or None, default=None
+    The most splits from root to leaf.
 min_samples_leaf : int, default=20
+    The fewest rows in a leaf.
 l2_regularization : float, default=0.0
+    The L2 penalty on leaf values.
 max_features : float, default=1.0
     The share of the columns that each node may split on.
 max_bins : int, default=255
@@ -55,10 +60,17 @@ random_state : int, RandomState or None, default=None
 
 _ATTRIBUTES = """\
 do_early_stopping_ : bool
-n_iter_, n_trees_per_iteration_, n_features_in_ : int
+    Whether the fit watched a score to stop by.
+n_iter_ : int
+    The number of rounds.
+n_trees_per_iteration_ : int
+    One for each class if there are more than two, and otherwise 1.
+n_features_in_ : int
+    The number of columns of X.
 train_score_, validation_score_ : array of shape (n_iter_ + 1,)
     From before the first round on; higher is better. Empty without early stopping.
 is_categorical_ : array of shape (n_features,) or None
+    A flag for each column, or None if none is categorical.
 feature_names_in_ : array of shape (n_features,)
     Only if the columns had names."""
 
@@ -70,7 +82,7 @@ def _completed(cls: _Class) -> _Class:
     text = inspect.cleandoc(cls.__doc__ or "")  # python -OO drops docstrings
     cls.__doc__ = text.format(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
     cls._parameter_names = tuple(inspect.signature(cls).parameters)
-    return cls
+    return with_argument_docs(cls)
 
 
 @_completed
@@ -130,7 +142,8 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseHistGradientBoosting[B
 
     Parameters
     ----------
-    loss : "log_loss"
+    loss : "log_loss", default="log_loss"
+        Logistic for two classes, and softmax for more.
     {parameters}
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weights of each class's rows, but not those of `X_val`.
@@ -140,6 +153,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseHistGradientBoosting[B
     estimator_ : BonsaiClassifier
         The fitted model, with `save`, `explain` and the rest.
     classes_ : array of shape (n_classes,)
+        The sorted labels.
     {attributes}
     """
 

@@ -19,6 +19,7 @@ from bonsai._data.dataset import Features, is_sparse
 from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.docstrings import with_argument_docs
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import check_presence
 from bonsai._estimators.ranker import BonsaiRanker
@@ -131,6 +132,7 @@ def _refuse_inexact(params: Parameters, owner: str, classifies: bool) -> None:
     raise ValueError(f"{owner} does not take {refused}.")
 
 
+@with_argument_docs
 class DaskBonsaiRegressor(_OnCluster, BonsaiRegressor):
     """A `BonsaiRegressor` that fits on the current `distributed.Client`'s workers.
 
@@ -145,6 +147,7 @@ class DaskBonsaiRegressor(_OnCluster, BonsaiRegressor):
     _ordinary = BonsaiRegressor
 
 
+@with_argument_docs
 class DaskBonsaiClassifier(_OnCluster, BonsaiClassifier):
     """A `BonsaiClassifier` that fits on the current `distributed.Client`'s workers.
 
@@ -163,6 +166,7 @@ class DaskBonsaiClassifier(_OnCluster, BonsaiClassifier):
         return self._lazily("decision_function", X, offset)
 
 
+@with_argument_docs
 class DaskBonsaiRanker(_OnCluster, BonsaiRanker):
     """A `BonsaiRanker` that fits on the current `distributed.Client`'s workers.
 
@@ -174,6 +178,7 @@ class DaskBonsaiRanker(_OnCluster, BonsaiRanker):
     _ordinary = BonsaiRanker
 
 
+@with_argument_docs
 class DaskBonsaiSurvival(_OnCluster, BonsaiSurvival):
     """A `BonsaiSurvival` that fits on the current `distributed.Client`'s workers.
 

@@ -68,6 +68,7 @@ class Dataset:
     Parameters
     ----------
     X : array, GPU array, frame, Arrow table or sparse matrix of shape (n_rows, n_features)
+        The rows to bin, in any form that an estimator's `fit` takes.
     sample_weight : array-like of shape (n_rows,), optional
         Shapes the cuts and the categories, and nothing else: pass them to `fit` as well.
     reference : Dataset or fitted estimator, optional
@@ -93,7 +94,10 @@ class Dataset:
     ----------
     shape : tuple
         (n_rows, n_features).
+    ndim : int
+        Always 2.
     device : str
+        Where the bins lie.
     """
 
     __module__ = "bonsai"
@@ -177,7 +181,11 @@ class Dataset:
             Keep the bins there, and the copies that a fit makes of them, in place of memory. The
             files have no names, and go when they are no longer needed.
         sample_weight : array-like of shape (n_rows,), optional
-            For the rows of all batches. It and the other parameters are as in `Dataset`.
+            As in `Dataset`, for the rows of all batches.
+        reference, max_bin, missing, categorical_features, offset_column : optional
+            As in `Dataset`.
+        encode_categories, encode_dates, device, n_jobs : optional
+            As in `Dataset`.
 
         Raises
         ------

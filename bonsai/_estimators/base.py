@@ -133,7 +133,7 @@ class BaseBonsai(BaseEstimator):
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
             Where each row's raw score starts, such as a log exposure. The model then needs one
             to predict. One number serves all rows.
-        X_val, y_val, sample_weight_val, offset_val : optional
+        X_val, y_val, sample_weight_val, offset_val : array-like, optional
             A validation set, for `history_` and early stopping.
         callbacks : callable or list of callables, optional
             Each gets an object with `round`, `losses` and `model` after every round, and returns
@@ -305,8 +305,8 @@ class BaseBonsai(BaseEstimator):
 
         With several outputs its values have shape (n_rows, n_features, n_outputs), as shap
         expects. The values that it shows of a Dataset are the upper edges of their bins.
-        Categories are codes in `data`, and themselves in `display_data`. Of a sparse X with more
-        than 10,000 columns, it has only those that the trees read.
+        `data` has categories as codes and dates as seconds, and `display_data` has both as they
+        read. Of a sparse X with more than 10,000 columns, it has only those that the trees read.
         """
         features, labels = self._features(X), self._class_titles()
         if is_sparse(X) and self.n_features_in_ > MOST_DENSE_COLUMNS:

@@ -21,6 +21,7 @@ from bonsai._estimators.averaging import average, refit
 from bonsai._estimators.base import BaseBonsai, Estimator
 from bonsai._estimators.calibration import calibrate
 from bonsai._estimators.classifier import BonsaiClassifier
+from bonsai._estimators.docstrings import with_argument_docs
 from bonsai._estimators.folds import CV, leaves_rows_out, make_folds
 from bonsai._estimators.multi_label import MultiLabelTask
 from bonsai._estimators.out_of_fold import predict_held_out
@@ -75,7 +76,13 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         self.cv = cv
 
     def set_params(self, **params: Any) -> Self:
-        """As in scikit-learn. If `estimator` is None, `estimator__` names change the defaults."""
+        """Set parameters, as in scikit-learn.
+
+        Parameters
+        ----------
+        **params
+            If `estimator` is None, names such as ``estimator__max_leaves`` change the defaults.
+        """
         is_nested = any(name.startswith("estimator__") for name in params)
         if is_nested and params.get("estimator", self.estimator) is None:
             params["estimator"] = self._inner()
@@ -99,7 +106,7 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
 
         Parameters
         ----------
-        X, y, sample_weight, offset
+        X, y, sample_weight, offset : array-like
             As in the inner estimator's `fit`. X may be a Dataset.
         groups : array-like of shape (n_rows,), optional
             With an integer `cv`, rows of one group share a fold. A splitter is given them.
@@ -251,8 +258,9 @@ class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
         return tags
 
 
+@with_argument_docs
 class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
-    """The average of one early-stopped `BonsaiRegressor` a fold.
+    """The average of one early-stopped `BonsaiRegressor` for each fold.
 
     Parameters
     ----------
@@ -266,10 +274,22 @@ class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
     ----------
     estimator_ : BonsaiRegressor
         One ordinary model, whose raw score is the mean of the folds'. The methods pass on to it.
-    oof_predictions_ : array of the shape that `predict` gives for the training rows
-        From the folds that held each row out; NaN if none did.
-    model_, params_, history_, n_iter_, feature_importances_, n_features_in_, feature_names_in_
-        Those of `estimator_`. The last of ``history_["validation"]`` is the folds' mean loss.
+    oof_predictions_ : array of shape (n_rows,) or (n_rows, n_outputs)
+        For each training row, the prediction of the folds that held it out, or NaN if none did.
+    model_ : Model
+        The trees of all folds, whose rounds take turns.
+    n_iter_ : int
+        The rounds kept, summed over the folds.
+    params_ : dict
+        The resolved parameters of the first fold, with `n_estimators` equal to `n_iter_`.
+    history_ : dict
+        The folds' mean "train" and "validation" loss at each round of `model_`.
+    feature_importances_ : array of shape (n_features,)
+        Each feature's share of the total gain.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : array of shape (n_features,)
+        The names of the columns, if X had a string among them.
     """
 
     __module__ = "bonsai"
@@ -308,8 +328,9 @@ class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
         return self._fitted().score(X, y, sample_weight, offset=offset)
 
 
+@with_argument_docs
 class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
-    """The average of one early-stopped `BonsaiClassifier` a fold.
+    """The average of one early-stopped `BonsaiClassifier` for each fold.
 
     Parameters
     ----------
@@ -324,10 +345,23 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
     estimator_ : BonsaiClassifier
         One ordinary model, whose raw scores are the mean of the folds'. The methods pass on to it.
     classes_ : array of shape (n_classes,)
+        The sorted labels, in their own type.
     oof_predictions_ : array of shape (n_rows, n_classes)
         Probabilities from the folds that held each row out; NaN if none did.
-    model_, params_, history_, n_iter_, feature_importances_, n_features_in_, feature_names_in_
-        Those of `estimator_`. The last of ``history_["validation"]`` is the folds' mean loss.
+    model_ : Model
+        The trees of all folds, whose rounds take turns.
+    n_iter_ : int
+        The rounds kept, summed over the folds.
+    params_ : dict
+        The resolved parameters of the first fold, with `n_estimators` equal to `n_iter_`.
+    history_ : dict
+        The folds' mean "train" and "validation" loss at each round of `model_`.
+    feature_importances_ : array of shape (n_features,)
+        Each feature's share of the total gain.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : array of shape (n_features,)
+        The names of the columns, if X had a string among them.
     """
 
     __module__ = "bonsai"

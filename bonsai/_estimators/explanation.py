@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from bonsai._core.binning import read_columns
 from bonsai._data.dataset import Features
 from bonsai._data.schema import Schema
+from bonsai._data.values import Kind
 from bonsai._runtime.aliases import Floats, Indices
 
 
@@ -35,18 +36,18 @@ def as_explanation(
         np.moveaxis(values[..., :-1], -1, 1),
         base_values=values[..., -1],
         data=data,
-        display_data=_with_categories(data, columns, features, schema)
-        if schema.categories
+        display_data=_as_shown(data, columns, features, schema)
+        if schema.categories or Kind.DATETIME in schema.kinds.values()
         else None,
         feature_names=np.array(schema.titles(), object)[columns].tolist(),
         output_names=[str(label) for label in np.asarray(classes)] if has_classes else None,
     )
 
 
-def _with_categories(
+def _as_shown(
     values: Floats, columns: Indices, features: Features, schema: Schema
 ) -> NDArray[np.object_]:
-    """Return a copy with categories in place of their codes."""
+    """Return a copy with categories in place of their codes, and dates in place of seconds."""
     shown = values.astype(object)
     for place, column in enumerate(columns.tolist()):
         if (coded := features.coded.get(column)) is not None:  # a rare one has no code
@@ -56,4 +57,8 @@ def _with_categories(
             present = ~np.isnan(values[:, place])
             codes = values[present, place].astype(np.intp)
             shown[present, place] = np.array(schema.categories[column].by_code(), object)[codes]
+        elif schema.kind(column) is Kind.DATETIME:
+            present = np.abs(values[:, place]) < 2.0**62  # a Dataset's last bin ends at infinity
+            times = values[present, place].astype("datetime64[s]")
+            shown[present, place] = np.datetime_as_string(times, unit="auto")
     return shown

@@ -26,6 +26,16 @@ def load(path: str | os.PathLike[str]) -> Loaded:
 
     `device`, `n_jobs`, `verbose` and `warm_start` are not saved, and have their defaults.
 
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+
+    Returns
+    -------
+    BonsaiRegressor, BonsaiClassifier, BonsaiRanker or BonsaiSurvival
+        The file of a CV estimator gives its `estimator_`, and a Dask estimator's the ordinary one.
+
     Raises
     ------
     ValueError

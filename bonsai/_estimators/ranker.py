@@ -82,7 +82,8 @@ class BonsaiRanker(BaseBonsai):
 
     Parameters
     ----------
-    objective : "lambdarank"
+    objective : "lambdarank", default="lambdarank"
+        A logistic loss on pairs of rows, weighted by what swapping them would change in NDCG.
     scoring : str, callable, list or None, default=None
         What to watch in place of 1 - NDCG@10: "ndcg" or "map", either with a cutoff as in "ndcg@5",
         or a callable ``(estimator, X, y, groups)``. Of a list, the first decides early stopping.

@@ -106,14 +106,20 @@ class BonsaiRegressor(RegressorMixin, BaseBonsai):
 
         Returns
         -------
-        array of shape (n_rows,), or (n_rows, n_outputs) for several targets or a list of quantiles
+        array of shape (n_rows,)
+            With several targets or a list of quantiles, (n_rows, n_outputs).
         """
         return self._predictions(self._raw(X, offset))
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Floats:
         """Return the intervals of the `BonsaiRegressorCV` that this was fitted or saved by.
 
-        A fit of its own has no folds to calibrate them on.
+        A fit of its own has no folds to calibrate them on, so it raises `ValueError`.
+
+        Returns
+        -------
+        array of shape (n_rows, 2)
+            The lower and upper ends.
         """
         check_is_fitted(self)
         if (own := self._calibration) is None:

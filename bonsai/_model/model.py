@@ -23,9 +23,15 @@ class Model:
     Attributes
     ----------
     trees : tuple of Tree
-        Round after round; each round has one tree an output.
+        Round after round; each round has one tree for each output.
     base_scores : array of shape (n_outputs,)
-    n_rounds, n_outputs, n_features : int
+        The raw scores before the first tree.
+    n_rounds : int
+        The number of boosting rounds.
+    n_outputs : int
+        The raw scores of a row: one for each target, quantile or label, or class if over two.
+    n_features : int
+        The number of columns of X.
     """
 
     __module__ = "bonsai"
@@ -75,9 +81,17 @@ class Model:
 
         They include an offset column of X, and no other offset.
 
+        Parameters
+        ----------
+        X : array, frame, Arrow table, sparse matrix or Dataset, of shape (n_rows, n_features)
+            Rows with the columns of the fit, in the same order.
+        n_rounds : int, optional
+            From 0, which gives the base scores, to the model's own `n_rounds`.
+
         Returns
         -------
-        array of shape (n_rows,), or (n_rows, n_outputs) with several outputs
+        array of shape (n_rows,)
+            With several outputs, (n_rows, n_outputs).
         """
         (rules.integer(0, self.n_rounds) | rules.NONE).check("n_rounds", n_rounds)
         source, offsets, _ = self._inference.read(X)
@@ -91,7 +105,7 @@ class Model:
 
         Parameters
         ----------
-        kind : {"gain", "split", "cover"}
+        kind : {"gain", "split", "cover"}, default="gain"
             The gain, the number of splits, or the training weight that reached them.
         """
         rules.one_of("gain", "split", "cover").check("kind", kind)

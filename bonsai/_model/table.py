@@ -9,7 +9,7 @@ from bonsai._model.linked import link
 
 
 class Node(NamedTuple):
-    """See doc/recipes.md."""
+    """See doc/inspection.md."""
 
     tree: int
     output: int

@@ -18,7 +18,10 @@ class Tree(ABC):
     ----------
     output : int
         The class, target or quantile to whose raw score it adds.
-    depth, n_leaves : int
+    depth : int
+        The most splits from its root to a leaf.
+    n_leaves : int
+        The number of its leaves.
     leaf_values : array of shape (n_leaves,)
         The learning rate is included. `apply` gives indices into it.
     """
@@ -44,7 +47,13 @@ class Tree(ABC):
         return self._arrays.value
 
     def predict(self, X: Any) -> Floats:
-        """Return what this tree adds to the raw score of each row."""
+        """Return what this tree adds to the raw score of each row.
+
+        Parameters
+        ----------
+        X : array, frame, Arrow table, sparse matrix or Dataset, of shape (n_rows, n_features)
+            Rows with the columns of the fit, in the same order.
+        """
         leaves = self._inference.leaves(
             self._inference.read(X).source, None, self._index, self._index + 1
         )

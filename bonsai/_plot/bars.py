@@ -23,6 +23,7 @@ def importance(
     Parameters
     ----------
     estimator : fitted estimator
+        Any of bonsai's, the CV and drop-in estimators included.
     kind : {"gain", "split", "cover"}, default="gain"
         As in `Model.importance`.
     max_features : int or None, default=20

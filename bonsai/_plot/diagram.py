@@ -30,6 +30,7 @@ def tree(
     Parameters
     ----------
     estimator : fitted estimator
+        Any of bonsai's, the CV and drop-in estimators included.
     index : int, default=0
         A position in ``model_.trees``; -1 is the last.
     max_depth : int or None, default=6

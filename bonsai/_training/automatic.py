@@ -3,7 +3,7 @@
 Rules give the first values. They read two numbers: the rows, and the share of the training loss
 that a short pilot fit leaves. A high share usually means noisy data, which bear less boosting. But
 it may also mean a hard target or outliers, so a probe then checks the values on hidden rows.
-doc/parameters.md states the rules.
+doc/automatic.md states the rules.
 """
 
 import functools

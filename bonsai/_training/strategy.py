@@ -2,7 +2,7 @@
 
 A shared tree is far cheaper than a tree for each output, and learns less in a round. Given the
 rounds and leaves to make up for that, it suits classes. Whether it suits anything else depends on
-the data, so the two strategies race. doc/parameters.md states the rules.
+the data, so the two strategies race. doc/automatic.md states the rules.
 """
 
 import math

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -37,6 +38,13 @@ def test_explanations_speak_of_the_users_columns(fitted):
     assert np.corrcoef(values[:, 1], STRANGE.when.dt.day_of_week == 5)[0, 1] > 0.95
     shown = fitted.explain(STRANGE).display_data
     assert shown[:, 0][STRANGE.shop.notna()].tolist() == STRANGE.shop.dropna().tolist()
+
+
+def test_an_explanation_shows_dates_as_dates():
+    days = pd.DataFrame({"day": ["2024-01-31", "1960-02-01T09:30", None] * 20})
+    explanation = BonsaiRegressor(n_estimators=2).fit(days, np.arange(60) % 3).explain(days[:3])
+    assert explanation.display_data[:2, 0].tolist() == days.day[:2].tolist()
+    assert np.isnan(explanation.display_data[2, 0])
 
 
 def test_the_dump_says_which_part_a_split_reads(fitted):
