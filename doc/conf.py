@@ -11,6 +11,7 @@ release = bonsai.__version__
 extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
 templates_path = ["_templates"]
 exclude_patterns = ["_templates"]
+add_module_names = False
 default_role = "py:obj"
 toc_object_entries_show_parents = "hide"
 myst_heading_anchors = 3
@@ -21,6 +22,8 @@ numpydoc_show_class_members = False
 
 html_theme = "furo"
 html_title = f"bonsai {release}"
+html_static_path = ["_static"]
+html_css_files = ["wide.css"]
 html_show_copyright = False
 html_copy_source = False
 

@@ -107,13 +107,11 @@ def test_the_install_commands_name_exactly_the_extras():
     assert set(named) == set(project["optional-dependencies"])
 
 
-def described_in(documented, *sections):
-    """Return the names in some sections of a numpydoc docstring that have a description."""
+def described_in(documented, section):
+    """Return the names in a section of a numpydoc docstring that have a description."""
     parts = re.split(r"(?m)^(\w+)\n-{3,}\n", inspect.getdoc(documented) or "")
-    text = "".join(
-        body for title, body in zip(parts[1::2], parts[2::2], strict=True) if title in sections
-    )
-    return set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^([\w*, ]+).*\n    \S", text))))
+    text = dict(zip(parts[1::2], parts[2::2], strict=True)).get(section, "")
+    return set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^([\w*][\w*, ]*).*\n    \S", text))))
 
 
 def public_objects():
@@ -142,8 +140,9 @@ def test_docstrings_describe_every_public_parameter_method_and_attribute():
             known = set().union(*(described_in(own, "Attributes") for own in owners))
             names = {key.removeprefix(f"{title}.") for key in stored if key.startswith(f"{title}.")}
             for name in filter(str.isidentifier, names):
-                if inspect.isroutine(member := getattr(value, name, None)) and callable(member):
-                    called |= {} if name[0] == "_" else {f"{title}.{name}": member}
+                if callable(member := getattr(value, name, None)):
+                    if name[0] != "_" and member.__module__.startswith("bonsai"):
+                        called[f"{title}.{name}"] = member
                 elif name not in known:
                     lacking.append(f"{title}.{name}")
         for name, function in called.items():

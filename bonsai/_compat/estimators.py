@@ -67,7 +67,7 @@ n_trees_per_iteration_ : int
     One for each class if there are more than two, and otherwise 1.
 n_features_in_ : int
     The number of columns of X.
-train_score_, validation_score_ : array of shape (n_iter_ + 1,)
+train_score_, validation_score_ : array of shape (n_rounds + 1,)
     From before the first round on; higher is better. Empty without early stopping.
 is_categorical_ : array of shape (n_features,) or None
     A flag for each column, or None if none is categorical.

@@ -52,7 +52,7 @@ def _fold_estimator(template: Estimator, seed: int, fold: int) -> Estimator:
 
 
 def _passed_on(name: str) -> Any:
-    return property(lambda self: getattr(self._fitted(), name), doc=f"`estimator_.{name}`.")
+    return property(lambda self: getattr(self._fitted(), name))
 
 
 class BaseBonsaiCV(MetaEstimatorMixin, BaseEstimator, Generic[Estimator]):
