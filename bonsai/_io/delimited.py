@@ -46,9 +46,6 @@ def read_delimited(
     if n_filled > 3 and ends_in_total(rows.last, rows.filled, needs_sums=to_predict):
         warn(f"Left out the last row of {source}, which is a row of totals.")
         n_parsed, n_filled = int(np.flatnonzero(is_filled)[-2]) + 1, n_filled - 1
-    elif to_predict and n_filled and len(layout.names) > 1 and not is_filled[-1]:
-        n_parsed = int(np.flatnonzero(is_filled)[-1]) + 1  # spreadsheets leave such rows
-        warn(f"Left out the {len(is_filled) - n_parsed:,} empty row(s) at the end of {source}.")
     if to_predict and n_filled < n_parsed:
         warn(f"{source} has {n_parsed - n_filled:,} empty row(s), each with its own prediction.")
     if not (n_rows := n_parsed if to_predict else n_filled):

@@ -12,7 +12,7 @@ from bonsai._data.checks import warn
 from bonsai._io.streams import Contents
 
 BLANK_END = b"\r\n\x1a"  # DOS ends in Ctrl-Z
-_UNICODE, _WINDOWS = ["utf_8", "utf_16", "utf_32"], "cp1252"
+_UNICODE, _WINDOWS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"], "cp1252"
 _SAMPLE_BYTES, _HEAD_BYTES = 1 << 20, 12 << 20
 _LINE_END = re.compile(rb"[\r\n]")
 _FILLED_LINE = re.compile(rb"(?<![^\r\n])(?!#)[^\r\n\w]*\w")
@@ -31,7 +31,7 @@ class Text:
         self.source, self.space, self._contents = contents.source, contents.space, contents
         self.is_whole = contents.whole is not None
         page = usual if usual and not usual.lower().startswith("utf") else _WINDOWS
-        self._expected = stated or f"UTF-8, UTF-16 with a byte-order mark, or {page}"
+        self._expected = stated or f"UTF-8, UTF-16 or {page}"
         self._encoding = stated or self._detect(page)
         self._whole = b"".join(self._blocks()) if self.is_whole else None
         if next(self.pieces()).count(0, 0, 100) > 2:
@@ -43,13 +43,14 @@ class Text:
             )
 
     def _detect(self, page: str) -> str:
-        # With no text to judge the look of, the library goes by the mark and by what decodes. Its
-        # judgement of a short table would often take UTF-8 for the code page.
+        # The library may judge by looks only among the wide encodings, which have zero bytes. It
+        # would often take a short table in UTF-8 for the code page.
+        is_wide = (start := self._contents.start(4096)).count(0, 0, 100) > 2
         match = charset_normalizer.from_bytes(
-            _sample(self._contents),
-            cp_isolation=[*_UNICODE, page],
+            start if is_wide else _sample(self._contents),
+            cp_isolation=_UNICODE[1:] if is_wide else [*_UNICODE[:3], page],
             steps=1,
-            chunk_size=0,
+            chunk_size=len(start) if is_wide else 0,
             threshold=math.inf,
             preemptive_behaviour=False,
         ).best()

@@ -62,6 +62,8 @@ SAVED_AS = {
     "byte-order mark": lambda f: to_csv(f).encode("utf-8-sig"),
     "UTF-16": lambda f: to_csv(f, sep="\t", lineterminator="\r\n").encode("utf-16"),
     "UTF-16, big end first": lambda f: f"\ufeff{to_csv(f)}".encode("utf-16-be"),
+    "UTF-16 without a mark": lambda f: to_csv(f).encode("utf-16-be"),
+    "UTF-16 without a mark, little end first": lambda f: to_csv(f).encode("utf-16-le"),
     "UTF-32": lambda f: f"\ufeff{to_csv(f)}".encode("utf-32-be"),
     "Windows-1252": lambda f: to_csv(f).encode("cp1252"),
     "separate accents": lambda f: unicodedata.normalize("NFD", to_csv(f)),
@@ -266,14 +268,6 @@ def test_one_date_format_serves_columns_with_and_without_a_clock(run):
 def test_a_byte_that_no_guessed_encoding_has_asks_for_the_encoding(run, padding):
     write(b"city,price\nM\x81nchen,1.5\nBonn,2.5" + padding.encode() + b"\n")
     run("fit d.csv --target price --model m.bonsai", "name its encoding with --encoding")
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_without_a_mark_needs_its_name(run, homes, encoding):
-    write(to_csv(homes).encode(encoding), "homes.csv")
-    run(FIT, error="UTF-16 with a byte-order mark.*--encoding")
-    run(f"{FIT} --encoding {encoding}")
-    assert saved() == bytes_of(BonsaiRegressor(n_estimators=5).fit(homes[FEATURES], homes.price))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])

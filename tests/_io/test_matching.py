@@ -138,11 +138,11 @@ def test_a_category_that_looks_like_another_is_named(run, slip):
     assert "The target has 'No', which counts as another value than 'no'" in run(fit).err
 
 
-def test_empty_rows_are_predicted_only_among_the_others(run):
+def test_empty_rows_are_predicted_also_at_the_end(run):
     write("a,b,y\n" + "1,2,3.5\n4,5,6.5\n" * 30)
     run("fit d.csv --target y --model m.bonsai --set n_estimators=5")
     write("a,b\n1,2\n,\n4,5\n,\n,\n")
     result = run("predict d.csv --model m.bonsai")
-    rows = pd.DataFrame({"a": [1, np.nan, 4], "b": [2, np.nan, 5]})
+    rows = pd.DataFrame({"a": [1, 4], "b": [2, 5]}, index=[0, 2]).reindex(range(5))
     assert np.array_equal(result.table.prediction, load("m.bonsai").predict(rows))
-    assert "Left out the 2 empty row(s) at the end" in result.err
+    assert "3 empty row(s), each with its own prediction" in result.err

@@ -135,7 +135,6 @@ cdef class CpuEngine(CpuScores):
         return 0
 
     cdef inline int threads_for(self, int64_t work) noexcept nogil:
-        # All or one: libgomp ends the threads that a smaller team leaves idle.
         return self.n_threads if work >= MIN_THREAD_WORK else 1
 
     cdef void list_features(self, const uint8_t* features) noexcept nogil:
