@@ -57,7 +57,7 @@ def as_pandas(values: np.ndarray) -> pd.DataFrame | pd.Series:
 def spread(client: Client, values: np.ndarray, form: str) -> Any:
     """Return a Dask collection whose equal partitions lie on the workers in turn."""
     workers, name = sorted(client.nthreads()), f"rows-{uuid.uuid4().hex}"
-    parts = np.array_split(values, PARTITIONS_PER_WORKER * len(workers))
+    parts: list[Any] = np.array_split(values, PARTITIONS_PER_WORKER * len(workers))
     chunks = (tuple(map(len, parts)), *((size,) for size in values.shape[1:]))
     if form == "frame":
         parts = list(map(as_pandas, parts))

@@ -26,8 +26,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks import markdown, report
 from benchmarks.arguments import choose, new_parser, positive
 from benchmarks.kind_tables import KINDS, Data
-from benchmarks.kinds import for_peers
 from benchmarks.tables import AMOUNTS, COUNTS, TABLES
+from benchmarks.untuned import for_peers
 from bonsai import BonsaiRegressor, BonsaiRegressorCV
 
 COVERAGE, MOST_TEST_ROWS = 0.9, 4000

@@ -19,8 +19,8 @@ from sklearn.model_selection import GroupKFold
 
 from benchmarks import markdown, query_tables
 from benchmarks.arguments import new_parser, positive
-from benchmarks.kinds import for_peers
 from benchmarks.libraries import OURS
+from benchmarks.untuned import for_peers
 
 N_FOLDS, ROUNDS, LEAVES = 4, 100, 31
 RANKERS = {OURS: "BonsaiRanker", "lightgbm": "LGBMRanker", "xgboost": "XGBRanker"}

@@ -6,7 +6,7 @@ It takes rows of numbers and text, with dates as seconds, and trusts its input.
 import hashlib
 import json
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,7 @@ def derived_features(schema: Header, table: Any, values: list[Any]) -> Iterator[
             table = table[n + 2 :]
 
 
-def raw_scores(header: Header, arrays: Arrays, row: Iterable[Any]) -> Any:
+def raw_scores(header: Header, arrays: Arrays, row: Sequence[Any]) -> Any:
     schema = header["model"]["schema"]
     missing, limits = [float(schema["missing"])], np.finfo(np.float32)
     if float(limits.tiny) <= abs(missing[0]) <= float(limits.max):

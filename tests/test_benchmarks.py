@@ -27,6 +27,7 @@ from benchmarks import (
     report,
     speed,
     synthetic,
+    untuned,
 )
 from benchmarks.isolation import CHECKOUT, Failure
 from benchmarks.jobs import Measurement
@@ -348,7 +349,7 @@ def test_kinds_compare_with_the_best_peer_of_each_table():
 
 def test_peers_get_the_parts_of_dates_and_missing_text_as_a_category():
     frame = pd.DataFrame({"t": pd.to_datetime(["2024-02-03 04:00"] * 2), "c": ["a", None]})
-    given = kinds.for_peers(frame)
+    given = untuned.for_peers(frame)
     assert given.iloc[0].tolist() == [1706932800, 2024, 2, 3, 5, 34, 4, "a"]
     assert given.c.cat.categories.tolist() == ["(missing)", "a"]
 

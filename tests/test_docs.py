@@ -188,6 +188,7 @@ def test_parameter_page_lists_exactly_the_parameters_and_their_defaults():
             actual.setdefault(name, set()).add(repr(parameter.default).replace("'", '"'))
 
     reference, rules = read(ROOT / "doc/parameters.md"), read(ROOT / "doc/automatic.md")
+    rules = rules[: rules.index("## The probe")]
     rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", reference, re.MULTILINE)
     ruled = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", rules, re.MULTILINE)))
     assert sorted(ruled) == sorted([*PILOT, *PENALTIES, "huber_delta"])

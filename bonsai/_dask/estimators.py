@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Never
 
 import dask
 import numpy as np
@@ -22,7 +22,7 @@ from bonsai._estimators.arguments import Arguments, Sample
 from bonsai._estimators.base import BaseBonsai
 from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.docstrings import with_argument_docs
-from bonsai._estimators.other_names import teaching
+from bonsai._estimators.other_names import refuse, refusing_others
 from bonsai._estimators.parameters import Parameters
 from bonsai._estimators.preparation import check_presence
 from bonsai._estimators.ranker import BonsaiRanker
@@ -66,9 +66,11 @@ class _OnCluster(BaseBonsai):
         check_is_fitted(self)
         return by_partition(self.to_local(), method, X, offset)
 
-    @teaching
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
+    @refusing_others
+    def predict(self, X: Any, *, offset: Any = None, **others: Never) -> Any:
         """Predict as the ordinary estimator does. A Dask collection gives a lazy Dask array."""
+        if others:
+            refuse(self, "predict", others)
         return self._lazily("predict", X, offset)
 
     def predict_contributions(self, X: Any, *, offset: Any = None) -> Any:
@@ -161,9 +163,11 @@ class DaskBonsaiClassifier(_OnCluster, BonsaiClassifier):
     __module__ = "bonsai.dask"
     _ordinary = BonsaiClassifier
 
-    @teaching
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+    @refusing_others
+    def predict_proba(self, X: Any, *, offset: Any = None, **others: Never) -> Any:
         """Return each class's probability; lazily for a Dask collection."""
+        if others:
+            refuse(self, "predict_proba", others)
         return self._lazily("predict_proba", X, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:

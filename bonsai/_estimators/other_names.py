@@ -178,7 +178,13 @@ class Teaching(BaseEstimator):
     _notes_on_names: ClassVar[tuple[str, ...]] = ()  # follow an answer about a parameter or `fit`
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, as in scikit-learn."""
+        """Set parameters, as in scikit-learn.
+
+        Parameters
+        ----------
+        **params
+            New values, by name.
+        """
         if not WAYS.keys().isdisjoint(params):
             check_names(self, "set_params", params, self.get_params(deep=False))
         super().set_params(**params)

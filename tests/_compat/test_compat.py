@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
@@ -24,6 +23,7 @@ from benchmarks.tables import Table, hold_out
 from bonsai import BonsaiClassifier, BonsaiRegressor, compat, load
 from bonsai.compat import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tests.support import as_classes, assert_identical, make_table
+from tests.support.optional import polars as pl
 
 KINDS = [HistGradientBoostingRegressor, HistGradientBoostingClassifier]
 SMALL = {"max_iter": 8, "max_leaf_nodes": 6, "random_state": 3}

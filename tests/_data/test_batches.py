@@ -11,7 +11,6 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
@@ -26,6 +25,7 @@ from bonsai._runtime import disk
 from tests.support import assert_identical, file_bytes, make_table, peak_memory
 from tests.support.batches import FEW, assert_whole_model, cut, make_frame
 from tests.support.harness import pick, rngs, weights_of
+from tests.support.optional import polars as pl
 
 X, Y = make_table(900, 7, missing=0.05)
 FRAME, TARGET = make_frame(900)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -11,6 +10,7 @@ from bonsai._data import dates
 from bonsai._data.sources.host import HostSource
 from bonsai._model.model import ensemble_of
 from tests.support import FIXED, as_values, assert_identical, file_bytes
+from tests.support.optional import polars as pl
 
 QUICK = FIXED | {"n_estimators": 40}
 RNG = np.random.default_rng(0)

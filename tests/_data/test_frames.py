@@ -1,7 +1,6 @@
-"""pandas, polars and Arrow tables, as they come. polars and pyarrow are imported where needed."""
+"""pandas, polars and Arrow tables, as they come."""
 
 import datetime
-import importlib
 import itertools
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import bonsai
@@ -24,6 +24,7 @@ from tests.support import (
     make_table,
     peak_memory,
 )
+from tests.support.optional import polars as pl
 
 N = 300
 X, y = make_table(N)
@@ -37,26 +38,18 @@ DAYS = HOLED - 50  # on both sides of the epoch
 LIBRARIES = ["pandas", "polars", "pyarrow"]
 
 
-def polars():
-    return importlib.import_module("polars")
-
-
-def arrow():
-    return importlib.import_module("pyarrow")
-
-
 def table_of(columns):
     """Put columns in a table of the library that the first belongs to."""
     library = type(next(iter(columns.values()))).__module__.partition(".")[0]
     if library == "polars":
-        return polars().DataFrame(columns)
-    return arrow().table(columns) if library == "pyarrow" else pd.DataFrame(columns)
+        return pl.DataFrame(columns)
+    return pa.table(columns) if library == "pyarrow" else pd.DataFrame(columns)
 
 
 def in_library(library, columns):
     if library == "pandas":
         return pd.DataFrame(columns)
-    return polars().DataFrame(columns) if library == "polars" else arrow().table(columns)
+    return pl.DataFrame(columns) if library == "polars" else pa.table(columns)
 
 
 def small(**params):
@@ -98,7 +91,7 @@ def times(unit, kind="M"):
 
 def chunked(values, dtype=None):
     """Return chunks of odd sizes, one of them empty, each a slice of a longer array."""
-    pa, ends = arrow(), [0, 3, 3, 70, 201, N]
+    pa, ends = pa, [0, 3, 3, 70, 201, N]
     parts = [values[a:b] for a, b in itertools.pairwise(ends)]
     dtype = dtype or pa.array(values).type
     return pa.chunked_array([pa.array(values[:5] + part, dtype)[5:] for part in parts])
@@ -171,7 +164,7 @@ def cases(plain, **columns):
             inferred=lambda: pd.Series(TEXT),
             python=lambda: pd.array(TEXT, "string[python]"),
             arrow=lambda: pd.array(TEXT, "string[pyarrow]"),
-            large=lambda: pd.array(TEXT, pd.ArrowDtype(arrow().large_string())),
+            large=lambda: pd.array(TEXT, pd.ArrowDtype(pa.large_string())),
             nan=lambda: pd.Series([np.nan if v is None else v for v in TEXT], dtype=object),
             na=lambda: pd.Series([pd.NA if v is None else v for v in TEXT], dtype=object),
             category=lambda: pd.Categorical.from_codes(
@@ -186,7 +179,6 @@ def test_a_pandas_column_equals_its_plain_equivalent(plain, column):
 
 def series(values, dtype=None):
     """Return two chunks, the first of them a slice."""
-    pl = polars()
     whole = pl.Series(values, dtype=getattr(pl, dtype) if isinstance(dtype, str) else dtype)
     return pl.concat(
         [pl.concat([whole[:3], whole[:77]], rechunk=True)[3:], whole[77:]], rechunk=False
@@ -196,7 +188,7 @@ def series(values, dtype=None):
 @pytest.mark.parametrize(
     ("plain", "column"),
     [
-        *cases("whole", one_chunk=lambda: polars().Series(WHOLE), chunks=lambda: series(WHOLE)),
+        *cases("whole", one_chunk=lambda: pl.Series(WHOLE), chunks=lambda: series(WHOLE)),
         *cases(
             "holed",
             **{
@@ -205,7 +197,7 @@ def series(values, dtype=None):
             },
             nan=lambda: series(HOLED),
         ),
-        *cases("tenths", decimal=lambda: series(DECIMALS, polars().Decimal(9, 2))),
+        *cases("tenths", decimal=lambda: series(DECIMALS, pl.Decimal(9, 2))),
         *cases("flags", boolean=lambda: series(FLAGS)),
         *cases(
             "seconds",
@@ -222,8 +214,8 @@ def series(values, dtype=None):
         *cases(
             "text",
             string=lambda: series(TEXT),
-            categorical=lambda: series(TEXT).cast(polars().Categorical),
-            enum=lambda: series(TEXT, polars().Enum(["unused", *WORDS[::-1]])),
+            categorical=lambda: series(TEXT).cast(pl.Categorical),
+            enum=lambda: series(TEXT, pl.Enum(["unused", *WORDS[::-1]])),
         ),
     ],
 )
@@ -234,7 +226,7 @@ def test_a_polars_column_equals_its_plain_equivalent(plain, column):
 @pytest.mark.parametrize(
     ("plain", "column"),
     [
-        *cases("whole", one_chunk=lambda: arrow().array(WHOLE)),
+        *cases("whole", one_chunk=lambda: pa.array(WHOLE)),
         *cases(
             "holed",
             **{
@@ -242,25 +234,25 @@ def test_a_polars_column_equals_its_plain_equivalent(plain, column):
                 for name in [f"{u}int{n}" for u in ("", "u") for n in SIZES] + ["float32"]
             },
             nan=lambda: chunked(HOLED.tolist()),
-            half=lambda: arrow().array(HOLED.astype("f2")),
+            half=lambda: pa.array(HOLED.astype("f2")),
         ),
         *cases("tenths", decimal=lambda: chunked(DECIMALS)),
         *cases("flags", boolean=lambda: chunked(FLAGS)),
         *cases(
             "seconds",
             **{
-                kind + unit: lambda u=unit, k=kind: arrow().array(times(u, k))
+                kind + unit: lambda u=unit, k=kind: pa.array(times(u, k))
                 for unit in ("s", "ms", "us", "ns")
                 for kind in "Mm"
             },
             date32=lambda: chunked(DATES, "date32"),
             date64=lambda: chunked(DATES, "date64"),
-            zone=lambda: arrow().array(times("us")).cast(arrow().timestamp("us", "Asia/Tokyo")),
+            zone=lambda: pa.array(times("us")).cast(pa.timestamp("us", "Asia/Tokyo")),
         ),
         *cases(
             "text",
             **{t: lambda t=t: chunked(TEXT, t) for t in ("string", "large_string", "string_view")},
-            dictionaries=lambda: arrow().chunked_array(
+            dictionaries=lambda: pa.chunked_array(
                 [chunk.dictionary_encode() for chunk in chunked(TEXT).chunks]
             ),
             null_entry=lambda: chunked(TEXT).dictionary_encode(null_encoding="encode"),
@@ -277,7 +269,7 @@ def test_a_sliced_arrow_column_of_several_chunks_equals_its_plain_equivalent(pla
         lambda cut: cut,
         lambda cut: cut.astype(pd.IntervalDtype("float64", "right")),
         lambda cut: cut.astype(object),
-        lambda cut: arrow().array(cut.astype(pd.IntervalDtype("float64", "right"))),
+        lambda cut: pa.array(cut.astype(pd.IntervalDtype("float64", "right"))),
     ],
 )
 def test_intervals_are_categories_named_by_their_ends(form):
@@ -390,12 +382,12 @@ def test_a_frame_of_one_float_block_is_read_as_the_array_that_it_is():
         lambda: pd.Series(["a", {}] * (N // 2)),
         lambda: pd.Series([10**400] * N, dtype=object),
         lambda: pd.Categorical([(1, 2)] * N),
-        lambda: polars().Series([[1]] * N),
-        lambda: polars().Series([{"a": 1}] * N),
-        lambda: polars().Series([b"a"] * N),
-        lambda: arrow().array([[1]] * N),
-        lambda: arrow().array([b"a"] * N),
-        lambda: arrow().array([(1, 1, 1)] * N, arrow().month_day_nano_interval()),
+        lambda: pl.Series([[1]] * N),
+        lambda: pl.Series([{"a": 1}] * N),
+        lambda: pl.Series([b"a"] * N),
+        lambda: pa.array([[1]] * N),
+        lambda: pa.array([b"a"] * N),
+        lambda: pa.array([(1, 1, 1)] * N, pa.month_day_nano_interval()),
     ],
 )
 def test_a_column_of_an_unusable_type_is_named(column):
@@ -423,7 +415,7 @@ def test_renamed_reordered_or_empty_tables_are_refused(library):
 
 def test_a_lazy_frame_says_to_collect_it():
     with pytest.raises(TypeError, match=r"X\.collect\(\)"):
-        small().fit(polars().LazyFrame({"a": y}), y)
+        small().fit(pl.LazyFrame({"a": y}), y)
 
 
 def test_the_missing_value_applies_to_every_numeric_column():
@@ -454,8 +446,8 @@ def test_a_table_is_never_copied_as_floats(library, kind):
     }[kind]
     frame = pd.DataFrame({f"c{i}": column for i in range(n_columns)} | {"last": whole > 9})
     if library != "pandas":
-        frame = arrow().concat_tables([arrow().table(frame[:99]), arrow().table(frame[99:])])
-        frame = frame if library == "pyarrow" else polars().from_arrow(frame, rechunk=False)
+        frame = pa.concat_tables([pa.table(frame[:99]), pa.table(frame[99:])])
+        frame = frame if library == "pyarrow" else pl.from_arrow(frame, rechunk=False)
     estimator = small(n_estimators=1, max_leaves=2, max_bin=4, n_jobs=1, encode_categories=False)
     weights = np.append(0, np.ones(n_rows - 1))
     peak = peak_memory(lambda: estimator.fit(frame, whole, weights).predict(frame))
@@ -477,8 +469,8 @@ def test_sparse_pandas_columns_are_not_all_made_dense_as_floats():
 @pytest.mark.parametrize("library", ["polars", "pyarrow"])
 def test_columns_with_nulls_and_chunks_are_viewed_in_place(library):
     source = chunked(INTEGERS)
-    frame = arrow().table({"c": source})
-    frame = frame if library == "pyarrow" else polars().from_arrow(frame, rechunk=False)
+    frame = pa.table({"c": source})
+    frame = frame if library == "pyarrow" else pl.from_arrow(frame, rechunk=False)
     chunks = RawTable(frame)._columns[0].chunks
     addresses = [chunk.buffers()[1].address + 8 * chunk.offset for chunk in source.chunks if chunk]
     assert [chunk.values.ctypes.data for chunk in chunks] == addresses
@@ -506,7 +498,7 @@ assert model.predict(X).tolist() == y
 
 
 def test_a_saved_model_reads_a_frame_of_another_library(tmp_path):
-    fitted = small().fit(polars().DataFrame(MIXED), y)
+    fitted = small().fit(pl.DataFrame(MIXED), y)
     fitted.save(tmp_path / "model")
-    expected = fitted.predict(polars().DataFrame(MIXED))
+    expected = fitted.predict(pl.DataFrame(MIXED))
     assert_identical(bonsai.load(tmp_path / "model").predict(pd.DataFrame(MIXED)), expected)

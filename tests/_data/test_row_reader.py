@@ -4,12 +4,12 @@ import datetime
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 from bonsai import BonsaiRegressor
 from bonsai._core.few_rows import FewRows
 from tests.support import assert_identical
+from tests.support.optional import polars as pl
 from tests.support.shops import make_sales, with_strangers
 
 QUICK = {"n_estimators": 40, "learning_rate": 0.3, "n_jobs": 1}

@@ -4,7 +4,6 @@ import datetime
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -12,6 +11,7 @@ import bonsai
 from bonsai import BonsaiRegressor, Dataset
 from bonsai._model.model import ensemble_of
 from tests.support import assert_identical, file_bytes, make_table
+from tests.support.optional import polars as pl
 
 X, y = make_table(100, 3)
 STEPS = np.arange(100)

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
@@ -18,6 +17,7 @@ from bonsai._metrics.multi_label import METRICS
 from bonsai._model import container
 from tests.support import FIXED, assert_identical, file_bytes, through
 from tests.support.labels import make_labels
+from tests.support.optional import polars as pl
 
 X, Y = make_labels()
 X_NEW, Y_NEW = make_labels(2000, seed=5)

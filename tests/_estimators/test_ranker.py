@@ -5,7 +5,6 @@ import uuid
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import sklearn
 from scipy import sparse
@@ -16,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from bonsai import BonsaiRanker, BonsaiRegressor, Dataset, load
 from tests.support import assert_identical, file_bytes
+from tests.support.optional import polars as pl
 from tests.support.queries import QUICK, make_queries
 
 X, Y, GROUPS = make_queries([12] * 60)

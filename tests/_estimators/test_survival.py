@@ -4,16 +4,15 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from scipy import sparse, special
 from sklearn.model_selection import GridSearchCV
-from sksurv import metrics, nonparametric
 
 from bonsai import BonsaiSurvival, Dataset, load
 from bonsai._model import container
 from bonsai._model.baseline import MOST_STEPS
-from tests.support import assert_identical, file_bytes
+from tests.support import assert_identical, file_bytes, optional
+from tests.support.optional import polars as pl
 from tests.support.queries import QUICK, make_survival, structured
 
 X, Y, _ = make_survival(1500)
@@ -33,6 +32,7 @@ def fit(objective, X=X, y=Y, sample_weight=None, **params):
 def test_the_default_comes_near_the_truth_by_scikit_survivals_metrics(objective):
     model = BonsaiSurvival(objective=objective).fit(X, structured(Y))
     events, times = Y_NEW[:, 0] > 0, Y_NEW[:, 1]
+    metrics = optional.module("sksurv.metrics")
     index = metrics.concordance_index_censored(events, times, model.predict(X_NEW))[0]
     assert model.score(X_NEW, Y_NEW) == pytest.approx(index, 1e-6)
     assert index > metrics.concordance_index_censored(events, times, -MEDIANS)[0] - 0.012
@@ -70,6 +70,7 @@ def test_without_a_split_the_cox_curve_is_kaplan_and_meiers(is_tied):
     _, y, _ = make_survival(5000)
     y[:, 1] = np.floor(y[:, 1] / 5) if is_tied else y[:, 1]
     model = fit("cox", np.zeros((5000, 1)), y)
+    nonparametric = optional.module("sksurv.nonparametric")
     times, expected = nonparametric.kaplan_meier_estimator(y[:, 0] > 0, y[:, 1])
     np.testing.assert_allclose(
         model.predict_survival([[0]], times)[0], expected, atol=1e-9 if is_tied else 5e-3

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bonsai import BonsaiRegressor
+from bonsai import BonsaiRegressor, load
 from tests.support import cli
 from tests.support.cli import FIT, bytes_of, saved, to_csv, write
 from tests.support.cli import homes as homes

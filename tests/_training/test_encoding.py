@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
@@ -14,6 +13,7 @@ from sklearn.base import clone
 from bonsai import BonsaiClassifier, BonsaiRegressor, Dataset
 from bonsai._model.model import ensemble_of
 from tests.support import FIXED, assert_identical, file_bytes
+from tests.support.optional import polars as pl
 
 QUICK = FIXED | {"n_estimators": 60}
 

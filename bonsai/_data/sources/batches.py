@@ -90,7 +90,7 @@ class BatchSource:
                 yield span, block, self.rows[span] - start
 
     def _slabs(self) -> Iterator[NDArray[np.floating]]:
-        """Cut up the blocks that are not aligned, as after a network: a GPU needs copies of them."""
+        """Cut up blocks that are not aligned, as after a network: a GPU needs copies of them."""
         for block in self.blocks:
             step = len(block) if block.flags.aligned else max(SLAB_BYTES // block[0].nbytes, 1)
             yield from (block[first : first + step] for first in range(0, len(block), step))
