@@ -91,7 +91,7 @@ def times(unit, kind="M"):
 
 def chunked(values, dtype=None):
     """Return chunks of odd sizes, one of them empty, each a slice of a longer array."""
-    pa, ends = pa, [0, 3, 3, 70, 201, N]
+    ends = [0, 3, 3, 70, 201, N]
     parts = [values[a:b] for a, b in itertools.pairwise(ends)]
     dtype = dtype or pa.array(values).type
     return pa.chunked_array([pa.array(values[:5] + part, dtype)[5:] for part in parts])
