@@ -220,11 +220,12 @@ def test_nothing_by_row_crosses_the_bus_between_rounds(n_classes, params):
 
 @WEIGHTS
 def test_the_metrics_of_several_labels_have_the_hosts_bits(kind):
-    model = BonsaiClassifier(**FIXED, n_estimators=9, learning_rate=0.5, early_stopping_rounds=9)
+    model = BonsaiClassifier(**FIXED, n_estimators=9, early_stopping_rounds=9)
+    model.set_params(learning_rate=0.5)
     assert_same_fit(model.set_params(scoring=list(multi_label.METRICS)), *make_labels(30_000), kind)
 
 
 def test_the_metrics_of_several_labels_leave_their_rows_on_the_card():
-    X, Y = make_labels(600_000)
+    X, Y = make_labels(1_500_000)
     model = BonsaiClassifier(**FIXED, scoring=list(multi_label.METRICS), device="cuda")
     assert bytes_a_round(model, X, Y, X_val=X, y_val=Y) < len(X)

@@ -53,7 +53,7 @@ def test_a_wide_matrix_takes_every_option(params, grower):
 @pytest.mark.parametrize("params", [{}, {"dart_drop_rate": 0.5}], ids=str)
 def test_sparse_validation_rows_are_followed_on_the_card(params, grower):
     rng = np.random.default_rng(0)
-    X = padded(sparse.random(300_000, 30, 0.1, random_state=rng))
+    X = padded(sparse.random(1_200_000, 30, 0.1, random_state=rng))
     y = as_classes(X @ rng.normal(size=X.shape[1]) + rng.random(X.shape[0]), 3)
     model = BonsaiClassifier(**FIXED | {"grower": grower}, **params, n_estimators=4)
     for X_val in (X[:999], sparse.csr_array((999, X.shape[1]))):
