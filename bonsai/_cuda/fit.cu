@@ -20,7 +20,7 @@ int64_t lay_out(Fit *fit, char *start) {
     Arena arena = {(uintptr_t)start};
     int64_t n = std::max<int64_t>(bins.n_rows, 1); /* a null array would mean that it is unused */
     int64_t width = bins.n_panels * (int64_t)PANEL, cells = fit->slots.n_cells;
-    arena.place(bins.rows, bins.two_bytes || bins.is_sparse() ? 0 : n * width);
+    arena.place(bins.rows, bins.is_sparse() ? 0 : n * width * bins.item_size());
     arena.place(bins.places, bins.is_sparse() ? bins.n_features : 0);
     arena.place(fit->sent_features, bins.is_sparse() ? width : 0);
     arena.place(fit->listed, bins.is_sparse() ? width : 0);
@@ -89,12 +89,13 @@ void allocate(Fit *fit) {
     fit->queue.clear(fit->opening, sizeof(Opening));
 }
 
-/* Copy one-byte bins row by row, so that a block reads a panel of a row at once. */
+/* Copy dense bins row by row, so that a block reads a panel of a row at once. */
 void copy_rows(Fit *fit) {
     const Bins &bins = fit->bins;
-    if (bins.two_bytes || bins.is_sparse() || bins.n_rows == 0) return;
+    if (bins.is_sparse() || bins.n_rows == 0) return;
     View from = fit->problem.columns, to = from;
-    to.data = (char *)bins.rows, to.row_stride = bins.n_panels * PANEL, to.feature_stride = 1;
+    to.data = (char *)bins.rows, to.feature_stride = bins.item_size();
+    to.row_stride = bins.n_panels * PANEL * to.feature_stride;
     if (bins.n_features % PANEL) fit->queue.clear(to.data, bins.n_rows * to.row_stride);
     fit->queue.wait();
     transfer(from, to, {COPY}, 1, 0);

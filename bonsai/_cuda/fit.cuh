@@ -14,7 +14,7 @@ constexpr int LEVEL_LINES = 8; /* bins of a panel that a block scores for an obl
 
 struct Bins {
     const uint8_t *columns; /* the caller's: (n_features, n_rows), one or two bytes each */
-    uint8_t *rows;          /* one-byte bins again, as (n_rows, n_panels * PANEL) */
+    uint8_t *rows;          /* the same again, as (n_rows, n_panels * PANEL) */
     int64_t n_rows;
     int n_features, n_panels;
     bool two_bytes;
@@ -29,6 +29,7 @@ struct Bins {
     int64_t *places;
 
     __host__ __device__ bool is_sparse() const { return sparse.starts != nullptr; }
+    int item_size() const { return two_bytes ? 2 : 1; }
     __device__ int dense_at(int feature, int64_t row) const {
         int64_t index = feature * n_rows + row;
         return two_bytes ? ((const uint16_t *)columns)[index] : columns[index];
@@ -255,6 +256,12 @@ struct Fit {
     int level_lines() const { return bins.n_panels * most_bins <= 8 * n_processors ? 1 : LEVEL_LINES; }
     int level_blocks() const { return divide_up(most_bins, level_lines()); }
     const uint8_t *selected() const { return selects ? selection : nullptr; }
+
+    void allow_shared(const void *kernel, int bytes) {
+        if (prepared == kernel) return;
+        CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+        prepared = kernel;
+    }
 
     RowGradients derivatives_of(int output) const {
         int64_t first = output * bins.n_rows;

@@ -49,8 +49,7 @@ __global__ void __launch_bounds__(BUILD_THREADS)
     }
     __threadfence();
     __syncthreads();
-    Part part = {panel, batch.candidates + 2 * owner * batch.n_panels + position, batch.n_panels};
-    finish_accumulator<HESSIANS>(batch, batch.pairs[owner].pair, owner, part, stretches);
+    finish_accumulator<HESSIANS>(batch, batch.pairs[owner].pair, owner, part_of(batch, owner, position), stretches);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-/* Summing rows into histograms.
+/* Summing rows of one-byte bins into histograms.
  *
  * A block sums a piece of a node's rows over one panel, in 32-bit tables in shared memory. If that
  * is the whole node it scans them where they are. Otherwise it adds them to the node's 64-bit
@@ -39,9 +39,7 @@ constexpr int PIECES_PER_PROCESSOR = 4;
 constexpr int MERGE_COST = 32;
 constexpr int64_t LEAST_SHORT_PIECE = 512;
 
-__host__ __device__ constexpr int table_words(int n_sums) {
-    return n_sums ? n_sums * TABLE_CELLS + COUNT_WORDS : 0;
-}
+__host__ __device__ constexpr int table_words(int n_sums) { return n_sums * TABLE_CELLS + COUNT_WORDS; }
 
 __device__ int32_t count_of(const int32_t *column, unsigned bin) {
     return (uint32_t)column[COUNTS + bin % 128 * PANEL] >> bin / 128 * 16 & UINT16_MAX;
@@ -66,8 +64,7 @@ __device__ void add_to_column(const Column<HESSIANS> &column, int table, int bin
 }
 
 /* N_SUMS tables of 32-bit sums lie beside the counts. With HESSIANS and only one, a piece sums
- * either its gradients and counts, or its hessians. With none, for two-byte bins, all rows go
- * straight to the accumulator. */
+ * either its gradients and counts, or its hessians. */
 template <bool HESSIANS, int N_SUMS> struct Builder {
     static constexpr bool IS_WHOLE = N_SUMS == 1 + HESSIANS;
     const Batch &batch;
@@ -179,11 +176,7 @@ template <bool HESSIANS, int N_SUMS> struct Builder {
     }
 
     __device__ void add_piece(Entries entries) {
-        if (N_SUMS == 0) {
-            for (uint32_t at = piece.begin + threadIdx.x / 2; at < piece.end; at += ROWS_AT_ONCE) {
-                add_large_row(entries.row[at], 2);
-            }
-        } else if (width() == PANEL) {
+        if (width() == PANEL) {
             add_rows<PANEL>(entries);
         } else if (width() == HALF) {
             add_rows<HALF>(entries);
@@ -193,7 +186,6 @@ template <bool HESSIANS, int N_SUMS> struct Builder {
     }
 
     __device__ void merge() const {
-        if (N_SUMS == 0) return;
         int height = batch.bins.height(panel), lane = lane_index(), own_width = width();
         int feature = panel * PANEL + lane;
         bool exists = feature < batch.bins.n_features, is_ranked = batch.bins.is_ranked(feature);
@@ -218,11 +210,6 @@ template <bool HESSIANS, int N_SUMS> struct Builder {
         }
     }
 };
-
-__device__ void copy_to_shared(const PlacedSiblings &from, PlacedSiblings &to) {
-    if (threadIdx.x >= sizeof(to) / 8) return;
-    ((uint64_t *)&to)[threadIdx.x] = ((const uint64_t *)&from)[threadIdx.x];
-}
 
 /* Sum every panel of some runs into their accumulators, a pass for each table that needs one. */
 template <bool HESSIANS, int N_SUMS>
@@ -255,7 +242,7 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_co
     Builder<HESSIANS, N_SUMS> builder = {batch, piece, panel, (int32_t *)shared, false};
     builder.add_piece(batch.entries[placed.side]);
 
-    Part part = {panel, batch.candidates + 2 * piece.owner * batch.n_panels + position, batch.n_panels};
+    Part part = part_of(batch, piece.owner, position);
     bool accumulates = builder.spilled || !batch.candidates || builder.width() < PANEL ||
                        batch.bins.is_ranked(panel * PANEL + lane_index());
     if (!__syncthreads_or(accumulates) && builder.IS_WHOLE && placed.n_pieces == 1) {
@@ -285,7 +272,6 @@ __global__ void send_best(const Split *candidates, int n, Reply reply) {
 }
 
 int count_sums(const Fit *fit) {
-    if (fit->bins.two_bytes) return 0;
     size_t for_both = table_words(2) * sizeof(int32_t) + sizeof(Stretches) + 2048;
     return fit->row_hess || for_both > (size_t)fit->shared_limit ? 1 : 2;
 }
@@ -306,9 +292,7 @@ template <class... Parameters>
 void launch_panels(Fit *fit, void (*kernel)(Batch, Parameters...), int64_t n_pieces, const Batch &batch,
                    const Parameters &...others) {
     int shared = table_words(count_sums(fit)) * sizeof(int32_t);
-    if (std::exchange(fit->prepared, (const void *)kernel) != (const void *)kernel) {
-        CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared));
-    }
+    fit->allow_shared((const void *)kernel, shared);
     fit->queue.launch(kernel, n_pieces * batch.n_panels, BUILD_THREADS, shared, batch, others...);
 }
 
@@ -358,11 +342,12 @@ void launch_sums(Fit *fit, const Siblings *pairs, int n) {
 }
 
 int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
+    if (fit->bins.two_bytes) return launch_two_bytes(fit, pairs, n, rules);
     int n_panels = fit->panels.size(), n_passes = count_passes(fit);
     int64_t rows = 0;
     for (int i = 0; i < n; i++) rows += fit->rows_of(pairs[i].built.node);
-    int64_t least = fit->bins.two_bytes ? ROWS_AT_ONCE : LEAST_PIECE; /* those have no tables to merge */
-    int64_t size = std::clamp(rows * n_panels / (PIECES_PER_PROCESSOR * fit->n_processors), least, MOST_PIECE);
+    int64_t wanted = PIECES_PER_PROCESSOR * fit->n_processors;
+    int64_t size = std::clamp(rows * n_panels / wanted, LEAST_PIECE, MOST_PIECE);
 
     std::vector<PlacedSiblings> placed;
     std::vector<Piece> pieces;
@@ -380,10 +365,9 @@ int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
 
     Batch batch = send_batch(fit, std::move(placed), rules);
     batch.pieces = fit->queue.send(pieces);
-    void (*kernels[2][3])(Batch) = {
-        {build_panels<false, 0>, build_panels<false, 1>},
-        {build_panels<true, 0>, build_panels<true, 1>, build_panels<true, 2>}};
-    launch_panels(fit, kernels[!fit->row_hess][count_sums(fit)], pieces.size(), batch);
+    auto kernel = count_sums(fit) == 1 ? build_panels<true, 1> : build_panels<true, 2>;
+    if (fit->row_hess) kernel = build_panels<false, 1>;
+    launch_panels(fit, kernel, pieces.size(), batch);
     return n_panels;
 }
 

@@ -97,6 +97,7 @@ foreach name : [
   'sparse',
   'strips',
   'transfer',
+  'two_bytes',
   'vector_leaves',
 ]
   kernels += custom_target(

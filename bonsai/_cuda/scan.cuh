@@ -18,6 +18,11 @@ struct PlacedSiblings {
     int side, n_pieces;
 };
 
+__device__ inline void copy_to_shared(const PlacedSiblings &from, PlacedSiblings &to) {
+    if (threadIdx.x >= sizeof(to) / 8) return;
+    ((uint64_t *)&to)[threadIdx.x] = ((const uint64_t *)&from)[threadIdx.x];
+}
+
 struct Batch {
     const PlacedSiblings *pairs; /* pair i sums into accumulator i */
     const Piece *pieces;
@@ -54,6 +59,10 @@ struct Part {
     Split *candidates;
     int gap;
 };
+
+__device__ inline Part part_of(const Batch &batch, int owner, int position) {
+    return {batch.panels[position], batch.candidates + 2 * owner * batch.n_panels + position, batch.n_panels};
+}
 
 /* Make one node's histogram, and write its best split. The sibling's is the parent's less the
  * built node's, whose sums by bin are in `source`. */
@@ -147,6 +156,9 @@ __device__ void finish_accumulator(const Batch &batch, const Siblings &pair, int
  * are scanned too, and the result is how many candidates each node has. Without, their sums by
  * stored bin stay in the accumulators. */
 int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
+
+/* The same for two-byte bins. */
+int launch_two_bytes(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
 
 /* Queue only the summing by stored bin, of every panel, for at most SEARCHED_RUNS pairs. */
 void launch_sums(Fit *fit, const Siblings *pairs, int n);

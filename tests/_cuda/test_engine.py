@@ -109,6 +109,24 @@ def test_a_bin_may_hold_more_rows_than_a_piece_can_count():
     assert_same_file(BonsaiRegressor(**FIXED, n_estimators=1), X, y, n_processors=1)
 
 
+@pytest.mark.parametrize("max_bin", [300, 1024, 3000, 9000])
+@pytest.mark.parametrize(
+    "paths", [{}, {"shared_bytes": 65_536, "n_processors": 1}, {"wide_sums": True}], ids=str
+)
+def test_two_byte_bins_sum_as_on_the_host(grower, max_bin, paths):
+    X, y = make_table(60_000, 43, missing=0.05)
+    X[:, 1], X[:, 40] = (280 * X[:, 1] ** 3).round(), (2 * X[:, 40]).round()
+    X[:3000, 2:9] = 0.5
+    y[:3000] += 1e6  # their cells wrap around, upwards and then downwards
+    y[1500:3000] -= 2e6
+    params = {"max_bin": max_bin, "n_estimators": 2, "grower": grower, "feature_fraction": 0.8}
+    params |= {"categorical_features": [1, 40], "encode_categories": False}
+    heavy = np.where(np.arange(len(y)) < 3000, 150.5, 1.0)
+    assert_same_file(BonsaiRegressor(**params), X, y, **paths)
+    assert_same_file(BonsaiRegressor(**params), X, y, heavy, **paths)
+    assert_same_file(BonsaiClassifier(**params), X, as_classes(y, 2), **paths)
+
+
 def test_the_most_bins_that_a_feature_can_have(grower):
     X, y = make_table(70_000, 3, missing=0.01)
     assert_same_file(BonsaiRegressor(grower=grower, n_estimators=2, max_bin=65_536, **FIXED), X, y)

@@ -72,6 +72,7 @@ GROWN = [
     ({"monotone_constraints": {0: 1}}, {"shared_bytes": 65_536}),
     ({"grower": "oblivious", "categorical_features": [5]}, {"n_processors": 2}),
     ({"max_bin": 300}, {"chunk_bytes": 50_000}),
+    ({"max_bin": 3000, "categorical_features": [5]}, {"shared_bytes": 65_536}),
 ]
 WATCHED = [
     (
