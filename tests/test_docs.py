@@ -22,6 +22,7 @@ import pytest
 from bonsai import BonsaiClassifier, BonsaiRegressor
 from bonsai._training.automatic import PENALTIES, PILOT
 from tests.support import make_table
+from tests.support.optional import IS_FREE_THREADED
 from tests.test_public import handed_out, public_modules
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -56,6 +57,8 @@ def run_examples(page):
 
 @pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_examples_run(page, tmp_path, monkeypatch):
+    if IS_FREE_THREADED and "import polars" in read(page):
+        pytest.skip("needs polars")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.chdir(tmp_path)
     run_examples(page)

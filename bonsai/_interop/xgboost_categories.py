@@ -14,16 +14,20 @@ from bonsai._runtime.aliases import Indices
 Json = Mapping[str, Any]
 
 _SPARE = "(other)"
+_UNSIGNED_TYPES = {10: np.uint8, 12: np.uint16, 14: np.uint32}  # which UBJSON holds as signed
+_KEEPS_ANY_TEXT = (3, 4)  # from this release on
 
 
-def read_categories(learner: Json, model: Json) -> tuple[dict[int, list[Any]], dict[int, int]]:
+def read_categories(
+    learner: Json, model: Json, release: tuple[int, ...]
+) -> tuple[dict[int, list[Any]], dict[int, int]]:
     """Return `Imported.categories`, each ending in a spare one, and `Imported.unnamed`."""
     categories: dict[int, list[Any]] = {}
     unnamed, stored = {}, model.get("cats", {}).get("enc", [])
     for column, kind in enumerate(learner.get("feature_types", [])):
         if kind != "c":
             continue
-        if stored and (names := _names(stored[column])):
+        if stored and (names := _names(stored[column], release)):
             categories[column] = [*names, _spare(names)]
             continue
         n_stored = len(stored[column].get("offsets", ())) - 1 if stored else 0
@@ -42,19 +46,21 @@ def read_categories(learner: Json, model: Json) -> tuple[dict[int, list[Any]], d
     return categories, unnamed
 
 
-def _names(stored: Json) -> list[Any] | None:
+def _names(stored: Json, release: tuple[int, ...]) -> list[Any] | None:
     """Return None if they cannot be trusted.
 
-    XGBoost 3.2 measures pandas' text in characters, and cuts it in bytes. A name that is not ASCII
-    thus garbles those after it, and nothing in the file shows whether that has happened.
+    Earlier releases measure pandas' text in characters, and cut it in bytes. A name that is not
+    ASCII thus garbles those after it, and nothing in the file shows whether that has happened.
     """
     if "offsets" not in stored:
-        return list(np.asarray(stored["values"]).tolist())
-    text = np.asarray(stored["values"]).astype(np.uint8).tobytes()
+        kind = _UNSIGNED_TYPES.get(stored["type"], np.int64)
+        return list(np.asarray(stored["values"]).astype(kind).tolist())
+    text = np.asarray(stored.get("utf8_bytes", stored.get("values"))).astype(np.uint8).tobytes()
     if any(end != len(text) for end in stored["offsets"][-1:]):
         raise ValueError("the text of its categories is cut short")
     spans = itertools.pairwise(stored["offsets"])
-    return [text[start:end].decode() for start, end in spans] if text.isascii() else None
+    is_sound = text.isascii() or release >= _KEEPS_ANY_TEXT
+    return [text[start:end].decode() for start, end in spans] if is_sound else None
 
 
 def _spare(names: list[Any]) -> Any:

@@ -39,6 +39,7 @@ _REGRESSIONS: dict[str, type[regression.Regression] | None] = {
     "binary:logitraw": None,
 }
 _LOGISTIC = "binary:logistic"
+_SORTS_QUANTILES = (3, 4)  # as bonsai does, from this release on
 _OWN_PARAMETERS = {
     "huber_slope": "huber_delta",
     "quantile_alpha": "quantile",
@@ -78,12 +79,12 @@ def from_xgboost(model: Any, *, missing: float | None = None) -> Any:
     data = Path(model).read_bytes() if is_path else bytes(booster.save_raw("ubj"))
     source = repr(os.fspath(model)) if is_path else "the XGBoost model"
     with reading(source), np.errstate(all="ignore"):
-        learner = _parsed(data)["learner"]
-        saved_by = json.loads(learner["attributes"].get("scikit_learn", "{}"))
+        stored = _parsed(data)
+        saved_by = json.loads(stored["learner"]["attributes"].get("scikit_learn", "{}"))
         role = saved_by.get("_estimator_type") if is_path else None
         if booster is not model:
             role = get_tags(model).estimator_type or "ranker"
-        return _read(learner, params, role).as_estimator()
+        return _read(stored, params, role).as_estimator()
 
 
 def _parsed(data: bytes) -> Any:
@@ -107,8 +108,9 @@ def _training_parameters(config: Json) -> dict[str, Any]:
     return params
 
 
-def _read(learner: Json, params: dict[str, Any], role: str | None) -> Imported:
+def _read(stored: Json, params: dict[str, Any], role: str | None) -> Imported:
     """`role` is the type of the estimator that holds or saved the booster, if one does."""
+    learner, release = stored["learner"], tuple(stored["version"])
     booster, shape = learner["gradient_booster"], learner["learner_model_param"]
     if booster["name"] not in ("gbtree", "dart"):
         raise ValueError(f"its booster is {booster['name']!r}, which has no trees")
@@ -123,11 +125,12 @@ def _read(learner: Json, params: dict[str, Any], role: str | None) -> Imported:
     objective = learner["objective"]
     if objective["name"] == "reg:logistic" and role == "classifier":
         objective = {"name": _LOGISTIC}
-    kind, own, starts = _task(objective, np.broadcast_to(starts, n_outputs).copy())
+    kind, own, starts = _task(objective, np.broadcast_to(starts, n_outputs).copy(), release)
     check_role(kind, role, objective["name"])
 
-    categories, unnamed = read_categories(learner, model)
-    factors, missing = booster.get("weight_drop", [1] * len(trees)), params.get("missing", np.nan)
+    categories, unnamed = read_categories(learner, model, release)
+    factors = {**booster, **model}.get("weight_drop", [1] * len(trees))  # DART's; 3.4 moved them
+    missing = params.get("missing", np.nan)
     by_output: dict[int, list[Nodes]] = {output: [] for output in range(n_outputs)}
     listed = list(zip(trees, outputs, factors, strict=True))
     if best := learner["attributes"].get("best_iteration"):
@@ -157,7 +160,9 @@ def _read(learner: Json, params: dict[str, Any], role: str | None) -> Imported:
     )
 
 
-def _task(objective: Json, starts: Floats) -> tuple[type[Loaded], dict[str, Any], Floats]:
+def _task(
+    objective: Json, starts: Floats, release: tuple[int, ...]
+) -> tuple[type[Loaded], dict[str, Any], Floats]:
     """Return the estimator, its parameters, and the starting predictions as raw scores."""
     name, n_outputs = objective["name"], len(starts)
     if name in ("multi:softprob", "multi:softmax") and n_outputs > 1:
@@ -169,12 +174,14 @@ def _task(objective: Json, starts: Floats) -> tuple[type[Loaded], dict[str, Any]
     if name not in _REGRESSIONS:
         raise ValueError(f"bonsai has no link like that of the objective {name!r}")
     own = _REGRESSIONS[name]
-    if own is None or (own is regression.Quantile and n_outputs > 1):  # bonsai's would sort them
+    may_cross = own is regression.Quantile and n_outputs > 1 and release < _SORTS_QUANTILES
+    if own is None or may_cross:
         return BonsaiRegressor, {"objective": Unsaved()}, starts
     params: dict[str, Any] = {"objective": own.name}
     for group in (group for group in objective.values() if isinstance(group, Mapping)):
         for key in group.keys() & _OWN_PARAMETERS.keys():
-            params[_OWN_PARAMETERS[key]] = float(f"{float(group[key].strip('[]()')):.6g}")
+            values = [float(f"{float(own):.6g}") for own in group[key].strip("[]()").split(",")]
+            params[_OWN_PARAMETERS[key]] = values if len(values) > 1 else values[0]
     return BonsaiRegressor, params, _log(starts) if own.link is LOG else starts
 
 

@@ -8,7 +8,6 @@ import re
 import weakref
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -25,6 +24,7 @@ from bonsai._runtime import disk
 from tests.support import assert_identical, file_bytes, make_table, peak_memory
 from tests.support.batches import FEW, assert_whole_model, cut, make_frame
 from tests.support.harness import pick, rngs, weights_of
+from tests.support.optional import duckdb
 from tests.support.optional import polars as pl
 
 X, Y = make_table(900, 7, missing=0.05)
@@ -133,13 +133,13 @@ def test_the_sources_that_people_have(source, tmp_path):
         part.to_parquet(tmp_path / f"{number}.parquet", row_group_size=150)
     folder = pa.dataset.dataset(tmp_path)
     batches = {
-        "dataset": folder,
-        "scanner": folder.scanner(batch_size=64),
-        "lazy": pl.scan_parquet(tmp_path),
-        "duckdb": duckdb.read_parquet(str(tmp_path / "*.parquet")),
-        "reader": lambda: table.to_reader(max_chunksize=70),
-        "list": table.to_batches(200),
-    }[source]
+        "dataset": lambda: folder,
+        "scanner": lambda: folder.scanner(batch_size=64),
+        "lazy": lambda: pl.scan_parquet(tmp_path),
+        "duckdb": lambda: duckdb.read_parquet(str(tmp_path / "*.parquet")),
+        "reader": lambda: lambda: table.to_reader(max_chunksize=70),
+        "list": lambda: table.to_batches(200),
+    }[source]()
     assert_whole_model(batches, table, TARGET)
     if source not in ("reader", "list"):
         with pytest.raises(TypeError, match=r"Dataset\.from_batches\(X\)"):

@@ -478,6 +478,8 @@ def test_columns_with_nulls_and_chunks_are_viewed_in_place(library):
 
 @pytest.mark.parametrize("library", ["numpy", *LIBRARIES])
 def test_no_other_table_library_is_needed(library):
+    if library == "polars":
+        pl.DataFrame()  # skips where there is none
     script = f"""
 import sys
 class Absent:

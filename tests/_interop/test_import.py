@@ -127,6 +127,36 @@ def test_models_whose_scores_are_rescaled_predict_the_same():
     assert_agrees(from_xgboost(theirs), theirs, X)
 
 
+def test_files_in_the_forms_of_several_releases_of_xgboost(tmp_path):
+    def imported(stored):
+        (tmp_path / "m.json").write_text(json.dumps(stored))
+        return from_xgboost(tmp_path / "m.json")
+
+    def fitted(**params):
+        theirs = xgboost.XGBRegressor(**XGB, **params).fit(X, Y)
+        return theirs, json.loads(theirs.get_booster().save_raw("json"))
+
+    theirs, stored = fitted(booster="dart", rate_drop=0.5)
+    booster = stored["learner"]["gradient_booster"]
+    model = booster.get("gbtree", booster)["model"]
+    factors = {"weight_drop": booster.get("weight_drop") or model.pop("weight_drop")}
+    for form in (
+        {"name": "dart", "gbtree": {"model": model}} | factors,
+        {"name": "gbtree", "model": model} | factors,
+        {"name": "gbtree", "model": model | factors},
+    ):
+        stored["learner"]["gradient_booster"] = form
+        assert_predicts_alike(imported(stored), theirs)
+
+    theirs, stored = fitted(objective="reg:quantileerror", quantile_alpha=[0.5, 0.52])
+    scores = theirs.predict(X, output_margin=True)
+    assert (scores[:, 0] > scores[:, 1]).any()
+    for version, expected in ([3, 3, 0], scores), ([3, 4, 0], np.sort(scores)):
+        np.testing.assert_allclose(
+            imported(stored | {"version": version}).predict(X), expected, 2e-5
+        )
+
+
 def test_rankers():
     grades, groups = as_classes(Y, 4), np.arange(800) // 20
     theirs = lightgbm.LGBMRanker(**LGB).fit(X, grades, group=[20] * 40)
@@ -197,6 +227,7 @@ def test_xgboosts_categories_without_names_go_by_position(cause, tmp_path):
         frame["x 5"] = frame["x 5"].cat.rename_categories({"a": "Zürich"})
     theirs = xgboost.XGBRegressor(**XGB, enable_categorical=True).fit(frame, Y)
     stored = json.loads(theirs.get_booster().save_raw("json"))
+    stored["version"] = [3, 2, 0]
     if cause != "accents":
         del stored["learner"]["gradient_booster"]["model"]["cats"]
     (tmp_path / "m.json").write_text(json.dumps(stored), "utf-16")
@@ -211,6 +242,25 @@ def test_xgboosts_categories_without_names_go_by_position(cause, tmp_path):
         ours.predict(frame[4:5].astype({"x 5": str}).astype({"x 5": "category"}))
     with pytest.raises(TypeError, match="knows only their codes"):
         ours.predict(frame.astype({"x 5": str}))
+
+
+@pytest.mark.parametrize(
+    ("names", "entry"),
+    [
+        (["ü", "b"], {"offsets": [0, 2, 3], "values": [-61, -68, 98]}),
+        (["ü", "b"], {"offsets": [0, 2, 3], "utf8_bytes": [195, 188, 98]}),
+        ([2**32 - 5, 3], {"type": 14, "values": [-5, 3]}),
+    ],
+)
+def test_names_as_later_releases_of_xgboost_store_them(names, entry, tmp_path):
+    frame = pd.DataFrame({"c": pd.Categorical.from_codes(as_classes(Y, 2), ["p", "q"])})
+    theirs = xgboost.XGBRegressor(**XGB, enable_categorical=True).fit(frame, Y)
+    stored = json.loads(theirs.get_booster().save_raw("json")) | {"version": [3, 4, 0]}
+    stored["learner"]["gradient_booster"]["model"]["cats"]["enc"] = [entry]
+    (tmp_path / "m.json").write_text(json.dumps(stored))
+    renamed = pd.DataFrame({"c": np.array(names)[frame["c"].cat.codes]})
+    predicted = from_xgboost(tmp_path / "m.json").predict(renamed)
+    np.testing.assert_allclose(predicted, theirs.predict(frame), 2e-5)
 
 
 def test_lightgbms_ordered_and_integer_categories_are_found_or_refused():

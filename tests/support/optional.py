@@ -1,9 +1,11 @@
-"""The test packages that have no wheels for free-threaded Python. Elsewhere they are required."""
+"""The test packages that free-threaded Python cannot load, or only by turning the GIL on."""
 
 import importlib
 import sysconfig
 
 import pytest
+
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 class _Absent:
@@ -19,12 +21,7 @@ class _Absent:
 
 
 def module(name):
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError:
-        if sysconfig.get_config_var("Py_GIL_DISABLED"):
-            return _Absent(name)
-        raise
+    return _Absent(name) if IS_FREE_THREADED else importlib.import_module(name)
 
 
-polars = module("polars")
+duckdb, polars = module("duckdb"), module("polars")
