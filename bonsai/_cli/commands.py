@@ -134,7 +134,7 @@ def fit(
         reading = replace(reading, first_index=train.precedent.first_index)
         names = getattr(train.X, "column_names", ())
         watched = examples.for_validation(
-            read_data(valid, reading, space, train.precedent, names), task, train
+            read_data(valid, reading, space, train.precedent, names), task, train, params
         )
     estimator = ESTIMATORS[task](**with_typed_keys(params, train.X, train.y))
     training.fit(estimator, train, watched, folder)
@@ -172,7 +172,7 @@ def predict(
     roles: Roles,
     reading: Reading,
 ) -> None:
-    """Predict each row of DATA, as CSV. Columns are matched by name."""
+    """Predict each row of DATA, by default as CSV. Columns are matched by name."""
     check_destination(out, [data, model], is_model=False)
     estimator = bonsai.load(model)
     if proba and not isinstance(estimator, bonsai.BonsaiClassifier):

@@ -73,7 +73,7 @@ quiet = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 task = click.option("--task", type=click.Choice(list(ESTIMATORS)), help="The kind of model.")
 target = _columns(
     "--target",
-    "The column to predict; several for regression on several, or an event and its time.",
+    "The column to predict. Give several for several targets or labels, or an event and its time.",
 )
 weight = click.option(
     "--weight", metavar="COLUMN", multiple=True, callback=_at_most_one, help="The rows' weights."

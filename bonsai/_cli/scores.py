@@ -21,18 +21,16 @@ from bonsai._objectives.regression import Regression
 
 def scores_of(estimator: Estimator, rows: Examples) -> dict[str, float]:
     if (fitted := unwrap(estimator)).is_multi_label:
-        scores = _label_scores(fitted, rows)
-    elif isinstance(estimator, BonsaiClassifier):
-        scores = _classification_scores(estimator, rows)
-    elif isinstance(estimator, BonsaiRanker):
+        return _label_scores(fitted, rows)
+    if isinstance(estimator, BonsaiClassifier):
+        return _classification_scores(estimator, rows)
+    if isinstance(estimator, BonsaiRanker):
         predicted, known = by_batch(estimator.predict, rows.X), Sample.of(rows.keywords())
-        scores = {name: judge(name, predicted, known) for name in ("ndcg@10", "map")}
-    elif isinstance(estimator, BonsaiSurvival):
+        return {name: judge(name, predicted, known) for name in ("ndcg@10", "map")}
+    if isinstance(estimator, BonsaiSurvival):
         risks, known = by_batch(estimator.predict, rows.X), Sample.of(rows.keywords())
-        scores = {"concordance": concordance(estimator.params_, risks, known)}
-    else:
-        scores = _regression_scores(estimator, rows)
-    return scores
+        return {"concordance": concordance(estimator.params_, risks, known)}
+    return _regression_scores(estimator, rows)
 
 
 def _classification_scores(estimator: BonsaiClassifier, rows: Examples) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """From files to the arguments of an estimator's methods."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,27 +56,35 @@ class Examples:
         is_labels = self.y.ndim == 2 and self.y.dtype.kind == "i"
         return pa.table(list(self.y.T), list(self.precedent.target)) if is_labels else self.y
 
-    def schema(self) -> Schema:
-        """Return what a fit will know of the columns, with no category pooled."""
+    def schema(self, params: Mapping[str, Any]) -> Schema:
+        """Return what a fit will know of the columns, with no category pooled or dropped."""
         if not isinstance(self.X, Batches):
-            return _schema_of(self.X)
+            return _schema_of(self.X, params)
         names = self.X.column_names
-        each = [_schema_of(pa.table({name: self.X.column(i)})) for i, name in enumerate(names)]
+        tables = (pa.table({name: self.X.column(i)}) for i, name in enumerate(names))
+        each = [_schema_of(table, params) for table in tables]
         return replace(
             each[0],
             n_columns=len(names),
             labels=Labels.of(names),
             kinds={i: own.kinds[0] for i, own in enumerate(each) if own.kinds},
             categories={i: own.categories[0] for i, own in enumerate(each) if own.categories},
+            large=frozenset(i for i, own in enumerate(each) if own.large),
+            ordered=frozenset(i for i, own in enumerate(each) if own.ordered),
         )
 
 
-def _schema_of(X: Any) -> Schema:
-    table, n_rows = RawTable(X), X.shape[0]
-    params = {"categorical_features": "from_dtype", "missing": np.nan, "offset_column": None}
-    params |= {"encode_categories": False, "encode_dates": False, "max_bin": n_rows + 1}
+def _schema_of(X: Any, fitted_with: Mapping[str, Any]) -> Schema:
+    table, weights = RawTable(X), Weights.of(None, X.shape[0])
+    params = {name: fitted_with.get(name, True) for name in ("encode_categories", "encode_dates")}
+    params |= {"categorical_features": "from_dtype", "missing": np.nan, "offset_column": None}
+    params |= {"max_bin": X.shape[0] + 1}
     outline = table.outline(params, table.categorical_by_type(params))
-    return table.learn_schema(outline, params, None, Weights.of(None, n_rows))
+    schema = table.learn_schema(outline, params, None, weights)
+    if not schema.large:
+        return schema
+    with_rare = table.learn_schema(outline, params | {"encode_categories": False}, None, weights)
+    return replace(schema, categories=with_rare.categories)
 
 
 def for_training(
@@ -125,16 +133,16 @@ def for_training(
     return task, Examples(X, y, weights, precedent, groups)
 
 
-def for_validation(data: Data, task: str, train: Examples) -> Examples:
-    """Return rows whose columns are read as those of the training rows were."""
+def for_validation(data: Data, task: str, train: Examples, params: Mapping[str, Any]) -> Examples:
+    """Return rows whose columns are read as a fit with `params` reads the training rows."""
     if isinstance(data, Libsvm) == isinstance(train.X, pa.Table | Batches):
         raise ValueError("Either both DATA and --valid are libsvm files, or neither is.")
     if task == targets.CLASSIFICATION and train.y.ndim == 2:
-        return for_evaluation(data, Roles(), train.schema(), None, task, train.y.shape[1])
+        return for_evaluation(data, Roles(), train.schema(params), None, task, train.y.shape[1])
     classes = None
     if task == targets.CLASSIFICATION:
         classes = np.unique(np.array(list(set(train.y.tolist())), train.y.dtype))
-    return for_evaluation(data, Roles(), train.schema(), classes, task)
+    return for_evaluation(data, Roles(), train.schema(params), classes, task)
 
 
 def for_evaluation(

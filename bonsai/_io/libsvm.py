@@ -47,6 +47,11 @@ class Libsvm:
         if self.stated is not None:
             return self.stated
         if n_features is None or (highest < n_features if has_zero else highest == n_features):
+            if self.fitted == 0 and not has_zero:  # or it lacks the first feature and has a new one
+                warn(
+                    f"Counted the indices of {self.source} from 1, as it has no 0 and ends at "
+                    f"{highest}. If they count from 0, as in training, give --first-index 0."
+                )
             return int(not has_zero)
         if self.fitted is None or (self.fitted and has_zero):
             raise ValueError(

@@ -149,8 +149,9 @@ def test_a_libsvm_file_may_prove_another_first_index(run, first):
     dump_svmlight_file(X, X[:, 1], "train.svm", zero_based=not first)
     dump_svmlight_file(X, X[:, 1], "other.svm", zero_based=bool(first))
     run("fit train.svm --model m.bonsai --set n_estimators=5")
-    table = run("predict other.svm --model m.bonsai").table
-    assert np.array_equal(table.prediction, load("m.bonsai").predict(X))
+    result = run("predict other.svm --model m.bonsai")
+    assert np.array_equal(result.table.prediction, load("m.bonsai").predict(X))
+    assert ("--first-index 0" in result.err) == (first == 0)
 
 
 @pytest.mark.parametrize("key", vars(Precedent()))
