@@ -122,7 +122,7 @@ def dataset_keywords(
     if rows.origin is not None:
         weights = np.zeros(n_rows)
         weights[rows.origin] = 1 if rows.weight is None else rows.weight
-    named = {name: params[name] for name in (*BINNING_PARAMETERS, "n_jobs") if name != "device"}
+    named = {name: params[name] for name in BINNING_PARAMETERS if name != "device"}
     return named | {"sample_weight": weights}
 
 

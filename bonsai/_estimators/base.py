@@ -65,6 +65,7 @@ class BaseBonsai(Teaching):
     history_: History
     n_features_in_: int
     n_iter_: int
+    _saw_all_rows: bool | None = None  # True if a fit that stopped early held no rows out
 
     def _store(self, arguments: dict[str, Any]) -> None:
         for name, value in arguments.items():
@@ -113,6 +114,7 @@ class BaseBonsai(Teaching):
             missing. Float arrays, also those on a GPU, and numeric columns are read in place.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
             For a classifier, several columns are labels: zeros and ones, which may be sparse.
+            For `BonsaiSurvival`, it holds each row's event and time.
         sample_weight : array-like of shape (n_rows,), optional
             Rows of weight zero are left out.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
@@ -137,8 +139,9 @@ class BaseBonsai(Teaching):
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
         params = resolve(self._own_parameters(), self._objectives, self.params_ if warm else None)
         if warm and given.validation.X is None:
-            check_hold_out_is_unseen(params, self.params_)
-        self._adopt(self._train(given, params, warm))
+            check_hold_out_is_unseen(params, self.params_, bool(self._saw_all_rows))
+        saw_all = bool(params["early_stopping_rounds"]) and given.validation.X is not None
+        self._adopt(self._train(given, params, warm) | {"_saw_all_rows": saw_all or None})
         return self
 
     def _train(self, given: Arguments, params: Parameters, warm: bool) -> dict[str, Any]:
@@ -188,7 +191,8 @@ class BaseBonsai(Teaching):
         if (names := ensemble_of(model).schema.names) is not None:
             state["feature_names_in_"] = np.array(names, object)
         # A private attribute that this fit lacks falls back to the class's None.
-        self.__dict__ = {n: own for n, own in state.items() if own is not None or n[0] != "_"}
+        lacking = [name for name, own in fitted.items() if own is None and name[0] == "_"]
+        self.__dict__ = {name: own for name, own in state.items() if name not in lacking}
 
     def _features(self, X: Any) -> Features:
         if not self.__sklearn_is_fitted__():

@@ -25,7 +25,14 @@ from bonsai._estimators.classifier import BonsaiClassifier
 from bonsai._estimators.docstrings import with_argument_docs
 from bonsai._estimators.folds import CV, leaves_rows_out, make_folds
 from bonsai._estimators.multi_label import MultiLabelTask
-from bonsai._estimators.other_names import Teaching, check_names, refuse, refusing_others, teaching
+from bonsai._estimators.other_names import (
+    WAYS,
+    Teaching,
+    check_names,
+    refuse,
+    refusing_others,
+    teaching,
+)
 from bonsai._estimators.out_of_fold import predict_held_out
 from bonsai._estimators.parameters import Parameters, resolve
 from bonsai._estimators.regressor import BonsaiRegressor
@@ -191,6 +198,12 @@ class BaseBonsaiCV(MetaEstimatorMixin, Teaching, Generic[Estimator]):
         self, sample_weight: Any, groups: Any, offset: Any, metadata: dict[str, Any]
     ) -> dict[str, Any] | None:
         """Return the keywords that the splitter asks for; None if it just gets the groups."""
+        for name in metadata:
+            if name == "callbacks" or name.endswith(VALIDATION) or "_val=" in WAYS.get(name, ""):
+                raise TypeError(
+                    f"{type(self).__name__}.fit does not take {name!r}: the folds are its "
+                    f"validation, and it runs no callbacks. {self._inner.__name__} takes both."
+                )
         if not get_config()["enable_metadata_routing"]:
             check_names(self, "fit", metadata)
             for name in metadata:
@@ -282,6 +295,7 @@ class BonsaiRegressorCV(RegressorMixin, BaseBonsaiCV[BonsaiRegressor]):
     ----------
     estimator_ : BonsaiRegressor
         One ordinary model, whose raw score is the mean of the folds'. The methods pass on to it.
+        If the folds leave rows untrained, it is fitted on all rows, and the attributes are its own.
     oof_predictions_ : array of shape (n_rows,) or (n_rows, n_outputs)
         For each training row, the prediction of the folds that held it out, or NaN if none did.
     model_ : Model
@@ -352,6 +366,7 @@ class BonsaiClassifierCV(ClassifierMixin, BaseBonsaiCV[BonsaiClassifier]):
     ----------
     estimator_ : BonsaiClassifier
         One ordinary model, whose raw scores are the mean of the folds'. The methods pass on to it.
+        If the folds leave rows untrained, it is fitted on all rows, and the attributes are its own.
     classes_ : array of shape (n_classes,)
         The sorted labels, in their own type.
     oof_predictions_ : array of shape (n_rows, n_classes)

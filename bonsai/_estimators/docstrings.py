@@ -73,7 +73,7 @@ validation_fraction : float, default=0.1
     The share of rows that early stopping holds out when `fit` gets no `X_val`.
 scoring : str, callable, list or None, default=None
     A scikit-learn scorer to watch in place of the objective's loss. Of a list, all are recorded
-    and the first decides early stopping.
+    and the first decides early stopping. A callable also gets `sample_weight=` if there is one.
 warm_start : bool, default=False
     Add rounds to the fitted model, until it has `n_estimators`. Constraints cannot be tightened.
 device : str, default="cpu"
@@ -140,9 +140,7 @@ def with_shared_docs(estimator: Estimator) -> Estimator:
         own = inspect.signature(estimator).parameters
         entries = re.split(r"\n(?=\w)", _PARAMETERS)
         kept = "\n".join(
-            e
-            for e in entries
-            if re.split("[ ,]", e)[0] in own and f"\n{e.split()[0]} :" not in text
+            e for e in entries if (name := e.split()[0]) in own and f"\n{name} :" not in text
         )
         estimator.__doc__ = text.format(parameters=kept, attributes=_ATTRIBUTES)
     return with_argument_docs(estimator)

@@ -52,10 +52,21 @@ def hold_out_queries(rows: Rows, fraction: float, key: int) -> tuple[Rows, Rows]
     return rows.take(~held[queries.numbers]), rows.take(held[queries.numbers])
 
 
-def check_hold_out_is_unseen(params: Mapping[str, Any], earlier: Mapping[str, Any]) -> None:
+def check_hold_out_is_unseen(
+    params: Mapping[str, Any], earlier: Mapping[str, Any], saw_all_rows: bool
+) -> None:
     """A warm start would stop at once if it watched rows that the earlier trees have learnt."""
-    if params["early_stopping_rounds"] and not earlier["early_stopping_rounds"]:
-        raise ValueError(
-            "With early_stopping_rounds, this warm start would hold out rows that the earlier fit "
-            "may have trained on, since that one held none out. Pass X_val and y_val."
-        )
+    if not params["early_stopping_rounds"]:
+        return
+    if saw_all_rows or not earlier["early_stopping_rounds"]:
+        cause = "that one held none out"
+    elif params["random_state"] != earlier["random_state"]:
+        cause = "random_state has changed"
+    elif params["validation_fraction"] > earlier["validation_fraction"]:
+        cause = "validation_fraction has grown"
+    else:
+        return
+    raise ValueError(
+        "With early_stopping_rounds, this warm start would hold out rows that the earlier fit "
+        f"may have trained on, since {cause}. Pass X_val and y_val."
+    )

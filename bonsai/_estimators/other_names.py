@@ -116,7 +116,7 @@ _VALUES: dict[str, dict[str, tuple[Any, ...]]] = {
     "max_leaves": {"None for no limit": (0,)},
     "verbose": {"0": (-1,)},
     "device": {"'cuda'": ("gpu", "GPU")},
-    "n_jobs": {"None for all cores": (0,)},
+    "n_jobs": {"-1 for all cores, or None for automatic": (0,)},
     "objective": {
         "the regressor's 'squared_error'": ("reg:squarederror", "regression", "l2", "mse", "RMSE"),
         "the regressor's 'absolute_error'": (

@@ -31,6 +31,8 @@ def to_bytes(kind: str, params: Parameters, fitted: Mapping[str, Any]) -> bytes:
     }
     if "classes_" in fitted:
         header["classes"] = _encode_classes(fitted["classes_"])
+    if fitted.get("_saw_all_rows"):
+        header["saw_all_rows"] = True
     baseline = fitted.get("_baseline")
     if baseline := baseline() if callable(baseline) else baseline:
         arrays |= dict(zip(_BASELINE, baseline, strict=True))
@@ -56,6 +58,8 @@ def from_bytes(data: bytes) -> tuple[str, Parameters, dict[str, Any]]:
         raise ValueError("its histories differ in length")
     if "classes" in header:
         fitted["classes_"] = _decode_classes(header["classes"])
+    if header.get("saw_all_rows"):
+        fitted["_saw_all_rows"] = True
     if _BASELINE[0] in arrays:
         fitted["_baseline"] = tuple(container.typed(arrays, name, "f8") for name in _BASELINE)
         Baseline(*fitted["_baseline"]).check()

@@ -64,7 +64,7 @@ class BonsaiSurvival(BaseBonsai):
     __module__ = "bonsai"
     _kind = "survival"
     _objectives = rules.one_of(Cox.name, Aft.name)
-    _baseline: Any  # the arrays of a Cox model's `Baseline`; see `_afterwards`
+    _baseline: Any = None  # the arrays of a Cox model's `Baseline`; see `_afterwards`
 
     @teaching
     def __init__(
@@ -140,7 +140,7 @@ class BonsaiSurvival(BaseBonsai):
         """Return each row's curve as a function of times, as scikit-survival's scorers ask."""
         model = copy.copy(self)
         return [
-            lambda times, own=own: survival_curves(model, own, times)[0]
+            lambda times, own=own: survival_curves(model, own, times).reshape(np.shape(times))[()]
             for own in self._raw(X, offset)[:, np.newaxis]
         ]
 
@@ -170,7 +170,7 @@ class BonsaiSurvival(BaseBonsai):
     def _afterwards(
         self, training: Callable[[], Training], ensemble: Ensemble
     ) -> dict[str, Callable[[], Any]]:
-        earlier: tuple[Floats, ...] | None = getattr(self, "_baseline", None)
+        earlier: tuple[Floats, ...] | None = self._baseline
 
         def baseline() -> tuple[Floats, ...] | None:
             fit = training()

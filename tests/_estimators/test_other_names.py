@@ -136,3 +136,9 @@ def test_a_subclass_may_have_such_a_parameter():
             self.num_leaves = num_leaves
 
     assert Leafy(num_leaves=5).set_params(num_leaves=7).get_params() == {"num_leaves": 7}
+
+
+@pytest.mark.parametrize("name", ["callbacks", "X_val", "eval_set", "eval_sample_weight"])
+def test_a_cv_estimator_does_not_advise_what_it_refuses(name):
+    with pytest.raises(TypeError, match="the folds are its validation, and it runs no callbacks"):
+        BonsaiRegressorCV().fit(X, y, **{name: None})

@@ -179,3 +179,9 @@ def test_parameters_are_keyword_only_and_documented(kind):
     for name, parameter in inspect.signature(kind).parameters.items():
         assert parameter.kind is parameter.KEYWORD_ONLY
         assert name in documented
+
+
+def test_a_fit_keeps_the_private_attributes_of_a_subclass():
+    estimator = BonsaiRegressor(n_estimators=1)
+    estimator._cache = None
+    assert estimator.fit(*make_table())._cache is None

@@ -183,6 +183,13 @@ def test_a_constant_offset_changes_no_curve(objective):
     np.testing.assert_allclose(model.predict_survival(X, TIMES, offset=1000.0), expected, atol=1e-6)
 
 
+def test_a_curve_has_the_shape_of_its_times(objective):
+    fitted = BonsaiSurvival(objective=objective, n_estimators=3).fit(X, Y)
+    curve, expected = fitted.predict_survival_function(X[:1])[0], fitted.predict_survival(X, [1, 2])
+    assert (np.shape(curve(1.0)), curve(1.0)) == ((), expected[0, 0])
+    assert_identical(curve([1, 2]), expected[0])
+
+
 def test_a_search_takes_the_structured_array():
     search = GridSearchCV(BonsaiSurvival(**QUICK), {"objective": ["cox", "aft"]}, cv=2)
     assert search.fit(X, structured(Y)).best_score_ > 0.75

@@ -166,3 +166,26 @@ def test_rows_that_the_earlier_trees_learnt_are_not_held_out():
     assert fitted.fit(X, y, X_val=X_NEW, y_val=y_NEW).n_iter_ > 20
     stopped = BonsaiRegressor(n_estimators=5, early_stopping_rounds=9, **FIXED).fit(X, y)
     assert resumed(stopped, 99).fit(X, y).n_iter_ > 20
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"random_state": 1}, "has changed"), ({"validation_fraction": 0.2}, "has grown")],
+)
+def test_another_hold_out_is_refused(change, cause):
+    stopped = BonsaiRegressor(n_estimators=5, early_stopping_rounds=9, **FIXED).fit(X, y)
+    with pytest.raises(ValueError, match=cause):
+        resumed(stopped, 99, **change).fit(X, y)
+
+
+def test_nothing_is_held_out_after_a_fit_that_watched_other_rows(tmp_path):
+    plain = BonsaiRegressor(n_estimators=5, early_stopping_rounds=9, **FIXED)
+    watched = clone(plain).fit(X, y, X_val=X_NEW, y_val=y_NEW)
+    watched.save(tmp_path / "m.bonsai")
+    averaged = bonsai.BonsaiRegressorCV(plain, cv=2).fit(X, y).estimator_
+    for fitted in (watched, bonsai.load(tmp_path / "m.bonsai"), averaged):
+        with pytest.raises(ValueError, match="held none out"):
+            resumed(fitted, 99).fit(X, y)
+    afresh = watched.set_params(warm_start=False, n_estimators=5).fit(X, y)
+    assert file_bytes(afresh) == file_bytes(plain.fit(X, y))
+    assert resumed(afresh, 99).fit(X, y).n_iter_ > 20
