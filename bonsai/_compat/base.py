@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bonsai._compat import columns, translation
 from bonsai._compat.scores import Watcher
-from bonsai._data.checks import as_weights, check_length
+from bonsai._data.checks import as_weights, check_has_target, check_length
 from bonsai._data.rules import Rule
 from bonsai._data.sources.raw import RawTable
 from bonsai._estimators.access import Wrapper, unwrap
@@ -82,10 +82,7 @@ class BaseHistGradientBoosting(Wrapper, BaseEstimator, Generic[Estimator]):
         """
         given = {name: getattr(self, name) for name in self._parameter_names}
         translation.check(given, self._losses)
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+        check_has_target(y, type(self).__name__)
         n_rows, n_features = _shape(X, "X")
         warm = bool(given["warm_start"]) and self.__sklearn_is_fitted__()
         listed = columns.listed_columns(X, given["categorical_features"])

@@ -43,7 +43,7 @@ _RULES = {
     "max_features": number("(0, 1]"),
     "max_bins": integer(2, 255),
     "interaction_cst": one_of("pairwise", "no_interactions") | RULES["interaction_constraints"],
-    "early_stopping": one_of("auto") | RULES["warm_start"],
+    "early_stopping": one_of("auto") | rules.FLAG,
     "scoring": one_of("loss") | SCORER,
     "validation_fraction": number("(0, 1)") | integer(1) | NONE,
     "n_iter_no_change": integer(1),

@@ -131,7 +131,8 @@ cdef class Engine:
     ) except -1 nogil:
         """Call `lay_out_tree`, round the gradients, put the selected rows in node 0 and sum them.
 
-        `features` flags the columns that this tree may use.
+        It follows `count_exponents` of the same output. `features` flags the columns that this
+        tree may use.
         """
         return not_implemented()
 
@@ -188,7 +189,10 @@ cdef class Engine:
     cdef int score_level(
         self, const Search* nodes, int n, const Rules* rules, bint first
     ) except -1 nogil:
-        """Add the nodes' gains, in order, to each candidate of a level; `first` starts from 0."""
+        """Add the nodes' gains, in order, to each candidate of a level; `first` starts from 0.
+
+        It follows the nodes' `search`, with the same `rules`.
+        """
         return not_implemented()
 
     cdef int choose_level(self, Search* nodes, int n, Split* best) except -1 nogil:

@@ -29,15 +29,6 @@ cdef extern from "losses.h" nogil:
     double sigmoid(double score)
     Derivatives softmax_derivatives(double share, double total, bint is_label)
     double largest_of(const double* scores, int64_t stride, int n)
-    double loss_of_row(
-        Loss loss,
-        const double* parameters,
-        const double* y,
-        int64_t y_stride,
-        const double* scores,
-        int64_t stride,
-        int n_outputs,
-    )
 
 
 cdef extern from "fixed_point.h" nogil:

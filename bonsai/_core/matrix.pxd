@@ -43,7 +43,7 @@ cdef struct Matrix:
     Storage storage
     const int64_t* rows  # the stored row of each row, or NULL if they are the same
     double missing, rounded_missing  # raw values that read as NaN
-    const double* edges  # bins read as their upper edges; see `Cuts`
+    const double* edges  # bins read as their upper edges; see `BinMapper`
     const int64_t* first_edge
     Sparse sparse
     const Column* columns  # NULL, or one a feature; those with chunks take the place of `data`

@@ -308,7 +308,7 @@ def copy(
         The rows of `source` to take.
     hides : bool
         Write missing values as NaN.
-    cuts : Cuts, optional
+    cuts : BinMapper, optional
         Write bins in place of values.
     """
     cdef View origin = view_of(source), destination = view_of(target)

@@ -233,7 +233,7 @@ struct Problem {
     const int64_t *first_category; /* see `Engine` */
     const int8_t *monotone;
     const double *factors; /* see `Weights`; each of the three may be null */
-    const int64_t *copies, *integers;
+    const int64_t *copies, *integers; /* copies, if there are any, are the integers */
     int wanted_slots;
     bool shares_rows; /* with a cluster, so that the grower's sums count others' rows too */
     bool shares_tree; /* so that trees grow on a sketch of the outputs */

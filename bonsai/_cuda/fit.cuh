@@ -204,7 +204,7 @@ __device__ inline int leaf_of(const Bins &bins, const Step *tree, int64_t row) {
 }
 
 struct Fit {
-    Problem problem; /* its pointers to the host are not kept */
+    Problem problem; /* its pointers to the host are valid only within open_fit */
     int n_processors, shared_limit;
     DeviceMemory memory;
     Queue queue;

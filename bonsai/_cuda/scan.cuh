@@ -15,7 +15,7 @@ constexpr int BUILD_THREADS = 512, BUILD_WARPS = BUILD_THREADS / 32;
 /* Siblings whose `allowed` pointers are the device's, and where the built node's rows are. */
 struct PlacedSiblings {
     Siblings pair;
-    int side, n_pieces;
+    int side, n_pieces; /* only build_panels reads n_pieces */
 };
 
 __device__ inline void copy_to_shared(const PlacedSiblings &from, PlacedSiblings &to) {
@@ -157,7 +157,7 @@ __device__ void finish_accumulator(const Batch &batch, const Siblings &pair, int
  * stored bin stay in the accumulators. */
 int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
 
-/* The same for two-byte bins. */
+/* What launch_build does if the bins have two bytes. */
 int launch_two_bytes(Fit *fit, const Siblings *pairs, int n, const Rules *rules);
 
 /* Queue only the summing by stored bin, of every panel, for at most SEARCHED_RUNS pairs. */

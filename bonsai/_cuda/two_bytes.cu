@@ -10,7 +10,7 @@ namespace bonsai {
 namespace {
 
 constexpr int WIDEST_BAND = 8, VALUES_IN_FLIGHT = 8;
-constexpr int MOST_TABLE_BYTES = 99 << 10; /* two blocks then share a processor of an A100 or H100 */
+constexpr int MOST_TABLE_BYTES = 99 << 10; /* the most of an A10; two blocks share a processor of an H100 */
 constexpr int64_t LEAST_PIECE = 2048;
 
 /* A band has `width` features. Their bins from `height` on go straight to the accumulator. */
@@ -97,7 +97,7 @@ int launch_two_bytes(Fit *fit, const Siblings *pairs, int n, const Rules *rules)
     Band band = {WIDEST_BAND, std::min(fit->most_bins, room / cell_bytes)};
     while (band.n_cells() * cell_bytes > room) band.width /= 2;
 
-    /* With its pieces rounded up, the launch still has at most four blocks for each processor. */
+    /* Aim at four working blocks for each processor, allowing for each run's last piece. */
     int64_t n_panels = fit->panels.size(), rows = 0, most = 4 * fit->n_processors;
     int64_t n_bands = divide_up(std::min<int64_t>(fit->bins.n_features, n_panels * PANEL), band.width);
     for (int i = 0; i < n; i++) rows += fit->rows_of(pairs[i].built.node);

@@ -62,7 +62,6 @@ class Traffic:
 
     messages: int = 0
     bytes_sent: int = 0
-    bytes_received: int = 0
 
 
 class Copier:
@@ -134,7 +133,6 @@ class Channel:
         while not self._received[peer]:
             self._wait()
         payload = self._received[peer].popleft()
-        self.traffic.bytes_received += len(payload)
         return payload
 
     def report(self, payload: bytes) -> None:

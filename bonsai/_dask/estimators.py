@@ -37,7 +37,7 @@ class _OnCluster(BaseBonsai):
     """Hands the fit to the workers, and makes predictions from Dask collections lazy."""
 
     _ordinary: ClassVar[type[BaseBonsai]]
-    _traffic: Sequence[Traffic] = ()  # of each worker in the last fit
+    _traffic: Sequence[Traffic] = ()  # of each worker in the last fit, for the benchmark
 
     def _train(self, given: Arguments, params: Parameters, warm: bool) -> dict[str, Any]:
         owner = type(self).__name__

@@ -80,8 +80,8 @@ class BatchedTable:
 
         def take_next(batch: RawTable, span: slice) -> None:
             nonlocal end
-            rows = np.arange(batch.shape[0]) if self._weight is None else self._weighing(span)
-            assert rows is not None
+            if (rows := self._weighing(span)) is None:
+                rows = np.arange(batch.shape[0])
             end += len(rows)
             take(batch, rows, slice(end - len(rows), end))
 

@@ -320,7 +320,7 @@ def binning_of(reference: Any) -> Binning:
     if not isinstance(reference, Dataset):
         raise ValueError(
             "The 'reference' parameter must be a Dataset or a fitted bonsai estimator; "
-            f"got {reference!r}."
+            f"got {reference!r}. For a drop-in estimator, pass its estimator_."
         )
     return Binning(reference._contents.schema, reference._contents.matrix.mapper)
 

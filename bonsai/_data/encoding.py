@@ -23,7 +23,7 @@ class Encoding:
     ----------
     column : int
     categories : Categories
-        None is pooled or forgotten.
+        No category is pooled or forgotten.
     parts : tuple of str
         What each feature is called, such as "count".
     values : array of shape (n_parts, n_categories + 2)

@@ -11,7 +11,7 @@ from bonsai._data.sources.sparse import dense_column
 from bonsai._data.spelling import parsed
 from bonsai._data.values import Category
 
-_EXACT = 2**53
+EXACT = 2**53  # larger floats may be rounded integers
 _SAMPLE_ROWS = 20_000
 
 Rounded = tuple[NDArray[Any], NDArray[np.float64]]
@@ -23,12 +23,12 @@ def unrounded_columns(given: Any, floats: Any) -> dict[int, AnyColumn]:
     if is_typed and given.dtype.kind not in "iuO" and given.dtype.char != "g":
         return {}
     if issparse(given):
-        if not (np.abs(floats.data) >= _EXACT).any():
+        if not (np.abs(floats.data) >= EXACT).any():
             return {}
         entries, given = floats.tocoo(), given.tocsc()
-        large = np.unique(entries.col[np.abs(entries.data) >= _EXACT])
+        large = np.unique(entries.col[np.abs(entries.data) >= EXACT])
         return {column: from_numpy(dense_column(given, column)) for column in large.tolist()}
-    large = np.flatnonzero(np.fmax(np.fmax.reduce(floats), -np.fmin.reduce(floats)) >= _EXACT)
+    large = np.flatnonzero(np.fmax(np.fmax.reduce(floats), -np.fmin.reduce(floats)) >= EXACT)
     if not large.size:
         return {}
     array = np.array(given, object) if isinstance(given, list | tuple) else np.asarray(given)
@@ -38,7 +38,7 @@ def unrounded_columns(given: Any, floats: Any) -> dict[int, AnyColumn]:
 def large_integers(column: AnyColumn) -> Rounded | None:
     """Return some of a column's integers and what they read as, if any is beyond 2^53."""
     if isinstance(column, Coded):
-        if not any(type(value) is int and abs(value) > _EXACT for value in column.values):
+        if not any(type(value) is int and abs(value) > EXACT for value in column.values):
             return None
         codes = column.codes[:: _step(column.codes)]
         floats = as_floats(column._replace(codes=codes))
@@ -47,7 +47,7 @@ def large_integers(column: AnyColumn) -> Rounded | None:
     chunks = [chunk.values for chunk in column.chunks] if isinstance(column, Column) else [column]
     if chunks[0].dtype.kind not in "iu" or chunks[0].itemsize < 8:
         return None
-    if not any(len(own) and max(int(own.max()), -int(own.min())) > _EXACT for own in chunks):
+    if not any(len(own) and max(int(own.max()), -int(own.min())) > EXACT for own in chunks):
         return None
     exact, floats = np.concatenate(chunks), as_floats(column)
     exact, floats = exact[:: _step(exact)], floats[:: _step(exact)]
@@ -61,13 +61,13 @@ def may_be_rounded(column: AnyColumn) -> bool:
     values = column.chunks[0].values if isinstance(column, Column) else column
     if values.dtype.kind != "f":
         return False
-    return bool((np.abs(as_floats(column)) >= _EXACT).any())
+    return bool((np.abs(as_floats(column)) >= EXACT).any())
 
 
 def needs_integers(category: Category) -> bool:
     """Return whether a category is, or spells, an integer that float64 would round."""
     number = parsed(category) if isinstance(category, str) else category
-    return type(number) is int and _EXACT < abs(number) < 2**1023 and float(number) != number
+    return type(number) is int and EXACT < abs(number) < 2**1023 and float(number) != number
 
 
 def thinned(earlier: Rounded | None, more: Rounded) -> Rounded:

@@ -15,6 +15,7 @@ from bonsai._data import dates
 from bonsai._data.categories import Categories
 from bonsai._data.encoding import MISSING, UNSEEN, Encoding
 from bonsai._data.foreign import CodeLookup
+from bonsai._data.precision import EXACT
 from bonsai._data.schema import Schema
 from bonsai._data.values import (
     Category,
@@ -24,8 +25,6 @@ from bonsai._data.values import (
     missing_numbers,
     seconds_of_ticks,
 )
-
-_EXACT = 2**53  # larger floats may be rounded ids
 
 
 class _UnusualError(Exception):
@@ -137,7 +136,7 @@ def _as_category(value: Any, is_text: bool) -> Category | None:
     own = type(value)
     if value is None or (own is float and value != value):
         return None
-    if not is_text and (own is bool or (own is float and abs(value) < _EXACT)):
+    if not is_text and (own is bool or (own is float and abs(value) < EXACT)):
         return as_category(value)
     raise _UnusualError
 

@@ -124,7 +124,7 @@ class Survey(RawTable):
     def _tally(
         self, column: int, schema: Schema, rows: Indices | None, weights: Weights, by_weight: bool
     ) -> dict[Category, float]:
-        self._coded(column)
+        self._coded(column)  # enters it in `_columns`, where its kind is looked up
         return dict(self._tallies[column, by_weight and weights.integers is not None])
 
     def _large_integers(self, outline: Schema) -> dict[int, Rounded]:

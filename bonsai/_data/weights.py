@@ -71,6 +71,11 @@ class Weights:
     def n_all_rows(self) -> int:
         return self.communicator.count(self.n_rows)
 
+    @property
+    def n_repeated_rows(self) -> int:
+        """The rows of all members, with each counted as often as it has copies."""
+        return self.n_all_rows if self.copies is None else int(self.total)
+
     def mean(self, values: Floats, n_threads: int = 1) -> float:
         """Return the weighted mean, whatever the order of rows; NaN if a term is not finite."""
         with np.errstate(over="ignore"):

@@ -1,1 +1,1 @@
-"""Writers of other programs' model formats."""
+"""Readers and writers of other programs' model formats."""

@@ -21,7 +21,7 @@ NO_WEIGHT_SCORE = -100.0  # the log of a share of zero: far enough down to leave
 
 
 class Objective:
-    """A loss with its parameters. Nothing outside its class knows which loss it is.
+    """A loss with its parameters. The boosting loop does not know which loss it is.
 
     A fit uses one in this order:
 
@@ -179,7 +179,7 @@ class CoupledObjective(Objective):
     No engine compiles it. Its `deriver` takes the place of `set_gradients`.
     """
 
-    formula, parameters = "squared", (0.0,)
+    formula, parameters = "squared", (0.0,)  # an engine needs some, and never evaluates these
 
     @property
     def leaves_all_to_engine(self) -> bool:

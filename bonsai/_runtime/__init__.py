@@ -1,1 +1,1 @@
-"""The process and the machine: threads, devices and optional packages."""
+"""The process and the machine: threads, memory, files, devices and the members of a cluster."""

@@ -106,7 +106,7 @@ def _tree_values(
     is_probed: bool,
 ) -> dict[str, Any]:
     """Return what the rules give for those of the named parameters that shape a tree."""
-    n_rows, is_robust = _n_rows(training), training.objective.refits_leaves
+    n_rows, is_robust = training.rows.weights.n_repeated_rows, training.objective.refits_leaves
     # Small leaves need the probe to say when to stop, and are too small for a robust statistic.
     floor = _PROBED_FLOOR if is_probed and not is_robust else _FLOOR
     floor = int(_clip(training.rows.weights.n_all_rows // 20, 1, floor))
@@ -152,7 +152,8 @@ def _rounds_for(total: float, training: Training) -> int:
     """Under a rate of about 0.03, a lower one gains nothing."""
     if total <= _SHORT_SHRINKAGE and not training.settings.dart_drop_rate:
         return SHORT_ROUNDS
-    n_cells = _n_rows(training) * training.matrix.shape[1] * training.objective.n_outputs
+    n_rows = training.rows.weights.n_repeated_rows
+    n_cells = n_rows * training.matrix.shape[1] * training.objective.n_outputs
     n_cells //= _CLASSES_A_TREE if strategy.has_many_classes(training) else 1
     is_long = any(total > least and n_cells <= most for least, most in _LONG_CELLS.items())
     return LONG_ROUNDS if is_long else ROUNDS
@@ -160,7 +161,7 @@ def _rounds_for(total: float, training: Training) -> int:
 
 def _total_shrinkage(training: Training, share: float) -> float:
     """Return what the rules make of the rounds times the rate."""
-    total = 5 * _power(_n_rows(training) / 3000, 0.5) / _power(share, 0.8)
+    total = 5 * _power(training.rows.weights.n_repeated_rows / 3000, 0.5) / _power(share, 0.8)
     total *= training.objective.boosting * strategy.shrinkage_factor(training)
     total *= _OBLIVIOUS_SHRINKAGE if training.settings.grower == "oblivious" else 1
     return min(total, _MOST_SHRINKAGE)
@@ -198,11 +199,6 @@ def _calendar_share(training: Training) -> float:
     schema = training.start.schema
     columns = schema.feature_columns[training.settings.usable]
     return float(np.isin(columns, list(schema.calendar)).mean())
-
-
-def _n_rows(training: Training) -> int:
-    weights = training.rows.weights
-    return weights.n_all_rows if weights.copies is None else int(weights.total)
 
 
 def _is_balanced(training: Training) -> bool:

@@ -80,7 +80,7 @@ def widened(leaves: int, training: Training) -> int:
     n_outputs, weights = training.objective.n_outputs, training.rows.weights
     if not training.settings.shares_tree(n_outputs):
         return leaves
-    n_rows = weights.n_all_rows if weights.copies is None else int(weights.total)
+    n_rows = weights.n_repeated_rows
     wanted = int(leaves * _within_three(math.sqrt(n_rows / 1500)))
     return max(leaves, min(wanted, _MOST_LEAVES, _MOST_LEAF_VALUES // n_outputs))
 

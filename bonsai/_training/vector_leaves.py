@@ -107,14 +107,14 @@ class VectorLeaves:
                 "Lower learning_rate, or rescale y and sample_weight."
             )
         self._exponents = np.frexp(sizes)[1]
-        self._n_terms = weights.n_all_rows if weights.copies is None else int(weights.total)
+        self._n_terms = weights.n_repeated_rows
         self._bits = min(50, 62 - self._n_terms.bit_length())  # of the largest term of a sum
 
     def _shifts(self, bits: int) -> NDArray[np.intc]:
         """Return the powers of two that give each output's largest derivatives so many bits."""
         return np.minimum(bits - self._exponents, 1020)
 
-    def direction(self, round_index: int, last_round: Forest, has_one_unit: bool = False) -> Floats:
+    def direction(self, round_index: int, last_round: Forest, has_one_unit: bool) -> Floats:
         """Return the direction among the outputs that this round's sketch lies along.
 
         Each output's gradients are measured by their own spread, so its unit does not matter. Not

@@ -1,1 +1,1 @@
-"""The CPU engine: one translation unit, with a file for each stage."""
+"""The CPU engine: a file for each stage, and the vector headers of other modules."""

@@ -1,8 +1,8 @@
 """The places where rows lie, behind one protocol.
 
 `RawTable` opens whatever was passed as X. Given a schema, it gives a `Source`: the same rows as
-numbers, still where they were. Nothing above this package asks what kind of source it has. It
-takes rows of it, has it binned by `bin_source`, or reads it on the host.
+numbers, still where they were. Code above this package takes rows of a source, has it binned by
+`bin_source`, or reads it on the host. Only fast paths ask what kind it is.
 """
 
 from dataclasses import dataclass

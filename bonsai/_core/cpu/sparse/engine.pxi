@@ -2,7 +2,6 @@
 
 from libc.stdint cimport INT64_MAX
 
-from bonsai._core.memory cimport raise_memory_error
 from bonsai._core.sparse_layout cimport DEAD, GENERAL, SIMPLE, SparseLayout
 
 include "lists.pxi"
@@ -88,7 +87,7 @@ cdef class SparseEngine(CpuScores):
                 release_list(&self.works[i].lists[slot])
         self.n_used_slots = min(self.n_used_slots, first)
 
-    cdef int widen_cells(self, int words) except -1:
+    cdef int allocate_cells(self, int words) except -1:
         """Make room for cells of more words than any tree has had."""
         cdef Py_ssize_t i, size = words * sizeof(int64_t)
         arrays = [aligned_zeros(self.works[i].band.n_cells * size) for i in range(self.n_bands)]
@@ -109,7 +108,7 @@ cdef class SparseEngine(CpuScores):
         self.release_lists(self.cells.words == self.packing.words)  # the root's is used again
         if self.packing.words > self.cell_words:
             with gil:
-                self.widen_cells(self.packing.words)
+                self.allocate_cells(self.packing.words)
         self.in_tree, self.cells.words = features, self.packing.words
         self.source.scanner.packing = self.packing
         self.source.scanner.screen = screen_for(self.packing, g.bound, h.bound)
