@@ -68,5 +68,5 @@ def check_hold_out_is_unseen(
         return
     raise ValueError(
         "With early_stopping_rounds, this warm start would hold out rows that the earlier fit "
-        f"may have trained on, since {cause}. Pass X_val and y_val."
+        f"may have trained on, since {cause}. Pass X_val and y_val, or early_stopping_rounds=None."
     )

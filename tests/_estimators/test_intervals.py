@@ -208,7 +208,8 @@ def test_a_model_without_a_calibration_says_why(fitted):
         with pytest.raises(ValueError, match="needs one target"):
             several.predict_interval(X)
     continued = pickle.loads(pickle.dumps(fitted.estimator_))
-    continued.set_params(warm_start=True, n_estimators=continued.n_iter_ + 1).fit(X, y)
+    continued.set_params(warm_start=True, early_stopping_rounds=None)
+    continued.set_params(n_estimators=continued.n_iter_ + 1).fit(X, y)
     for plain in (BonsaiRegressor(n_estimators=2).fit(X, y), continued):
         with pytest.raises(ValueError, match="Fit a BonsaiRegressorCV"):
             plain.predict_interval(X)

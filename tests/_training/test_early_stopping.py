@@ -117,6 +117,7 @@ def test_the_hold_out_is_a_seeded_share_that_is_not_trained_on():
         **{"X_val": X[held], "y_val": y[held], "sample_weight_val": y[held]},
         **{"offset": X[train, 0], "offset_val": X[held, 0]},
     )
+    assert vars(outer).pop("_saw_all_rows")  # which tells a warm start, and is all that differs
     assert file_bytes(inner) == file_bytes(outer)
 
 
