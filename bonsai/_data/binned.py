@@ -71,7 +71,7 @@ class BinnedMatrix:
         """Return zeros, in memory or on disk as the bins are."""
         if self.folder is None:
             return np.zeros(n_bytes, np.uint8)
-        return disk.empty((n_bytes,), np.uint8, self.folder)
+        return disk.empty((n_bytes,), np.uint8, self.folder, in_long_runs=True)
 
     def release(self) -> None:
         """If the bins are on disk, give back the memory of those that have been read or written."""

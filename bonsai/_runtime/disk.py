@@ -14,11 +14,15 @@ from numpy.typing import NDArray
 _MAPPED: WeakValueDictionary[int, mmap.mmap] = WeakValueDictionary()
 
 
-def empty(shape: tuple[int, ...], dtype: Any, folder: str | None) -> NDArray[Any]:
+def empty(
+    shape: tuple[int, ...], dtype: Any, folder: str | None, *, in_long_runs: bool = False
+) -> NDArray[Any]:
     """Return an array in memory, or one of zeros in a file in `folder`.
 
     The file has no name, so it goes with the array, however the process ends. Its room is claimed
     at once: on a disk that filled up later, a write to the array would kill the process.
+
+    An array that is written and read `in_long_runs` gets large pages, which take fewer faults.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if folder is None or not size:
@@ -31,6 +35,9 @@ def empty(shape: tuple[int, ...], dtype: Any, folder: str | None) -> NDArray[Any
         message = f"Cannot keep {size / 1e6:,.1f} MB of bins in this folder: {error.strerror}"
         raise OSError(error.errno, message, folder) from error
     _MAPPED[id(mapped)] = mapped
+    if in_long_runs and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # a kernel without them
+            mapped.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memoryview(mapped), dtype).reshape(shape)
 
 

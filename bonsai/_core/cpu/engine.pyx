@@ -53,7 +53,7 @@ cdef class CpuEngine(CpuScores):
     cdef BinLayout layout
     cdef int n_allocated_slots, cell_words
     cdef object cells, matrix
-    cdef bint exhaustive
+    cdef bint exhaustive, reads_backwards
     cdef Buffer run_buffer, gain_buffer, sum_buffer, level_buffer
 
     # Of the tree that is growing.
@@ -252,11 +252,14 @@ cdef class CpuEngine(CpuScores):
 
     cdef int build_histograms(self, Siblings* pairs, int n, int64_t* flat) except -1 nogil:
         """Without `flat`, each job scans its tables as soon as they are complete."""
-        cdef int i
+        cdef int i, panel
         if not self.builder.bins.is_on_disk:
             return self.sum_panels(pairs, n, flat, self.panels, self.n_panels)
+        # Each reading starts where the last ended, with the panels that the system still caches.
+        self.reads_backwards = not self.reads_backwards
         for i in range(self.n_panels):
-            self.sum_panels(pairs, n, flat, self.panels + i, 1)
+            panel = self.n_panels - 1 - i if self.reads_backwards else i
+            self.sum_panels(pairs, n, flat, self.panels + panel, 1)
             self.release_files()
         return 0
 
