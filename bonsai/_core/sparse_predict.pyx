@@ -63,7 +63,8 @@ cdef class SparsePredictor:
             tree = &predictor.trees[t]
             self.first_word[t + 1] = self.first_word[t] + 1 + tree.n_steps // 128
             for node in range(tree.n_steps):
-                places[tree.steps[node].column + 1] += tree.steps[node].leaf < 0
+                if tree.steps[node].leaf < 0:
+                    places[tree.steps[node].column + 1] += 1
         counts = np.zeros(features.max(initial=-1) + 2, np.int64)
         counts[features + 1] = places[1:]
         self.first_test, places = counts.cumsum(), np.cumsum(places)

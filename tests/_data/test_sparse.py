@@ -258,3 +258,11 @@ def test_a_dense_table_of_zeros_is_read_once_and_gives_the_same_model(monkeypatc
     own = file_bytes(estimator.fit(rows, target))
     monkeypatch.setattr(binning, "without_zeros", lambda table: None)
     assert file_bytes(estimator.fit(rows, target)) == own
+
+
+def test_trees_without_a_split_predict_and_explain_sparse_rows(grower):
+    X, y = sparse.random(40, 30, 0.05, "csr", random_state=0), np.arange(40.0)
+    fitted = BonsaiRegressor(n_estimators=3, grower=grower, min_gain_to_split=1e9, subsample=1.0)
+    assert not fitted.fit(X, y).apply(X).any()
+    np.testing.assert_allclose(fitted.predict(X), y.mean())
+    assert not fitted.predict_contributions(X)[:, :-1].any()

@@ -89,7 +89,7 @@ FORMULA double split_for_log(double x, double *exponent) {
     int tiny = x < 0x1p-1000;
     int64_t bits = bits_of(tiny ? x * 0x1p100 : x);
     /* Biased so that the shift need not be signed, which AVX2 cannot do. */
-    uint64_t biased = (uint64_t)(bits - bits_of(0x1.6a09e667f3bcdp-1) + (INT64_C(1) << 62)) >> 52;
+    uint64_t biased = ((uint64_t)(bits - bits_of(0x1.6a09e667f3bcdp-1)) + (UINT64_C(1) << 62)) >> 52;
     int64_t k = (int64_t)biased - 1024;
     *exponent = to_double(k) - (tiny ? 100.0 : 0.0);
     return from_bits(bits - k * (INT64_C(1) << 52));
