@@ -215,6 +215,7 @@ WORKLOADS = {
         "many-classes": _everyday(
             data=Synthetic(500_000, 40, 30), settings=_on_gpu(multi_strategy="auto")
         ),
+        "separate-classes": _everyday(data=Synthetic(500_000, 40, 30)),
         "many-bins": _everyday(target=1.5, settings=_on_gpu(max_bin=1024)),
         "words": _sparse(_WORDS, settings=_on_gpu(max_depth=None, max_leaves=31)),
         "default-flights": _default(_REAL["flights"], 3.0, _on_gpu()),

@@ -216,7 +216,6 @@ class HistGradientBoostingClassifier(ClassifierMixin, BaseHistGradientBoosting[B
 
     def _classes_and_weights(self, sample: Sample) -> tuple[NDArray[Any], Floats | None]:
         class_weight = translation.by_label(self.class_weight, sample.y)
-        task = ClassificationTask(
-            {"class_weight": class_weight}, sample.y, len(sample.y), None, None
-        )
+        params = {"class_weight": class_weight, "n_jobs": 1}
+        task = ClassificationTask(params, sample.y, len(sample.y), None, None)
         return task.classes, task.weigh(task.targets, sample.sample_weight)

@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 def sum_by_index(
     indices: NDArray[Any], weights: NDArray[np.int64] | None, n: int, first: int, n_threads: int = 1
 ) -> NDArray[np.int64]: ...
+def look_up(
+    table: NDArray[np.float64], indices: NDArray[Any], n_threads: int = 1
+) -> NDArray[np.float64]: ...
 def between(
     values: NDArray[np.float64], low: float, high: float
 ) -> tuple[NDArray[np.float64], int]: ...

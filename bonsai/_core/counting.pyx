@@ -72,6 +72,22 @@ def sum_by_index(
     return sums.base[:, : lanes * n].reshape(n_shares * lanes, n).sum(axis=0)
 
 
+def look_up(const double[::1] table not None, const Index[::1] indices not None, int n_threads=1):
+    """Return the table's entry for each index. The threads share the cost of fresh pages."""
+    cdef double[::1] values = np.empty(indices.shape[0])
+    cdef Py_ssize_t row, n_faults = 0
+    cdef size_t index
+    n_threads = threads_for(indices.shape[0], n_threads)
+    for row in prange(indices.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        index = <Py_ssize_t>indices[row]
+        if index < <size_t>table.shape[0]:
+            values[row] = table[index]
+        else:
+            n_faults += 1
+    expect(n_faults == 0, "indices within their range")
+    return values.base
+
+
 def between(const double[::1] values not None, double low, double high):
     """Return the values from `low` to `high`, and how many others lie below them."""
     cdef double[::1] kept = np.empty(values.shape[0])  # of which few pages are touched

@@ -1,6 +1,6 @@
 """Random draws, each a hash of a key and an index."""
 
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from bonsai._core.formulas cimport is_left_out, random_hash, random_uniform
 
@@ -23,6 +23,21 @@ def uniform(uint64_t key, Py_ssize_t n, Py_ssize_t first=0):
         for i in range(n):
             draws[i] = random_uniform(key, first + i)
     return result
+
+
+def one_from_each(uint64_t key, int64_t n_items, int64_t n_stretches):
+    """Cut some items into equal stretches, and return the index of a random one of each."""
+    cdef int64_t[::1] drawn = np.empty(n_stretches, np.int64)
+    cdef int64_t i, size, start = 0, spare = 0
+    cdef int64_t least = n_items // n_stretches, n_longer = n_items % n_stretches
+    with nogil:
+        for i in range(n_stretches):
+            spare += n_longer
+            size = least + (spare >= n_stretches)
+            spare -= (size - least) * n_stretches
+            drawn[i] = start + <int64_t>(random_uniform(key, i) * size)
+            start += size
+    return drawn.base
 
 
 def random_subset(Py_ssize_t n, double fraction, uint64_t key):

@@ -24,6 +24,12 @@ __device__ inline void add_atomically(int64_t *sum, int64_t value) {
     atomicAdd((unsigned long long *)sum, (unsigned long long)value);
 }
 
+template <bool HESSIANS> __device__ void add_atomically(const Column<HESSIANS> &column, int bin, Sums sums) {
+    add_atomically(column.g(bin), sums.g);
+    atomicAdd(column.n(bin), (int32_t)sums.n);
+    if (HESSIANS) add_atomically(column.h(bin), sums.h);
+}
+
 /* Shared memory has only 32-bit atomic adds. The sum is whole once all of them are done. */
 __device__ inline void add_in_shared(int64_t *sum, int64_t value) {
     uint32_t *halves = (uint32_t *)sum, low = value, before = atomicAdd(&halves[0], low);

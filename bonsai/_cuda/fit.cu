@@ -57,6 +57,7 @@ int64_t lay_out(Fit *fit, char *start) {
                 std::max<int64_t>({2 * fit->n_accumulators * per_node,
                                    2 * PANEL / STRIP * few,
                                    fit->level_blocks() * (int64_t)bins.n_panels}));
+    arena.place(fit->winners, 2 * fit->n_accumulators);
     return arena.end - (uintptr_t)start;
 }
 

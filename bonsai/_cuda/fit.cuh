@@ -95,7 +95,8 @@ constexpr int32_t OVERSIZED = INT32_MAX;
 /* Children divide their parent's stretch, in the other of two `Entries`. */
 struct Run {
     uint32_t begin, end;
-    int side;
+    bool side;
+    bool is_divided; /* by its best split already; see `divide_ahead` */
 };
 
 /* A block's share of a run. */
@@ -231,6 +232,7 @@ struct Fit {
     int n_categorical;
     double *level_gains;
     Split *candidates;
+    Split *winners; /* what the last launch of a search replied */
     const void *prepared; /* the last kernel to be allowed its shared memory */
 
     /* For a round. */
@@ -278,6 +280,9 @@ void list_features(Fit *fit);
 
 /* Queue the summing of the selected rows by category, into the `Opening` that has their scales. */
 void launch_category_sums(Fit *fit);
+
+/* Queue the dividing of searched nodes by their `winners`, which the host has yet to hear. */
+void divide_ahead(Fit *fit, const Siblings *pairs, int n);
 
 /* Queue the writing of each row's leaf in the finished tree, and return where. */
 const int32_t *list_leaves(Fit *fit);

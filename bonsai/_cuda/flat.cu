@@ -43,9 +43,7 @@ __global__ void __launch_bounds__(BUILD_THREADS)
     for (int bin = warp_index(); bin < flat.n_bins(feature); bin += BUILD_WARPS) {
         Sums sums = unpack_cell(flat.cell(owner, feature, bin), flat.packing, flat.packing.words);
         int rank = batch.bins.rank_of(feature, bin); /* which several categories may share */
-        add_atomically(column.g(rank), sums.g);
-        atomicAdd(column.n(rank), (int32_t)sums.n);
-        if (HESSIANS) add_atomically(column.h(rank), sums.h);
+        add_atomically(column, rank, sums);
     }
     __threadfence();
     __syncthreads();
@@ -68,7 +66,7 @@ void build_histograms(Fit *fit, const Siblings *pairs, int n, Packing packing, i
                      0, fit->accumulators, fit->bins, queue.send(fit->panels), n_panels,
                      fit->row_hess, Flat{words + first * size, first_cell, n_cells, packing});
     }
-    std::copy_n(queue.fetch(words, n * size), n * size, flat);
+    queue.fetch_into(flat, words, n * size);
 }
 
 void scan_histograms(Fit *fit, Siblings *pairs, int n, Packing packing, const int64_t *flat,

@@ -94,11 +94,7 @@ template <bool HESSIANS, int N_SUMS> struct Builder {
         for (int lane = threadIdx.x % sharers; lane < PANEL; lane += sharers) {
             int feature = panel * PANEL + lane;
             if (feature >= batch.bins.n_features) break;
-            int bin = rank_of(lane, batch.bins.dense_at(feature, row));
-            auto column = accumulator(lane);
-            add_to_column(column, G_TABLE, bin, sums.g);
-            add_to_column(column, N_TABLE, bin, 1);
-            if (HESSIANS) add_to_column(column, H_TABLE, bin, sums.h);
+            add_atomically(accumulator(lane), rank_of(lane, batch.bins.dense_at(feature, row)), sums);
         }
     }
 
@@ -264,11 +260,12 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) build_panels(const __grid_co
 }
 
 /* Block i replies with the best of its n consecutive candidates. */
-__global__ void send_best(const Split *candidates, int n, Reply reply) {
+__global__ void send_best(const Split *candidates, int n, Split *winners, Reply reply) {
     __shared__ Split best;
     write_best_of(candidates + blockIdx.x * (int64_t)n, n, &best);
     __syncthreads();
     if (warp_index() == 0) reply.after<Split>(blockIdx.x).put_from_warp(&best);
+    if (threadIdx.x == 0) winners[blockIdx.x] = best;
 }
 
 int count_sums(const Fit *fit) {
@@ -373,7 +370,7 @@ int launch_build(Fit *fit, const Siblings *pairs, int n, const Rules *rules) {
 
 void reply_with_best(Fit *fit, int n, int each, Reply reply) {
     if (!reply.words) return;
-    fit->queue.launch(send_best, 2 * n, each > 32 ? THREADS : 32, 0, fit->candidates, each, reply);
+    fit->queue.launch(send_best, 2 * n, each > 32 ? THREADS : 32, 0, fit->candidates, each, fit->winners, reply);
 }
 
 void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int, int, Reply)> launch) {
@@ -385,6 +382,7 @@ void search_in_batches(Fit *fit, Siblings *pairs, int n, std::function<void(int,
         launch(first, std::min(n - first, fit->n_accumulators), reply.after<Split>(2 * first));
     }
     if (!scans) return;
+    if (n <= std::min(fit->n_accumulators, SEARCHED_RUNS)) divide_ahead(fit, pairs, n);
     for (int i = 0; i < n; i++) {
         Split found[2];
         fit->queue.hear(reply.after<Split>(2 * i), found, 2);

@@ -5,10 +5,12 @@ namespace bonsai {
 namespace {
 
 constexpr int PIECES_PER_PROCESSOR = 16, SPREAD_BLOCKS = 4; /* for each processor */
+constexpr int64_t MOST_AHEAD = 32 << 10; /* rows likewise: more would be too costly to divide in vain */
 
 struct Divisions {
     Runs<DIVIDED_RUNS> runs;
     Step steps[DIVIDED_RUNS];
+    const Split *winners; /* unless null, a step only has the index of its split in `left` */
     uint64_t *cursors; /* the rows placed: the left child's in the low half, the right's above */
     uint32_t *n_left;  /* written unless null */
 };
@@ -20,7 +22,12 @@ __global__ void __launch_bounds__(THREADS, 4)
     divide_rows(Bins bins, Entries even, Entries odd, const __grid_constant__ Divisions divisions) {
     Piece piece = divisions.runs.piece(blockIdx.x);
     Run run = divisions.runs.runs[piece.owner];
-    auto [unused, feature, bin, also_left] = divisions.steps[piece.owner];
+    auto [index, feature, bin, also_left] = divisions.steps[piece.owner];
+    if (divisions.winners) {
+        const Split &split = divisions.winners[index];
+        if ((feature = split.feature) < 0) return;
+        bin = split.bin, also_left = split.missing_left ? bins.count[feature] - 1 : -1;
+    }
     uint64_t *cursor = divisions.cursors + piece.owner;
     Entries from = run.side ? odd : even, to = run.side ? even : odd;
     for (uint32_t tile = piece.begin; tile < piece.end; tile += THREADS * ROUNDS) {
@@ -94,29 +101,63 @@ __global__ void add_weights(Bins bins, const Step *tree, const uint8_t *selectio
     tally.close(sums);
 }
 
-}  // namespace
+struct Division {
+    int node;
+    Step step;
+};
 
-void partition(Fit *fit, const Route *routes, int n) {
-    OnDevice current(fit->queue.device);
+int64_t count_rows(const Fit *fit, const std::vector<Division> &list) {
     int64_t rows = 0;
-    for (int i = 0; i < n; i++) rows += fit->rows_of(routes[i].node);
+    for (const Division &division : list) rows += fit->rows_of(division.node);
+    return rows;
+}
+
+void launch_divisions(Fit *fit, const std::vector<Division> &list, const Split *winners, uint32_t *n_left) {
     /* Where rows are few or their bins must be searched for, a thread takes only one at a time. */
+    int64_t rows = count_rows(fit, list);
     bool is_spread = fit->bins.is_sparse() || rows <= SPREAD_BLOCKS * THREADS * fit->n_processors;
     int64_t tile = is_spread ? THREADS : TILE;
     int64_t size = tile * (1 + rows / tile / (PIECES_PER_PROCESSOR * fit->n_processors));
-
-    /* The routes tell the children's sizes without a wait, unless they count others' rows too. */
-    uint32_t *sent = fit->problem.shares_rows ? fit->queue.zeros<uint32_t>(n) : nullptr;
-    for (int first = 0; first < n; first += DIVIDED_RUNS) {
-        Divisions divisions = {{}, {}, fit->cursors, sent ? sent + first : nullptr};
-        for (const Route *route = routes + first; route < routes + std::min(n, first + DIVIDED_RUNS); route++) {
-            divisions.steps[divisions.runs.n] = {route->left, route->feature, route->bin, route->also_left};
-            divisions.runs.add(fit->runs[route->node], size);
+    for (size_t first = 0; first < list.size(); first += DIVIDED_RUNS) {
+        Divisions divisions = {{}, {}, winners, fit->cursors, n_left ? n_left + first : nullptr};
+        for (size_t i = first; i < std::min(list.size(), first + DIVIDED_RUNS); i++) {
+            divisions.steps[divisions.runs.n] = list[i].step;
+            divisions.runs.add(fit->runs[list[i].node], size);
         }
         fit->queue.launch(is_spread ? divide_rows<1> : divide_rows<TILE_ROUNDS>, divisions.runs.n_pieces(),
                           THREADS, 0, fit->bins, fit->entries[0], fit->entries[1], divisions);
     }
-    const uint32_t *n_left = sent ? fit->queue.fetch(sent, n) : nullptr;
+}
+
+}  // namespace
+
+/* The GPU would be idle while the host decides. A node can only be split by its winner, and if it
+ * stays a leaf, its own entries are still where they were. */
+void divide_ahead(Fit *fit, const Siblings *pairs, int n) {
+    std::vector<Division> list;
+    for (int i = 0; i < 2 * n; i++) {
+        const Search &node = i % 2 ? pairs[i / 2].subtracted : pairs[i / 2].built;
+        if (node.node >= 0 && node.scan && node.keep) list.push_back({node.node, {i}});
+    }
+    if (fit->problem.shares_rows || count_rows(fit, list) > MOST_AHEAD * fit->n_processors) return;
+    launch_divisions(fit, list, fit->winners, nullptr);
+    for (const Division &division : list) fit->runs[division.node].is_divided = true;
+}
+
+void partition(Fit *fit, const Route *routes, int n) {
+    std::vector<Division> list;
+    for (const Route *route = routes; route < routes + n; route++) {
+        if (fit->runs[route->node].is_divided) continue;
+        list.push_back({route->node, {route->left, route->feature, route->bin, route->also_left}});
+    }
+    const uint32_t *n_left = nullptr;
+    if (!list.empty()) {
+        OnDevice current(fit->queue.device);
+        /* The routes tell the children's sizes without a wait, unless they count others' rows too. */
+        uint32_t *sent = fit->problem.shares_rows ? fit->queue.zeros<uint32_t>(n) : nullptr;
+        launch_divisions(fit, list, nullptr, sent);
+        if (sent) n_left = fit->queue.fetch(sent, n);
+    }
     for (int i = 0; i < n; i++) {
         Run run = fit->runs[routes[i].node];
         uint32_t middle = run.begin + (n_left ? n_left[i] : (uint32_t)routes[i].n_left);

@@ -189,6 +189,11 @@ PinnedMemory allocate_pinned(size_t size) {
     return PinnedMemory(data, FreePinned{size});
 }
 
+size_t kept_pinned() {
+    std::lock_guard<std::mutex> held(kept_lock);
+    return kept_blocks.size() * PINNED_BLOCK;
+}
+
 void FreePinned::operator()(char *data) const {
     std::lock_guard<std::mutex> held(kept_lock);
     if (size == PINNED_BLOCK && kept_blocks.size() < MOST_KEPT_BLOCKS) {

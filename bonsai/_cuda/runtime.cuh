@@ -67,6 +67,7 @@ struct FreePinned {
 };
 using PinnedMemory = std::unique_ptr<char, FreePinned>;
 PinnedMemory allocate_pinned(size_t size);
+size_t kept_pinned(); /* bytes */
 
 /* Its work ends before it is destroyed, so declare it after the memory that it uses. */
 class Stream {

@@ -23,10 +23,7 @@ template <bool HESSIANS> __global__ void add_entries(const __grid_constant__ Bat
             int feature = bins.sparse.features[entry];
             if (!batch.features[feature]) continue;
             int bin = bins.rank_of(feature, bins.sparse.usual[feature] ^ bins.sparse.changes[entry]);
-            auto column = batch.accumulators.column_of<HESSIANS>(piece.owner, bins, feature);
-            add_atomically(column.g(bin), sums.g);
-            atomicAdd(column.n(bin), 1);
-            if (HESSIANS) add_atomically(column.h(bin), sums.h);
+            add_atomically(batch.accumulators.column_of<HESSIANS>(piece.owner, bins, feature), bin, sums);
         }
     }
 }

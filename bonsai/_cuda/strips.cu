@@ -5,7 +5,8 @@
  * they are, and otherwise the last block to add its piece to the accumulator does. The rows of
  * larger nodes are summed by histograms.cu beforehand.
  *
- * The launch's parameters describe the nodes, and the last block of each replies to the host. */
+ * The launch's parameters describe the nodes, and the last block of each replies to the host. Every
+ * warp runs the kernel once, so its time follows the number of instructions: loops stay rolled. */
 #include "scan.cuh"
 
 namespace bonsai {
@@ -13,6 +14,8 @@ namespace {
 
 constexpr int CELLS = 256 * STRIP, ROWS_IN_FLIGHT = 4;
 constexpr int EACH = CELLS / BUILD_THREADS; /* neighbouring bins that a thread scans */
+constexpr int SIDE_WARPS = BUILD_WARPS / 2; /* that score one sibling */
+static_assert(SIDE_WARPS * 32 == 256);
 constexpr int NO_CHOICE = INT32_MAX;
 
 /* Beyond so many rows times strips for each processor, whole panels are quicker to sum. */
@@ -36,6 +39,8 @@ struct Sought {
     int32_t n;
     uint16_t slot;
     bool scan, keep;
+
+    __device__ Sums total() const { return {g, h, n}; }
 };
 
 struct Strips {
@@ -54,44 +59,55 @@ struct Strips {
     int64_t row_hess;
     unsigned *arrivals; /* for each pair: by strip, then by node */
     Split *candidates;  /* (pairs, 2, strips) */
+    Split *winners;     /* (pairs, 2) */
     Reply reply;
 };
 static_assert(sizeof(Strips) <= 4096, "the most that every driver passes to a kernel");
 
-/* A cell for each bin and feature. A sum is its signed low word plus 2^32 times its high one. */
+/* A cell for each bin and feature. Its sum is in two parts: that of rows so small that a whole
+ * piece of them fits 32 bits, and that of the others. */
 template <bool HESSIANS> struct Table {
-    int32_t n[CELLS], low[1 + HESSIANS][CELLS], high[1 + HESSIANS][CELLS];
+    int32_t n[CELLS], small[1 + HESSIANS][CELLS];
+    int64_t large[1 + HESSIANS][CELLS];
 
     __device__ void clear() {
-        for (int i = threadIdx.x; i < sizeof(*this) / 16; i += blockDim.x) ((uint4 *)this)[i] = {};
+        for (int i = threadIdx.x; i < sizeof(*this) / 16; i += BUILD_THREADS) ((uint4 *)this)[i] = {};
+    }
+
+    __device__ void add_small(int cell, int32_t g, int32_t h) {
+        atomicAdd(&n[cell], 1), atomicAdd(&small[0][cell], g);
+        if (HESSIANS) atomicAdd(&small[HESSIANS][cell], h);
     }
 
     __device__ void add(int cell, Sums sums) {
-        int64_t values[2] = {sums.g, sums.h};
-        int32_t before[2];
-        atomicAdd(&n[cell], (int32_t)sums.n);
-#pragma unroll
-        for (int k = 0; k <= HESSIANS; k++) before[k] = atomicAdd(&low[k][cell], (int32_t)values[k]);
-#pragma unroll
-        for (int k = 0; k <= HESSIANS; k++) {
-            int64_t sum = before[k] + values[k];
-            if (sum != (int32_t)sum) atomicAdd(&high[k][cell], int32_t((sum - (int32_t)sum) >> 32));
-        }
+        atomicAdd(&n[cell], (int32_t)sums.n), add_in_shared(&large[0][cell], sums.g);
+        if (HESSIANS) add_in_shared(&large[HESSIANS][cell], sums.h);
     }
 
-    __device__ int64_t sum(int k, int cell) const { return low[k][cell] + high[k][cell] * (INT64_C(1) << 32); }
+    __device__ int64_t sum(int k, int cell) const { return small[k][cell] + large[k][cell]; }
     __device__ Sums get(int cell) const { return {sum(0, cell), HESSIANS ? sum(1, cell) : 0, n[cell]}; }
 };
 
-/* Neighbouring threads start at different features, so that fewer of them meet in a cell. */
-template <bool HESSIANS>
-__device__ void add_row(Table<HESSIANS> &table, uint32_t bins, unsigned wanted, Sums sums) {
-#pragma unroll
-    for (int k = 0; k < STRIP; k++) {
-        unsigned place = (threadIdx.x + k) % STRIP;
-        if (wanted >> place & 1) table.add((bins >> 8 * place & 255) * STRIP + place, sums);
+/* One node's cumulative sums, a feature after another. The padding spreads those over the banks. */
+template <bool HESSIANS> struct Cumulative {
+    static constexpr int LENGTH = 256 + 8;
+    int64_t sums[1 + HESSIANS][STRIP][LENGTH];
+    int32_t n[STRIP][LENGTH];
+    int n_candidates[STRIP];
+
+    __device__ void set(int place, int bin, Sums own) {
+        sums[0][place][bin] = own.g, n[place][bin] = own.n;
+        if (HESSIANS) sums[HESSIANS][place][bin] = own.h;
     }
-}
+    __device__ Sums get(int place, int bin, int64_t row_hess) const {
+        return with_hessian<HESSIANS>({sums[0][place][bin], sums[HESSIANS][place][bin], n[place][bin]}, row_hess);
+    }
+    __device__ Sums missing(int place, Sums total, int64_t row_hess) const {
+        return subtract_sums(total, get(place, n_candidates[place] - 1, row_hess));
+    }
+};
+
+__device__ int cell_of(uint32_t bins, int place) { return __byte_perm(bins, 0, 0x4440 | place) * STRIP + place; }
 
 template <bool HESSIANS>
 __device__ void add_piece(const Strips &strips, Piece piece, int strip, unsigned wanted,
@@ -99,36 +115,53 @@ __device__ void add_piece(const Strips &strips, Piece piece, int strip, unsigned
     Entries entries = strips.entries[strips.runs.runs[piece.owner].side];
     const uint32_t *bins = (const uint32_t *)strips.bins.rows + strip;
     int64_t stride = strips.bins.n_panels * (PANEL / STRIP);
-    bool has_oversized = false;
-    for (uint32_t start = piece.begin + threadIdx.x; start < piece.end; start += blockDim.x * ROWS_IN_FLIGHT) {
+    int32_t limit = INT32_MAX >> (32 - __clz(piece.end - piece.begin));
+    bool has_large = false;
+#pragma unroll 1
+    for (uint32_t start = piece.begin + threadIdx.x; start < piece.end; start += BUILD_THREADS * ROWS_IN_FLIGHT) {
         uint32_t own[ROWS_IN_FLIGHT];
         int32_t g[ROWS_IN_FLIGHT], h[ROWS_IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
-            uint32_t at = min(start + i * blockDim.x, piece.end - 1);
+            uint32_t at = min(start + i * BUILD_THREADS, piece.end - 1);
             g[i] = __ldg(entries.g + at), h[i] = HESSIANS ? __ldg(entries.h + at) : 0;
             own[i] = __ldg(bins + __ldg(entries.row + at) * stride);
         }
+        bool is_small[ROWS_IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
-            if (start + i * blockDim.x >= piece.end) break;
-            has_oversized |= g[i] == OVERSIZED;
-            if (g[i] != OVERSIZED) add_row(table, own[i], wanted, {g[i], h[i], 1});
+            bool is_large = max(abs(g[i]), h[i]) > limit;
+            has_large |= is_large, is_small[i] = !is_large && start + i * BUILD_THREADS < piece.end;
+        }
+        /* Neighbouring threads start at different features, so that fewer of them meet in a cell. */
+#pragma unroll 1
+        for (int k = 0; k < STRIP; k++) {
+            int place = (threadIdx.x + k) % STRIP;
+            if (!(wanted >> place & 1)) continue;
+#pragma unroll
+            for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
+                if (is_small[i]) table.add_small(cell_of(own[i], place), g[i], h[i]);
+            }
         }
     }
-    for (uint32_t at = piece.begin + threadIdx.x; has_oversized && at < piece.end; at += blockDim.x) {
-        if (entries.g[at] != OVERSIZED) continue;
-        uint32_t row = entries.row[at];
-        add_row(table, bins[row * stride], wanted, strips.row_gradients.rounded(row));
+#pragma unroll 1
+    for (uint32_t at = piece.begin + threadIdx.x; has_large && at < piece.end; at += BUILD_THREADS) {
+        int32_t g = __ldg(entries.g + at), h = HESSIANS ? __ldg(entries.h + at) : 0;
+        if (max(abs(g), h) <= limit) continue;
+        uint32_t row = __ldg(entries.row + at), own = __ldg(bins + row * stride);
+        Sums sums = g == OVERSIZED ? strips.row_gradients.rounded(row) : Sums{g, h, 1};
+#pragma unroll 1
+        for (int place = 0; place < STRIP; place++) {
+            if (wanted >> place & 1) table.add(cell_of(own, place), sums);
+        }
     }
 }
 
 /* Return whether this is the last of n to arrive, after the writes of all. It leaves the count 0. */
 __device__ bool is_last_of(unsigned *arrivals, unsigned n) {
-    __threadfence();
-    bool is_last = atomicInc(arrivals, n - 1) == n - 1;
-    __threadfence();
-    return is_last;
+    unsigned earlier;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(arrivals), "r"(n - 1) : "memory");
+    return earlier == n - 1;
 }
 
 template <bool HESSIANS, class Shuffle> __device__ Sums shuffled(Sums own, Shuffle shuffle) {
@@ -160,82 +193,90 @@ template <bool HESSIANS> __device__ Sums sum_of_earlier(Sums own) {
     return add_sums(earlier, subtract_sums(running, own));
 }
 
-__device__ double highest_of(double own, int n_lanes) {
-    for (int step = n_lanes / 2; step; step /= 2) own = fmax(own, __shfl_xor_sync(ALL_LANES, own, step));
+/* The best of some candidates. `choice` orders them as ties are broken. */
+struct Leader {
+    double score;
+    int choice;
+};
+constexpr Leader NO_LEADER = {-INFINITY, NO_CHOICE};
+
+/* Return the best of so many neighbouring lanes. */
+template <int LANES> __device__ Leader best_of_lanes(Leader own) {
+#pragma unroll
+    for (int step = LANES / 2; step; step /= 2) {
+        Leader other = {__shfl_xor_sync(ALL_LANES, own.score, step), __shfl_xor_sync(ALL_LANES, own.choice, step)};
+        if (other.score > own.score || (other.score == own.score && other.choice < own.choice)) own = other;
+    }
     return own;
 }
 
-/* One lane of the warp has a strip's best split. The warp of a node's last strip replies. */
-__device__ void hand_in(const Strips &strips, int owner, int side, int strip, bool has_split,
-                        const Split &split) {
-    __shared__ Split chosen[2];
-    Split *candidates = strips.candidates + (2 * owner + side) * strips.n_strips;
-    unsigned *arrivals = strips.arrivals + owner * (strips.n_strips + 2) + strips.n_strips + side;
-    if (has_split) candidates[strip] = split;
-    if (!__any_sync(ALL_LANES, has_split && is_last_of(arrivals, strips.n_strips))) return;
-    __syncwarp();
-    Split best = no_split(-INFINITY);
-    for (int i = lane_index(); i < strips.n_strips; i += 32) {
-        union {
-            Split split;
-            int64_t words[sizeof(Split) / 8];
-        } other;
-        const int64_t *words = (const int64_t *)(candidates + i);
-#pragma unroll
-        for (int k = 0; k < sizeof(Split) / 8; k++) other.words[k] = __ldcg(words + k);
-        keep_better(&best, &other.split);
-    }
-    /* Strips are in the order of their features, which breaks ties. */
-    bool is_top = best.score == highest_of(best.score, 32);
-    unsigned feature = is_top ? best.feature : -1, lowest = feature;
-    for (int step = 16; step; step /= 2) lowest = min(lowest, __shfl_xor_sync(ALL_LANES, lowest, step));
-    if (lane_index() == __ffs(__ballot_sync(ALL_LANES, feature == lowest)) - 1) chosen[side] = best;
-    __syncwarp();
-    strips.reply.after<Split>(2 * owner + side).put_from_warp(&chosen[side]);
-}
-
-/* A thread's best candidate for a node. `choice` orders those of a strip as ties are broken. */
-struct Leader {
-    double score = -INFINITY;
-    int choice = NO_CHOICE;
-    Sums left = {0, 0, 0};
-};
-
+/* A warp takes 32 bins of each feature, so it skips those that are short or that the node may not use. */
 template <bool HESSIANS, bool BOUNDED>
-__device__ Leader find_leader(const Strips &strips, int owner, int side, int feature, int first_bin, int last,
-                              const Sums (&below)[EACH], Sums missing) {
-    const Sought &node = strips.nodes[owner][side];
-    Search search = {{node.g, node.h, node.n}};
+__device__ Leader find_leader(const Strips &strips, int owner, int side, int strip,
+                              const Cumulative<HESSIANS> &below) {
+    Search search = {strips.nodes[owner][side].total()};
     Rules rules = strips.rules;
     rules.bounded = BOUNDED;
     if (BOUNDED) {
         double2 bounds = strips.bounds[2 * owner + side];
         search.lower = bounds.x, search.upper = bounds.y;
     }
-    Leader leader;
-#pragma unroll
-    for (int i = 0; i < EACH; i++) {
-        if (first_bin + i >= last) break;
-        Sums left = add_sums(below[i], missing);
+    Leader leader = NO_LEADER;
+#pragma unroll 1
+    for (int place = 0; place < STRIP; place++) {
+        int bin = (threadIdx.x + (2 * place + side) * 32) % 256; /* short features go to different warps */
+        if (bin >= below.n_candidates[place]) continue;
+        int monotone = BOUNDED ? strips.monotone[strip * STRIP + place] : 0;
+        Sums missing = below.missing(place, search.total, strips.row_hess);
+        Sums left = add_sums(below.get(place, bin, strips.row_hess), missing);
 #pragma unroll 1
         for (int missing_right = 0; missing_right <= ((int32_t)missing.n != 0); missing_right++) {
-            left = with_hessian<HESSIANS>(left, strips.row_hess);
-            double score = candidate_score(left, &search, BOUNDED ? strips.monotone[feature] : 0, &rules);
-            if (score > leader.score) {
-                leader = {score, (feature % STRIP * 256 + first_bin + i) * 2 + missing_right, left};
-            }
-            left = below[i];
+            double score = candidate_score(left, &search, monotone, &rules);
+            if (score > leader.score) leader = {score, (place * 256 + bin) * 2 + missing_right};
+            left = subtract_sums(left, missing);
         }
     }
-    return leader;
+    return best_of_lanes<32>(leader);
+}
+
+template <bool HESSIANS>
+__device__ Split split_of(Leader leader, const Strips &strips, const Sought &node, int strip,
+                          const Cumulative<HESSIANS> &below) {
+    if (leader.choice == NO_CHOICE) return no_split(-INFINITY);
+    int place = leader.choice / 512, bin = leader.choice / 2 % 256, missing_left = !(leader.choice % 2);
+    Sums left = below.get(place, bin, strips.row_hess), missing = below.missing(place, node.total(), strips.row_hess);
+    return {leader.score, missing_left ? add_sums(left, missing) : left, missing.n, strip * STRIP + place, bin,
+            missing_left};
+}
+
+/* A warp has a strip's best split. That of a node's last strip replies. */
+__device__ void hand_in(const Strips &strips, int owner, int side, int strip, const Split &split) {
+    int node = 2 * owner + side, lane = lane_index();
+    Split *candidates = strips.candidates + node * strips.n_strips;
+    unsigned *arrivals = strips.arrivals + owner * (strips.n_strips + 2) + strips.n_strips + side;
+    if (lane == 0) candidates[strip] = split;
+    if (!__any_sync(ALL_LANES, lane == 0 && is_last_of(arrivals, strips.n_strips))) return;
+    __syncwarp();
+    Leader leader = {-INFINITY, 0}; /* strips are in the order of their features, which breaks ties */
+#pragma unroll 1
+    for (int i = lane; i < strips.n_strips; i += 32) {
+        if (double score = __ldcg(&candidates[i].score); score > leader.score) leader = {score, i};
+    }
+    const Split *best = candidates + best_of_lanes<32>(leader).choice;
+    if (lane >= sizeof(Split) / 4) return;
+    uint32_t word = __ldcg((const uint32_t *)best + lane);
+    strips.reply.after<Split>(node).put(lane, word);
+    ((uint32_t *)(strips.winners + node))[lane] = word;
 }
 
 template <bool HESSIANS, bool BOUNDED>
 __global__ void __launch_bounds__(BUILD_THREADS, 2) search_strips(const __grid_constant__ Strips strips) {
-    __shared__ __align__(16) Table<HESSIANS> table;
-    __shared__ Sums missing[STRIP], parent_present[STRIP];
-    __shared__ double tops[2][BUILD_WARPS];
-    __shared__ int choices[2];
+    __shared__ __align__(16) union {
+        Table<HESSIANS> table;
+        Cumulative<HESSIANS> nodes[2];
+    } shared;
+    __shared__ Leader leaders[BUILD_WARPS];
+    Table<HESSIANS> &table = shared.table;
     const Bins &bins = strips.bins;
     int strip = blockIdx.x % strips.n_strips, place = threadIdx.x % STRIP, feature = strip * STRIP + place;
     int panel = feature / PANEL, lane = feature % PANEL, first_bin = threadIdx.x / STRIP * EACH;
@@ -246,8 +287,16 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) search_strips(const __grid_c
     int owner = piece.owner;
     const Sought *nodes = strips.nodes[owner];
     auto accumulator = strips.accumulators.column<HESSIANS>(owner, bins, panel, lane);
+    auto parent = strips.slots.column<HESSIANS>(nodes[1].slot, bins, panel, lane);
 
     Sums own[2][EACH] = {}; /* by bin, and later cumulative; the sibling's start as the parent's */
+    int ranks[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; i++) { /* these arrive while the rows are summed */
+        if ((ranks[i] = first_bin + i) > last) continue;
+        if (is_offered && (nodes[1].scan || nodes[1].keep)) own[1][i] = parent.get(first_bin + i);
+        if (first_rank >= 0) ranks[i] = bins.ranks[first_rank + first_bin + i];
+    }
     bool is_accumulated = !strips.sums_rows || strips.runs.pieces_of(owner) > 1;
     if (strips.sums_rows) {
         table.clear();
@@ -261,24 +310,16 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) search_strips(const __grid_c
     if (strips.sums_rows && is_accumulated) {
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
-            if (own[0][i].n == 0) continue;
-            add_atomically(accumulator.g(first_bin + i), own[0][i].g);
-            atomicAdd(accumulator.n(first_bin + i), (int32_t)own[0][i].n);
-            if (HESSIANS) add_atomically(accumulator.h(first_bin + i), own[0][i].h);
+            if (own[0][i].n) add_atomically(accumulator, first_bin + i, own[0][i]);
         }
         __syncthreads();
         unsigned *arrivals = strips.arrivals + owner * (strips.n_strips + 2) + strip;
         if (!__syncthreads_or(threadIdx.x == 0 && is_last_of(arrivals, strips.runs.pieces_of(owner)))) return;
     }
 
-    int ranks[EACH];
-    auto parent = strips.slots.column<HESSIANS>(nodes[1].slot, bins, panel, lane);
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
-        if ((ranks[i] = first_bin + i) > last) continue;
-        if (is_accumulated) own[0][i] = accumulator.get(first_bin + i);
-        if (is_offered && (nodes[1].scan || nodes[1].keep)) own[1][i] = parent.get(first_bin + i);
-        if (first_rank >= 0) ranks[i] = bins.ranks[first_rank + first_bin + i];
+        if (is_accumulated && first_bin + i <= last) own[0][i] = accumulator.get(first_bin + i);
     }
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
@@ -300,25 +341,13 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) search_strips(const __grid_c
     }
 
 #pragma unroll
-    for (int i = 0; i < EACH; i++) {
-        if (first_bin + i == last) missing[place] = own[0][i];
-        if (first_bin + i == last - 1) parent_present[place] = own[1][i];
-        if (i) own[0][i] = add_sums(own[0][i], own[0][i - 1]);
-    }
-    if (threadIdx.x < 2) choices[threadIdx.x] = NO_CHOICE;
-    Sums earlier = sum_of_earlier<HESSIANS>(own[0][EACH - 1]);
+    for (int i = 1; i < EACH; i++) own[0][i] = add_sums(own[0][i], own[0][i - 1]);
+    Sums earlier = sum_of_earlier<HESSIANS>(own[0][EACH - 1]); /* after which the table is free */
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         own[0][i] = add_sums(own[0][i], earlier);
         own[1][i] = subtract_sums(own[1][i], own[0][i]);
     }
-    auto missing_of = [&](int side) {
-        Sums total = {nodes[0].g + nodes[1].g, nodes[0].h + nodes[1].h, nodes[0].n + nodes[1].n};
-        Sums of_parent = subtract_sums(total, parent_present[place]);
-        return side ? subtract_sums(of_parent, missing[place]) : missing[place];
-    };
-
-    Leader leaders[2];
 #pragma unroll
     for (int side = 0; side < 2; side++) {
         auto stored = strips.slots.column<HESSIANS>(nodes[side].slot, bins, panel, lane);
@@ -326,35 +355,23 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) search_strips(const __grid_c
         for (int i = 0; i < EACH; i++) {
             int bin = first_bin + i;
             if (nodes[side].keep && is_offered && bin <= last) stored.set(bin, own[side][i]);
-        }
-        if (nodes[side].scan && is_offered && nodes[side].allowed.has(bins, feature)) {
-            leaders[side] = find_leader<HESSIANS, BOUNDED>(strips, owner, side, feature, first_bin, last,
-                                                           own[side], missing_of(side));
+            shared.nodes[side].set(place, bin, own[side][i]);
         }
     }
     if (!strips.reply.words) return;
+    if (int side = threadIdx.x / STRIP; side < 2) {
+        bool scans = nodes[side].scan && is_offered && nodes[side].allowed.has(bins, feature);
+        shared.nodes[side].n_candidates[place] = scans ? last : 0;
+    }
+    __syncthreads();
 
-#pragma unroll
-    for (int side = 0; side < 2; side++) {
-        double top = highest_of(leaders[side].score, 32);
-        if (lane_index() == 0) tops[side][warp_index()] = top;
-    }
+    int side = warp_index() / SIDE_WARPS;
+    Leader leader = find_leader<HESSIANS, BOUNDED>(strips, owner, side, strip, shared.nodes[side]);
+    if (lane_index() == 0) leaders[warp_index()] = leader;
     __syncthreads();
-#pragma unroll
-    for (int side = 0; side < 2; side++) {
-        double top = highest_of(tops[side][lane_index() % BUILD_WARPS], BUILD_WARPS);
-        if (top > -INFINITY && leaders[side].score == top) atomicMin(&choices[side], leaders[side].choice);
-    }
-    __syncthreads();
-#pragma unroll
-    for (int side = 0; side < 2; side++) {
-        auto [score, choice, left] = leaders[side];
-        bool wins = choice == choices[side] && (choice != NO_CHOICE || threadIdx.x == 32 * side);
-        if (!__any_sync(ALL_LANES, wins)) continue;
-        hand_in(strips, owner, side, strip, wins,
-                {score, left, (int32_t)missing_of(side).n, choice == NO_CHOICE ? -1 : feature,
-                 choice / 2 % 256, !(choice % 2)});
-    }
+    if ((side = warp_index()) >= 2) return;
+    leader = best_of_lanes<SIDE_WARPS>(leaders[side * SIDE_WARPS + lane_index() % SIDE_WARPS]);
+    hand_in(strips, owner, side, strip, split_of(leader, strips, nodes[side], strip, shared.nodes[side]));
 }
 
 Flags send_flags(Fit *fit, const uint8_t *flags) {
@@ -378,7 +395,7 @@ void launch_strips(Fit *fit, const Siblings *pairs, int n, const Rules *rules, R
     Strips strips = {{}, {}, nullptr, sums_rows, fit->n_strips(), send_flags(fit, fit->features.data()),
                      fit->monotone, *rules, fit->bins, fit->row_gradients,
                      {fit->entries[0], fit->entries[1]}, fit->slots, fit->accumulators, fit->row_hess,
-                     (unsigned *)fit->arrivals, fit->candidates, reply};
+                     (unsigned *)fit->arrivals, fit->candidates, fit->winners, reply};
     int64_t size = std::max(PIECE_ROWS, work / (2 * fit->n_processors));
     double2 bounds[SEARCHED_RUNS][2] = {};
     for (int i = 0; i < n; i++) {

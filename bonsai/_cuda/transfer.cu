@@ -4,6 +4,7 @@
  * kernel overlap. Raw values never take more device memory than those chunks. */
 #include <atomic>
 #include <future>
+#include <numeric>
 
 #include "block.cuh"
 #include "cuts.h"
@@ -12,8 +13,10 @@ namespace bonsai {
 namespace {
 
 constexpr int SIDE = 32; /* of a tile */
-constexpr int64_t MOST_THREADS = 16, BYTES_PER_THREAD = 24 << 20; /* each thread pins a block */
+constexpr int64_t MOST_THREADS = 16, BYTES_PER_THREAD = 16 << 20;
 constexpr int64_t GATHERED_BYTES_PER_THREAD = 4 << 20; /* which take longer than a run of them */
+constexpr int64_t LEAST_BUFFER = 256 << 10, MOST_BUFFER = PINNED_BLOCK / 2, FILLS_A_PINNING = 16;
+constexpr int64_t MOST_UNSTAGED = 4 << 20; /* bytes in a row, which the driver copies sooner by itself */
 
 __host__ __device__ bool is_by_row(const View &view) {
     if (view.n_rows == 1 || view.n_features == 1) return view.n_rows == 1;
@@ -152,20 +155,42 @@ template <int SIZE> void copy_items(const View &from, const View &to, bool by_ro
     }
 }
 
+/* Large buffers save calls, but pinning one costs as much as filling it many times. */
+int64_t choose_buffer(int64_t bytes, int n_buffers) {
+    int64_t buffer = MOST_BUFFER, worth = std::max(kept_pinned(), PINNED_BLOCK) + bytes / FILLS_A_PINNING;
+    while (buffer > LEAST_BUFFER && n_buffers * buffer > worth) buffer /= 2;
+    return buffer;
+}
+
+/* Return whether two views have the same bytes, one after another. */
+bool are_packed_alike(const View &a, const View &b) {
+    auto is_packed = [&](const View &view, bool by_row) {
+        View packed = Chunk{0, 0, a.n_rows, a.n_features, a.item_size}.packed(nullptr, by_row);
+        return !view.rows && view.item_size == a.item_size &&
+               (a.n_rows == 1 || view.row_stride == packed.row_stride) &&
+               (a.n_features == 1 || view.feature_stride == packed.feature_stride);
+    };
+    return (is_packed(a, true) && is_packed(b, true)) || (is_packed(a, false) && is_packed(b, false));
+}
+
 void cross_bus(const View &from, const View &to, const Coding &coding, int n_threads,
                int64_t chunk_bytes, const Reader *reader) {
     bool is_upload = from.device < 0;
     const View &host = is_upload ? from : to;
     int size = host.item_size, device = std::max(from.device, to.device);
     bool by_row = !reader && is_by_row(host);
-    int64_t bytes = 0, half = PINNED_BLOCK / 2;
-    chunk_bytes = std::clamp<int64_t>(chunk_bytes ? chunk_bytes : half, SIDE * SIDE * size, half);
-    std::vector<Chunk> chunks = reader ? cut_chunks(host, reader->sizes, chunk_bytes)
-                                       : cut_chunks(host, chunk_bytes / size);
-    for (const Chunk &chunk : chunks) bytes += chunk.bytes();
+    int64_t row_bytes = host.n_features * size;
+    if (reader) row_bytes = std::accumulate(reader->sizes, reader->sizes + host.n_features, int64_t(0));
+    int64_t bytes = host.n_rows * row_bytes;
     int64_t share = reader || host.rows ? GATHERED_BYTES_PER_THREAD : BYTES_PER_THREAD;
     n_threads = std::min<int64_t>({n_threads, MOST_THREADS, divide_up(bytes, share)});
-    DeviceMemory staging = allocate_device(n_threads * PINNED_BLOCK);
+    int64_t buffer = choose_buffer(bytes, 2 * n_threads);
+    chunk_bytes = std::clamp<int64_t>(chunk_bytes ? chunk_bytes : buffer, SIDE * SIDE * size, buffer);
+    std::vector<Chunk> chunks = reader ? cut_chunks(host, reader->sizes, chunk_bytes)
+                                       : cut_chunks(host, chunk_bytes / size);
+    DeviceMemory staging = allocate_device(2 * n_threads * buffer);
+    std::vector<PinnedMemory> pinned(divide_up(2 * n_threads * buffer, PINNED_BLOCK));
+    for (PinnedMemory &block : pinned) block = allocate_pinned(PINNED_BLOCK);
     auto copy = size == 1   ? copy_items<1>
                 : size == 2 ? copy_items<2>
                 : size == 4 ? copy_items<4>
@@ -174,12 +199,11 @@ void cross_bus(const View &from, const View &to, const Coding &coding, int n_thr
 
     auto work = [&](int thread) {
         OnDevice current(device);
-        PinnedMemory pinned = allocate_pinned(PINNED_BLOCK);
         Stream streams[2];
         const Chunk *in_flight[2] = {};
         for (int side = 0;; side ^= 1) {
-            char *near = pinned.get() + side * half;
-            char *far = staging.get() + (2 * thread + side) * half;
+            int64_t offset = (2 * thread + side) * buffer;
+            char *near = pinned[offset / PINNED_BLOCK].get() + offset % PINNED_BLOCK, *far = staging.get() + offset;
             if (const Chunk *done = in_flight[side]) {
                 CHECK(cudaStreamSynchronize(streams[side]));
                 if (!is_upload) copy(done->packed(near, by_row), done->of(to), by_row);
@@ -220,6 +244,13 @@ void transfer(View from, View to, Coding coding, int n_threads, int64_t chunk_by
     OnDevice current(std::max(from.device, to.device));
     DeviceMemory rows, edges, first_edge;
     Queue queue;
+    int64_t bytes = from.n_rows * from.n_features * from.item_size;
+    bool is_plain = coding.change == COPY && !reader && from.device != to.device;
+    if (is_plain && bytes <= MOST_UNSTAGED && are_packed_alike(from, to)) {
+        if (from.device >= 0) return queue.download(to.data, from.data, bytes);
+        queue.upload(to.data, from.data, bytes);
+        return queue.wait();
+    }
     if (from.rows && from.device >= 0) from.rows = queue.place(&rows, from.rows, from.n_rows);
     if (coding.change == BIN) {
         coding.edges = queue.place(&edges, coding.edges, coding.first_edge[from.n_features]);

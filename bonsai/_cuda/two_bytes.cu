@@ -41,12 +41,7 @@ __global__ void __launch_bounds__(BUILD_THREADS, 2) sum_bands(const __grid_const
     Entries entries = batch.entries[batch.pairs[piece.owner].side];
     int own = threadIdx.x % band.width, feature = first + own, at_once = BUILD_THREADS / band.width;
     auto column = batch.accumulators.column<HESSIANS>(piece.owner, bins, panel, feature % PANEL);
-    auto add_to_accumulator = [&](int bin, Sums sums) {
-        int rank = bins.rank_of(feature, bin);
-        add_atomically(column.g(rank), sums.g);
-        atomicAdd(column.n(rank), (int32_t)sums.n);
-        if (HESSIANS) add_atomically(column.h(rank), sums.h);
-    };
+    auto add_to_accumulator = [&](int bin, Sums sums) { add_atomically(column, bins.rank_of(feature, bin), sums); };
 
     const uint16_t *values = (const uint16_t *)bins.rows + feature;
     uint32_t end = feature < bins.n_features ? piece.end : 0;

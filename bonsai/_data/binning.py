@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from bonsai._core.matrix import Table
 from bonsai._data.bin_mapper import BinMapper
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement, Source
+from bonsai._data.sources.columns import Column, totals_by_code
 from bonsai._data.sources.device import DeviceSource
 from bonsai._data.sources.host import HostSource
 from bonsai._data.sources.raw import RawTable
@@ -114,6 +116,28 @@ def learn_cuts(
     return cutting.find_cuts(table, sample_weights, max_bin - 1, placement.n_threads)
 
 
+def cut_lookups(
+    columns: Sequence[Column], weights: Weights, max_bin: int, placement: Placement
+) -> list[Floats]:
+    """Return what `learn_cuts` would, of columns that each read a chunk of codes by a `lookup`.
+
+    It sorts the entries of a lookup, each with the weight of its rows, in place of those rows.
+    """
+    if weights.communicator.is_shared:  # whose members may each have their own codes
+        return learn_cuts(HostSource.of_columns(columns), weights, max_bin, placement)
+    (rows, sample_weights), n_threads = _draw_sample(weights), placement.n_threads
+    cuts: list[Floats] = []
+    for _, alike in itertools.groupby(columns, lambda own: id(own.chunks[0].values)):
+        first, *others = alike
+        lookups: list[Any] = [own.lookup for own in (first, *others)]
+        codes = first.chunks[0].values if rows is None else first.chunks[0].values.take(rows)
+        totals = totals_by_code(codes, len(lookups[0]), sample_weights)
+        seen = np.flatnonzero(totals)
+        entries = Table(np.array([own[seen - 1] for own in lookups]).T)
+        cuts += cutting.find_cuts(entries, totals[seen], max_bin - 1, n_threads)
+    return cuts
+
+
 def _cut_together(
     table: Table,
     weights: Indices | None,
@@ -168,14 +192,18 @@ def cut_distinct(own: Floats, max_bin: int, communicator: Communicator) -> Float
 
 def _take_sample(source: Source, weights: Weights) -> tuple[Source, Indices | None]:
     """Return this member's part of the rows that cuts come from, with their weights."""
+    rows, sample_weights = _draw_sample(weights)
+    return source if rows is None else source.take(rows), sample_weights
+
+
+def _draw_sample(weights: Weights) -> tuple[Indices | None, Indices | None]:
     if weights.n_all_rows <= SAMPLE_ROWS:
-        return source, weights.integers
-    rows = weights.communicator.find(sample_rows(weights.n_all_rows), weights.n_rows)
-    return source.take(rows), None if weights.integers is None else weights.integers[rows]
+        return None, weights.integers
+    rows = sample_rows(weights.n_all_rows)
+    if weights.communicator.is_shared:
+        rows = weights.communicator.find(rows, weights.n_rows)
+    return rows, None if weights.integers is None else weights.integers[rows]
 
 
 def sample_rows(n_rows: int) -> Indices:
-    """Draw one row from each of SAMPLE_ROWS equal stretches."""
-    starts = np.arange(SAMPLE_ROWS + 1, dtype=np.int64) * n_rows // SAMPLE_ROWS
-    within = draws.uniform(_SAMPLE_KEY, SAMPLE_ROWS) * np.diff(starts)
-    return starts[:-1] + within.astype(np.int64)
+    return draws.one_from_each(_SAMPLE_KEY, n_rows, SAMPLE_ROWS)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
+from bonsai._core import counting
 from bonsai._data.checks import as_row_values, check_length, check_unmasked
 from bonsai._data.rows import Rows
 from bonsai._data.weights import Weights
@@ -20,6 +21,7 @@ from bonsai._objectives.custom_classes import with_function
 from bonsai._runtime.aliases import Floats
 from bonsai._runtime.communicator import ALONE, Communicator
 from bonsai._runtime.devices import on_host
+from bonsai._runtime.threads import resolve_threads
 
 
 class Task:
@@ -97,6 +99,7 @@ class ClassificationTask(Task):
         communicator: Communicator = ALONE,
     ) -> None:
         self._communicator = communicator
+        self._n_threads = resolve_threads(params["n_jobs"], n_rows)
         distinct, positions = factorize(_read_labels(y, n_rows, "y"), "y")
         self.classes = distinct if known is None else known
         if known is None and communicator.is_shared:
@@ -126,9 +129,7 @@ class ClassificationTask(Task):
                 f"{self.classes.tolist()[:10]}."
             )
         indices = np.array([index_of[label] for label in distinct.tolist()], np.float64)
-        if len(distinct) == len(self.classes):
-            return positions.astype(np.float64)[np.newaxis]
-        return indices[positions][np.newaxis]
+        return counting.look_up(indices, positions, self._n_threads)[np.newaxis]
 
     def _weigh_classes(self, class_weight: Any, sample_weight: Floats | None) -> Floats | None:
         if class_weight is None:

@@ -114,6 +114,11 @@ class Objective:
         """
         return np.zeros(self.n_outputs)
 
+    @property
+    def shifts(self) -> bool:
+        """Whether `shift` can be other than zero."""
+        return type(self).shift is not Objective.shift
+
     def set_gradients(self, engine: Engine, rows: Rows) -> None:
         engine.compute_gradients()
 

@@ -41,7 +41,7 @@ class Contrast(NamedTuple):
 
     def of(self, rows: Indices | slice) -> Floats:
         bins = self.bins[rows] if isinstance(self.bins, np.ndarray) else _fetched(self.bins, rows)
-        return self.by_bin[bins]
+        return self.by_bin.take(bins)
 
 
 class Sums(NamedTuple):

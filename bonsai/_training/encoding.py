@@ -21,14 +21,13 @@ import numpy as np
 from bonsai._core import draws
 from bonsai._data import selection
 from bonsai._data.binned import with_features
-from bonsai._data.binning import learn_cuts
+from bonsai._data.binning import cut_lookups
 from bonsai._data.categories import Categories
 from bonsai._data.device_scores import DeviceScores
 from bonsai._data.encoding import RANK, Encoding, entries
 from bonsai._data.rows import Rows
 from bonsai._data.sources.columns import Chunk, Coded, Column, code_type
 from bonsai._data.sources.device import download
-from bonsai._data.sources.host import HostSource
 from bonsai._data.values import Category, missing_numbers
 from bonsai._model.ensemble import Ensemble
 from bonsai._objectives.base import Objective
@@ -79,8 +78,7 @@ def encode(training: Training, coded: Mapping[int, Coded]) -> tuple[Training, di
     for column in schema.encoded:
         if (learnt := _learn(column, coded[column], training, pilot)) is None:
             continue
-        source = HostSource.of_columns(learnt.features)
-        cuts = learn_cuts(source, rows.weights, start.mapper.max_bin, settings.placement)
+        cuts = cut_lookups(learnt.features, rows.weights, start.mapper.max_bin, settings.placement)
         first = _earlier_place(start, learnt.encoding, cuts)
         if first is None:
             first, start = start.mapper.n_features, start.with_encoding(learnt.encoding, cuts)

@@ -90,7 +90,7 @@ class Folds:
         self._places = folds[unseen_rows] * len(rows) + unseen_rows  # among all folds' scores
         n_blocks = min(_N_BLOCKS, n_turns)
         in_block = [turns[is_unseen] % n_blocks == block for block in range(n_blocks)]
-        self._block_rows = [np.flatnonzero(flags) for flags in in_block]
+        self._block_places = [self._places[flags] for flags in in_block]
         self._blocks = [self._unseen.take(flags) for flags in in_block]
         total = self._unseen.weights.total
         self._shares = np.array([float(block.weights.total / total) for block in self._blocks])
@@ -98,15 +98,17 @@ class Folds:
     def measure(self, scores: Sequence[Floats], shrinkage: float) -> Point:
         """Take each fold's scores of all rows."""
         objective = self.training.objective
-        unseen = np.concatenate(scores, axis=1).take(self._places, axis=1)
-        shift = objective.shift(
-            replace(self._seen, offsets=scores[0].take(self._seen_rows, axis=1)),
-            replace(self._unseen, offsets=unseen),
-        )
-        unseen = unseen + shift[:, np.newaxis]
+        joined = scores[0] if len(scores) == 1 else np.concatenate(scores, axis=1)
+        shift = np.zeros(objective.n_outputs)
+        if objective.shifts:
+            shift = objective.shift(
+                replace(self._seen, offsets=scores[0].take(self._seen_rows, axis=1)),
+                replace(self._unseen, offsets=joined.take(self._places, axis=1)),
+            )
+            joined = joined + shift[:, np.newaxis]
         losses = [
-            objective.mean_loss(unseen.take(own, axis=1), block, block.weights, 1)
-            for own, block in zip(self._block_rows, self._blocks, strict=True)
+            objective.mean_loss(joined.take(own, axis=1), block, block.weights, 1)
+            for own, block in zip(self._block_places, self._blocks, strict=True)
         ]
         return Point(shrinkage, self._shares * losses, shift)
 

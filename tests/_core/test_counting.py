@@ -23,6 +23,15 @@ def test_sums_by_index_equal_bincount(dtype, n):
             counting.sum_by_index(indices, None, size, first)
 
 
+@pytest.mark.parametrize("dtype", ["i2", "i8"])
+def test_looking_up_equals_indexing(dtype):
+    table, indices = RNG.random(7), RNG.integers(0, 7, 300_000).astype(dtype)
+    assert_identical(counting.look_up(table, indices, 2), table[indices])
+    for indices[-1] in (-1, 7):
+        with pytest.raises(ValueError, match="within their range"):
+            counting.look_up(table, indices, 2)
+
+
 @pytest.mark.parametrize("shift", [-900, 0, 29, 1074])
 def test_weights_round_as_numpy_rounds_them(shift):
     weights = np.ldexp(np.append(RNG.random(999) * 2**20, [0.5, 1.5, 2.5, 1e-9]), -shift)

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import itertools
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from bonsai._data.binned import bin_source
 from bonsai._data.binning import learn_binning
 from bonsai._data.schema import Schema
 from bonsai._data.sources import Placement
+from bonsai._data.sources.device import download
 from bonsai._data.sources.raw import RawTable
 from bonsai._data.weights import Weights
 from bonsai._runtime.devices import as_device_array, cuda
@@ -90,6 +92,17 @@ def test_the_rare_features_of_a_wide_table_get_the_hosts_few_bins(kind):
 def test_many_rows_are_sampled_and_streamed_by_several_threads():
     X = np.random.default_rng(0).random((250_000, 33), np.float32)
     assert_bins_equal_the_hosts(X, None, 255, math.nan, None)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (33, 7), (5001, 3), (300_000, 4)])
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_matrices_of_any_layout_cross_the_bus_unchanged(shape, dtype):
+    values = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    layouts = [values, np.asfortranarray(values), np.repeat(values, 2, axis=1)[:, ::2]]
+    for source, by_row, order in itertools.product(layouts, (True, False), "CF"):
+        on_gpu = cuda().DeviceArray.empty(shape if by_row else shape[::-1], dtype, 0)
+        cuda().copy(source, on_gpu := on_gpu if by_row else on_gpu.T, 3)
+        np.testing.assert_array_equal(download(on_gpu, None, order), values)
 
 
 class Exposed:

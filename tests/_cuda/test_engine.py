@@ -75,6 +75,30 @@ def test_cells_that_would_overflow_32_bits_are_moved_out(grower, weighted, n_col
     assert_same_file(model, X, y, weights, shared_bytes=shared_bytes, n_processors=1)
 
 
+@pytest.mark.parametrize("n_rows", [40, 1023, 2047, 2048, 9000])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rows_of_every_size_sum_exactly_in_one_cell(grower, n_rows, sign):
+    # Sizes straddle the limit of a piece's 32-bit sums, and most rows share a bin of feature 1.
+    X, _ = make_table(n_rows, 6)
+    X[:, 1], X[:, 2] = X[:, 1] > 0.9, (5 * X[:, 2]).round()
+    rng = np.random.default_rng(0)
+    y = sign * np.ldexp(1.0, rng.integers(0, 30, n_rows) * (rng.random(n_rows) < 0.05))
+    params = FIXED | {"grower": grower, "min_data_in_leaf": 1, "categorical_features": [2]}
+    model = BonsaiRegressor(n_estimators=3, **params)
+    for weights in (None, 0.5 + np.abs(y[::-1])):
+        assert_same_file(model, X, y, weights)
+        assert_same_file(model, X, y * (1 - 2 * X[:, 1]), weights)
+
+
+@pytest.mark.parametrize("min_gain", [0.0, 300.0])
+def test_nodes_divide_alike_ahead_of_the_host_and_after_it(min_gain):
+    # One processor divides up to 32,768 rows ahead, so a tree has levels of both kinds.
+    X, y = make_table(70_000, 9, missing=0.05)
+    params = FIXED | {"max_leaves": 40, "min_gain_to_split": min_gain, "n_estimators": 3}
+    for paths in ({}, {"n_processors": 1}, {"n_processors": 1, "n_slots": 9}):
+        assert_same_file(BonsaiRegressor(**params), X, y, **paths)
+
+
 @pytest.mark.parametrize("n_columns", [1, 8, 9, 16, 17, 32, 40, 48, 49, 140])
 @pytest.mark.parametrize("shared_bytes", [65_536, 101_376])
 def test_any_width_of_the_last_panel_sums_as_on_the_host(n_columns, shared_bytes):

@@ -9,11 +9,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from bonsai import BonsaiRegressor, Dataset
+from bonsai._core import draws
 from bonsai._core.matrix import Table
-from bonsai._data.binning import SAMPLE_ROWS, sample_rows
+from bonsai._data.binning import SAMPLE_ROWS, cut_lookups, learn_cuts, sample_rows
 from bonsai._data.sources import Placement
+from bonsai._data.sources.columns import Chunk, Column
+from bonsai._data.sources.host import HostSource
+from bonsai._data.weights import Weights
 from tests.support import FIXED, assert_identical, file_bytes, make_table, oracles
-from tests.support.harness import columns, mapper_for, plain, rngs, trees_of
+from tests.support.harness import columns, mapper_for, plain, rngs, trees_of, weights_of
 
 LARGEST = np.finfo(float).max
 AWKWARD = [-math.inf, -LARGEST, -5e-324, -0.0, 0.0, 5e-324, 1.0, 1 + 2**-52, LARGEST, math.inf]
@@ -122,6 +126,29 @@ def test_cuts_of_many_rows_come_from_all_over_the_data():
     sorted_rows, periodic = np.arange(n_rows), np.arange(n_rows) % 3
     np.testing.assert_allclose(bin_weights(sorted_rows, 11), n_rows / 10, rtol=1e-3)
     assert len(bin_weights(periodic, 11)) == 3
+
+
+@pytest.mark.parametrize("n_rows", [SAMPLE_ROWS + 1, 1_234_567, 3 * SAMPLE_ROWS, 2**31 - 1])
+def test_the_sample_has_one_row_of_each_equal_stretch(n_rows):
+    starts = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+    within = draws.uniform(0, SAMPLE_ROWS) * np.diff(starts)
+    assert_identical(sample_rows(n_rows), starts[:-1] + within.astype(np.int64))
+
+
+@pytest.mark.parametrize("n_rows", [1, 700, SAMPLE_ROWS + 999])
+@pytest.mark.parametrize("kind", [None, "whole", "spread"])
+@pytest.mark.parametrize("max_bin", [4, 255])
+def test_lookups_are_cut_like_the_rows_that_read_them(n_rows, kind, max_bin):
+    rng = np.random.default_rng(0)
+    cells = (900 * rng.random(n_rows) ** 3).astype(np.int16)
+    codes = rng.integers(-1, 6, n_rows, np.int8)
+    ranks = np.array([0, 1, 1, math.nan, 2, 3, 9.0])  # the last is what -1 reads as
+    lookups = (cells, rng.normal(size=950)), (cells, rng.poisson(3, 950) / 1), (codes, ranks)
+    features = [Column([Chunk(keys)], None, lookup, True) for keys, lookup in lookups]
+    given = Weights.of(weights_of(kind, rng, n_rows), n_rows), max_bin, Placement(None, 2)
+    expected = learn_cuts(HostSource.of_columns(features), *given)
+    for found, own in zip(cut_lookups(features, *given), expected, strict=True):
+        assert_identical(found, own)
 
 
 @pytest.mark.parametrize(
