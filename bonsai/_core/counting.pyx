@@ -16,7 +16,17 @@ ctypedef fused Index:
     int64_t
     double
 
+ctypedef fused Label:
+    uint8_t
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    float
+    double
+
 cdef enum:
+    SMALL = 1 << 14
     LANES = 4  # copies of few sums, so that neighbouring rows do not wait for each other
     FEW_SUMS = 1024
     THREAD_ROWS = 1 << 17  # that repay a thread
@@ -72,6 +82,35 @@ def sum_by_index(
     return sums.base[:, : lanes * n].reshape(n_shares * lanes, n).sum(axis=0)
 
 
+cdef void narrow_rows(
+    const Label[:] labels, Py_ssize_t start, Py_ssize_t end, int16_t* narrow, int32_t* ends
+) noexcept nogil:
+    cdef Py_ssize_t row
+    cdef int32_t whole, low = SMALL, high = -SMALL
+    cdef double label
+    for row in range(start, end):
+        label = labels[row]
+        whole = <int32_t>label if -SMALL <= label < SMALL else SMALL
+        whole = whole if whole == label else SMALL
+        narrow[row], low, high = whole, min(low, whole), max(high, whole)
+    ends[0], ends[1] = low, high
+
+
+def as_small_integers(const Label[:] labels not None, int n_threads=1):
+    """Return them as int16, with the lowest and highest; None unless all are whole and small."""
+    cdef Py_ssize_t n = labels.shape[0]
+    cdef int share, n_shares = threads_for(n, n_threads)
+    cdef int16_t[::1] narrow = np.empty(n, np.int16)
+    cdef int32_t[:, ::1] ends = np.empty((n_shares, 2), np.int32)
+    expect(n > 0, "some labels")
+    for share in prange(n_shares, nogil=True, num_threads=n_shares, schedule="static"):
+        narrow_rows(
+            labels, n * share // n_shares, n * (share + 1) // n_shares, &narrow[0], &ends[share, 0]
+        )
+    low, high = int(ends.base[:, 0].min()), int(ends.base[:, 1].max())
+    return (narrow.base, low, high) if high < SMALL else None
+
+
 def look_up(const double[::1] table not None, const Index[::1] indices not None, int n_threads=1):
     """Return the table's entry for each index. The threads share the cost of fresh pages."""
     cdef double[::1] values = np.empty(indices.shape[0])
@@ -101,14 +140,25 @@ def between(const double[::1] values not None, double low, double high):
     return kept.base[:n], n_below
 
 
-def largest_size(const double[::1] values not None):
-    """Return the largest magnitude, 0 if there are no values, and NaN if any is."""
+cdef int64_t largest_bits(const double* values, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef Py_ssize_t row
     cdef int64_t top = 0  # magnitudes order as integers
-    with nogil:
-        for row in range(values.shape[0]):
-            top = max(top, bits_of(fabs(values[row])))
-    return from_bits(top)
+    for row in range(start, end):
+        top = max(top, bits_of(fabs(values[row])))
+    return top
+
+
+def largest_size(const double[::1] values not None, int n_threads=1):
+    """Return the largest magnitude, 0 if there are no values, and NaN if any is."""
+    cdef Py_ssize_t n = values.shape[0]
+    cdef int share, n_shares = threads_for(n, n_threads)
+    cdef const double* given = &values[0] if n else NULL
+    if n_shares == 1:
+        return from_bits(largest_bits(given, 0, n))
+    cdef int64_t[::1] tops = np.empty(n_shares, np.int64)
+    for share in prange(n_shares, nogil=True, num_threads=n_shares, schedule="static"):
+        tops[share] = largest_bits(given, n * share // n_shares, n * (share + 1) // n_shares)
+    return from_bits(tops.base.max())
 
 
 def sum_rounded(
@@ -151,23 +201,29 @@ def round_weights(const double[::1] weights not None, int shift, int n_threads=1
 
 
 def draws_below(
-    uint64_t key, Py_ssize_t first, const Index[::1] labels not None, const double[::1] limits
+    uint64_t key,
+    Py_ssize_t first,
+    const Index[::1] labels not None,
+    const double[::1] limits not None,
+    int n_threads=1,
 ):
     """Flag the rows, from position `first` on, whose draw is below the limit of their label.
 
     Return the flags, and the flagged rows' draws.
     """
     cdef uint8_t[::1] flags = np.empty(labels.shape[0], np.uint8)
-    cdef double[::1] draws = np.empty(labels.shape[0])  # of which few pages are touched
-    cdef Py_ssize_t row, n = 0
-    cdef size_t label = 0
-    with nogil:
-        for row in range(labels.shape[0]):
-            label = <Py_ssize_t>labels[row]
-            if label >= <size_t>limits.shape[0]:
-                break
-            draws[n] = random_uniform(key, first + row)
-            flags[row] = draws[n] < limits[label]
-            n += flags[row]
-    expect(label < <size_t>limits.shape[0], "a limit for each label")
-    return flags.base.view(bool), draws.base[:n].copy()
+    cdef Py_ssize_t row, n_faults = 0
+    cdef size_t label
+    n_threads = threads_for(labels.shape[0], n_threads)
+    for row in prange(labels.shape[0], nogil=True, num_threads=n_threads, schedule="static"):
+        label = <Py_ssize_t>labels[row]
+        if label < <size_t>limits.shape[0]:
+            flags[row] = random_uniform(key, first + row) < limits[label]
+        else:
+            n_faults += 1
+    expect(n_faults == 0, "a limit for each label")
+    cdef const Py_ssize_t[::1] flagged = np.flatnonzero(flags.base.view(bool))
+    cdef double[::1] draws = np.empty(flagged.shape[0])
+    for row in range(flagged.shape[0]):
+        draws[row] = random_uniform(key, first + flagged[row])
+    return flags.base.view(bool), draws.base

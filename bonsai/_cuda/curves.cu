@@ -1,5 +1,5 @@
 /* The areas under the ROC curve and the precision-recall curve; see curves.pyx. */
-#include <cub/device/device_radix_sort.cuh>
+#include <cub/block/block_merge_sort.cuh>
 
 #include "selection.cuh"
 #include "statistics.h"
@@ -18,13 +18,57 @@ struct Areas {
 };
 
 /* Keys ascend as the scores descend, and a row of the negative class has its weight negated. */
-__global__ void list_rows(Ranked rows, uint64_t *keys, int64_t *weights, Areas *areas) {
-    int64_t row = thread_index();
-    if (row >= rows.n_rows) return;
-    double score = rows.scores[row];
-    if (score != score) atomicOr(&areas->has_nan, 1);
-    keys[row] = ~key_of(score);
-    weights[row] = rows.labels[row] == rows.positive ? rows.weights[row] : -rows.weights[row];
+struct Listed {
+    uint64_t *keys;
+    int64_t *weights;
+};
+
+/* Rows are sorted in every round, and are mostly so few that a radix sort's twenty calls would take
+ * longer than its work. Here a block sorts a run, and each further launch merges WAYS runs. */
+constexpr int SORTING_THREADS = 1024, SORTED_EACH = 4, FIRST_RUN = SORTING_THREADS * SORTED_EACH, WAYS = 8;
+
+__global__ void __launch_bounds__(SORTING_THREADS) sort_runs(Ranked rows, Listed to, Areas *areas) {
+    using Sort = cub::BlockMergeSort<uint64_t, SORTING_THREADS, SORTED_EACH, int64_t>;
+    __shared__ typename Sort::TempStorage storage;
+    uint64_t keys[SORTED_EACH];
+    int64_t weights[SORTED_EACH], first = thread_index() * SORTED_EACH;
+#pragma unroll
+    for (int i = 0; i < SORTED_EACH; i++) {
+        int64_t row = min(first + i, rows.n_rows - 1);
+        double score = rows.scores[row];
+        if (score != score) atomicOr(&areas->has_nan, 1);
+        keys[i] = first + i < rows.n_rows ? ~key_of(score) : UINT64_MAX;
+        weights[i] = rows.labels[row] == rows.positive ? rows.weights[row] : -rows.weights[row];
+    }
+    Sort(storage).Sort(keys, weights, [](uint64_t a, uint64_t b) { return a < b; });
+#pragma unroll
+    for (int i = 0; i < SORTED_EACH; i++) {
+        if (first + i < rows.n_rows) to.keys[first + i] = keys[i], to.weights[first + i] = weights[i];
+    }
+}
+
+/* A row moves past those of the other runs that precede it. `length` is a power of two. */
+__global__ void merge_runs(Listed from, Listed to, int64_t n, int64_t length) {
+    int64_t row = thread_index(), first = row & -(WAYS * length);
+    if (row >= n) return;
+    uint64_t key = from.keys[row];
+    int32_t sizes[WAYS], before[WAYS] = {}, own = (row - first) >> (__ffsll(length) - 1);
+#pragma unroll
+    for (int way = 0; way < WAYS; way++) {
+        sizes[way] = way == own ? 0 : max(min(n - first - way * length, length), (int64_t)0);
+    }
+    for (int32_t step = length; step; step /= 2) {
+#pragma unroll
+        for (int way = 0; way < WAYS; way++) {
+            if (step > sizes[way] - before[way]) continue;
+            uint64_t other = __ldg(from.keys + first + way * length + before[way] + step - 1);
+            if (other < key || (other == key && way < own)) before[way] += step;
+        }
+    }
+    int64_t place = row - own * length;
+#pragma unroll
+    for (int32_t count : before) place += count;
+    to.keys[place] = key, to.weights[place] = from.weights[row];
 }
 
 /* Here and below, a block takes `span` consecutive rows. */
@@ -91,32 +135,22 @@ __global__ void add_thresholds(const uint64_t *keys, const Passed *passed, int64
 void find_areas(Queue *queue, Ranked rows, double *roc, double *precision) {
     OnDevice current(queue->device);
     int64_t n = rows.n_rows, blocks = striding_blocks(4 * n), span = divide_up(n, blocks);
-    cub::DoubleBuffer<uint64_t> keys;
-    cub::DoubleBuffer<int64_t> weights;
-    char *temporary = nullptr;
-    size_t temporary_size = 0;
-    auto sort = [&] {
-        CHECK(cub::DeviceRadixSort::SortPairs(temporary, temporary_size, keys, weights, (int)n, 0, 64,
-                                              *queue));
-    };
-    sort(); /* without memory it only says how much it needs */
+    Listed sorted, spare;
     Passed *spans, *passed;
     queue->borrow([&](Arena &arena) {
-        arena.place(temporary, temporary_size + 1);
-        for (int side = 0; side < 2; side++) {
-            arena.place(keys.d_buffers[side], n);
-            arena.place(weights.d_buffers[side], n);
-        }
+        for (Listed *listed : {&sorted, &spare}) arena.place(listed->keys, n), arena.place(listed->weights, n);
         arena.place(spans, blocks);
         arena.place(passed, n);
     });
     Areas *areas = queue->zeros<Areas>(1);
-    queue->launch(list_rows, divide_up(n, THREADS), THREADS, 0, rows, keys.Current(),
-                  weights.Current(), areas);
-    sort();
-    queue->launch(weigh_spans, blocks, THREADS, 0, weights.Current(), n, span, spans);
-    queue->launch(accumulate, blocks, THREADS, 0, weights.Current(), n, span, spans, passed);
-    queue->launch(add_thresholds, blocks, THREADS, 0, keys.Current(), passed, n, areas);
+    queue->launch(sort_runs, divide_up(n, FIRST_RUN), SORTING_THREADS, 0, rows, sorted, areas);
+    for (int64_t length = FIRST_RUN; length < n; length *= WAYS) {
+        queue->launch(merge_runs, divide_up(n, THREADS), THREADS, 0, sorted, spare, n, length);
+        std::swap(sorted, spare);
+    }
+    queue->launch(weigh_spans, blocks, THREADS, 0, sorted.weights, n, span, spans);
+    queue->launch(accumulate, blocks, THREADS, 0, sorted.weights, n, span, spans, passed);
+    queue->launch(add_thresholds, blocks, THREADS, 0, sorted.keys, passed, n, areas);
     const Areas &found = *queue->fetch(areas, 1);
     *roc = roc_area(found.twice_area.total(), found.total.positive, found.total.negative);
     *precision = mean_precision(found.precisions.total(), found.total.positive);

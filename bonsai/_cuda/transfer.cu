@@ -15,7 +15,8 @@ namespace {
 constexpr int SIDE = 32; /* of a tile */
 constexpr int64_t MOST_THREADS = 16, BYTES_PER_THREAD = 16 << 20;
 constexpr int64_t GATHERED_BYTES_PER_THREAD = 4 << 20; /* which take longer than a run of them */
-constexpr int64_t LEAST_BUFFER = 256 << 10, MOST_BUFFER = PINNED_BLOCK / 2, FILLS_A_PINNING = 16;
+constexpr int64_t LEAST_BUFFER = 256 << 10, MOST_BUFFER = PINNED_BLOCK / 2;
+constexpr int64_t CHUNK_COST = 32 << 10; /* bytes that take as long to pin as a chunk's calls do, twice */
 constexpr int64_t MOST_UNSTAGED = 4 << 20; /* bytes in a row, which the driver copies sooner by itself */
 
 __host__ __device__ bool is_by_row(const View &view) {
@@ -155,10 +156,11 @@ template <int SIZE> void copy_items(const View &from, const View &to, bool by_ro
     }
 }
 
-/* Large buffers save calls, but pinning one costs as much as filling it many times. */
+/* Halve the buffers for as long as that saves more in pinning than the further chunks cost. */
 int64_t choose_buffer(int64_t bytes, int n_buffers) {
-    int64_t buffer = MOST_BUFFER, worth = std::max(kept_pinned(), PINNED_BLOCK) + bytes / FILLS_A_PINNING;
-    while (buffer > LEAST_BUFFER && n_buffers * buffer > worth) buffer /= 2;
+    int64_t buffer = MOST_BUFFER, free_of_cost = std::max(kept_pinned(), PINNED_BLOCK);
+    auto cost = [&](int64_t size) { return std::max(n_buffers * size, free_of_cost) + bytes / size * CHUNK_COST; };
+    while (buffer > LEAST_BUFFER && cost(buffer / 2) < cost(buffer)) buffer /= 2;
     return buffer;
 }
 

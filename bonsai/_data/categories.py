@@ -191,11 +191,15 @@ class Categories:
 
 
 def tally(
-    column: Coded, weights: Indices | None, missing: float, communicator: Communicator
+    column: Coded,
+    weights: Indices | None,
+    missing: float,
+    communicator: Communicator,
+    n_threads: int = 1,
 ) -> dict[Category, float]:
     """Return the weight, or else the rows, of each category that any member's rows hold."""
     # Sums of these weights are exact, so the order of the rows does not matter.
-    sums = column.totals(weights)
+    sums = column.totals(weights, n_threads)
     totals: dict[Any, float] = {}
     for values, own_sums in communicator.gather((column.values, sums.tolist())):
         for value, total in zip(values, own_sums, strict=False):

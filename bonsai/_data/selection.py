@@ -83,12 +83,12 @@ def lowest(
 
 
 def draws_below(
-    key: int, labels: NDArray[Any], limits: Floats, communicator: Communicator
+    key: int, labels: NDArray[Any], limits: Floats, communicator: Communicator, n_threads: int = 1
 ) -> tuple[NDArray[np.bool_], Floats]:
     """Flag the rows whose draws are below their label's limit. Return the flags and those draws."""
     parts, start = [], 0
     for first, n in communicator.runs(len(labels)):
-        parts.append(counting.draws_below(key, first, labels[start : start + n], limits))
+        parts.append(counting.draws_below(key, first, labels[start : start + n], limits, n_threads))
         start += n
     flags, draws = map(np.concatenate, zip(*parts, strict=True))
     return flags, draws

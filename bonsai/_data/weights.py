@@ -27,6 +27,8 @@ class Weights:
         Those that this process holds. The total and the methods cover all of `communicator`'s.
     integers : array or None
         The weights as multiples of `unit`, for cuts, quantiles and cover. They total under 2^51.
+    n_threads : int
+        That a pass over these rows may take.
     """
 
     n_rows: int
@@ -36,6 +38,7 @@ class Weights:
     factors: Floats | None = None
     integers: Indices | None = None
     unit: float = 1.0
+    n_threads: int = 1
 
     @classmethod
     def of(
@@ -48,18 +51,28 @@ class Weights:
     ) -> Self:
         n_all_rows = communicator.count(n_rows)
         if weights is None or not communicator.any(_differ_from_one(weights)):
-            return cls(n_rows, Fraction(n_all_rows), communicator)
+            return cls(n_rows, Fraction(n_all_rows), communicator, n_threads=n_threads)
         weights = np.ascontiguousarray(weights)
         total = communicator.add_exact(exact_sum(weights, None, n_threads))
         assert total is not None
         is_small = may_repeat and total <= 2**16 + 16 * n_all_rows
         if is_small and not communicator.any(not counting.are_whole(weights)):
             copies = weights.astype(np.int64)
-            return cls(n_rows, total, communicator, copies=copies, integers=copies)
+            return cls(
+                n_rows, total, communicator, copies=copies, integers=copies, n_threads=n_threads
+            )
         shift = min(50 - math.frexp(total)[1], 1074)
         integers = counting.round_weights(weights, shift, n_threads)
         unit = math.ldexp(1, -shift)
-        return cls(n_rows, total, communicator, factors=weights, integers=integers, unit=unit)
+        return cls(
+            n_rows,
+            total,
+            communicator,
+            factors=weights,
+            integers=integers,
+            unit=unit,
+            n_threads=n_threads,
+        )
 
     @classmethod
     def of_positive(cls, weights: Floats | None, n_rows: int) -> Self:

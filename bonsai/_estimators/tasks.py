@@ -100,7 +100,7 @@ class ClassificationTask(Task):
     ) -> None:
         self._communicator = communicator
         self._n_threads = resolve_threads(params["n_jobs"], n_rows)
-        distinct, positions = factorize(_read_labels(y, n_rows, "y"), "y")
+        distinct, positions = factorize(_read_labels(y, n_rows, "y"), "y", self._n_threads)
         self.classes = distinct if known is None else known
         if known is None and communicator.is_shared:
             self.classes = _distinct(np.concatenate(communicator.gather(distinct)), "y")
@@ -109,7 +109,7 @@ class ClassificationTask(Task):
         self._class_weights = self._weigh_classes(params["class_weight"], sample_weight)
 
     def encode(self, y: Any, n_rows: int, name: str) -> Floats:
-        return self._indices(*factorize(_read_labels(y, n_rows, name), name), name)
+        return self._indices(*factorize(_read_labels(y, n_rows, name), name, self._n_threads), name)
 
     def weigh(self, targets: Floats, sample_weight: Floats | None) -> Floats | None:
         if self._class_weights is None:
@@ -176,9 +176,11 @@ def _read_labels(y: Any, n_rows: int, name: str) -> NDArray[Any]:
     return labels
 
 
-def factorize(labels: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def factorize(
+    labels: NDArray[Any], name: str, n_threads: int = 1
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the sorted classes, and each label's position among them."""
-    if labels.dtype.kind in "biuf" and (counted := _factorize_small_numbers(labels)):
+    if labels.dtype.kind in "biuf" and (counted := _factorize_small_numbers(labels, n_threads)):
         return counted
     if labels.dtype.kind not in "OT":
         distinct = _distinct(labels, name)
@@ -193,16 +195,23 @@ def factorize(labels: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[An
     return distinct, np.fromiter(map(position_of.__getitem__, listed), np.intp, len(listed))
 
 
-def _factorize_small_numbers(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+def _factorize_small_numbers(
+    labels: NDArray[Any], n_threads: int
+) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """Count in place of sorting, if all labels are whole and small, as they mostly are."""
-    low, high = float(labels.min()), float(labels.max())
-    if not -(2**14) <= low <= high < 2**14:
+    if labels.dtype.char in "eg":
         return None
-    steps = labels.astype(np.int16)
-    if labels.dtype.kind == "f" and not (steps == labels).all():
+    own = np.require(labels, labels.dtype.newbyteorder("="), "A")
+    if own.dtype.kind in "bu":
+        own = own.view(np.uint8) if own.itemsize == 1 else own.astype(np.float64)
+    if (small := counting.as_small_integers(own, n_threads)) is None:
         return None
-    steps -= int(low)
-    found = np.flatnonzero(np.bincount(steps)) if high - low > 1 else np.arange(high - low + 1)
+    steps, low, high = small
+    if low:
+        steps -= low
+    found = np.arange(high - low + 1)
+    if high - low > 1:
+        found = np.flatnonzero(counting.sum_by_index(steps, None, len(found), 0, n_threads))
     distinct = (found + low).astype(labels.dtype)
     if len(found) == high - low + 1:
         return distinct, steps

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from bonsai._core import counting
 from bonsai._core.exact import fsum
 from bonsai._data.sources import Placement
+from bonsai._data.sources.columns import code_type
 from bonsai._data.sources.device import download
 from bonsai._runtime.aliases import Floats, Indices
 from bonsai._runtime.communicator import ALONE, Communicator
@@ -194,7 +195,9 @@ class DeviceGrouping(Grouping):
         kernels, n_threads = cuda().Kernels(placement.gpu), placement.n_threads
         given = cuda().to_device(codes, placement.gpu, n_threads)
         cells, counts = kernels.deal_cells(given, categories, n, N_FOLDS, key)
-        return cls(cells.to_host(n_threads), counts, ALONE, cells, kernels, n_threads)
+        narrow = cuda().DeviceArray.empty(cells.shape, code_type(N_FOLDS * n), placement.gpu)
+        cuda().copy(cells, narrow, 1)
+        return cls(narrow.to_host(n_threads), counts, ALONE, cells, kernels, n_threads)
 
     def terms_at(
         self, gradients: Any, hessians: Any, weights: Floats | None, rows: Indices | slice

@@ -113,7 +113,7 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
     )
     order = _agreed_order(coded, training) if column in schema.ordered else []
     absent = {None, *missing_numbers(schema.missing)}
-    present = list(itertools.compress(coded.values, coded.totals()))
+    present = list(itertools.compress(coded.values, coded.totals(None, settings.n_threads)))
     categories = Categories.of(set(order).union(*communicator.gather(present)) - absent)
     of_codes = entries(categories, coded, schema.kind(column), schema.missing)
     n_entries, parts, share = len(categories.kept) + 2, {}, 0.0
@@ -133,7 +133,7 @@ def _learn(column: int, coded: Coded, training: Training, pilot: "_Pilot") -> _L
                 of_codes[coded.codes], n_entries, training.rows.draws(key), communicator
             )
         counts = grouping.counts.astype(np.float64)
-        cells = grouping.cells.astype(code_type(N_FOLDS * n_entries))
+        cells = grouping.cells.astype(code_type(N_FOLDS * n_entries), copy=False)
         if np.ptp(counts[counts > 0]):  # a row is not among the others, and nor is a new one
             parts["count"] = counts, cells, np.repeat(counts - 1, N_FOLDS)
         # Given enough rows of each category, the trees find by sets what the pilot would tell.

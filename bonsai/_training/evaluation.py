@@ -83,8 +83,9 @@ class Evaluation:
     ) -> dict[str, float]:
         """Follow what a round added to the scores, and return its entries of the history."""
         booster = self._train or booster
+        trees = self._validation.translate(change)
         for tracker in filter(None, (self._validation, self._sample, self._train)):
-            tracker.add(change)
+            tracker.add(trees)
         found: dict[int, list[float]] = {}
         losses: dict[str, float] = {}
         for key, metric in self._metrics.items():
@@ -129,15 +130,15 @@ def continued(earlier: History, n_rounds: int, added: History) -> History:
 
 def _sample_by_class(rows: Rows, settings: Settings) -> Rows:
     """Draw equally many rows of each class, or all of a rare one, weighted to stand for all."""
-    communicator, labels = rows.communicator, rows.targets[0]
-    n_classes = 1 + int(max(communicator.gather(labels.max(initial=0))))
-    sizes = communicator.reduce(counting.sum_by_index(labels, None, n_classes, 0))
+    communicator, labels, n_threads = rows.communicator, rows.targets[0], settings.n_threads
+    n_classes = 1 + int(max(communicator.gather(counting.largest_size(labels, n_threads))))
+    sizes = communicator.reduce(counting.sum_by_index(labels, None, n_classes, 0, n_threads))
     quotas = np.minimum(sizes, max(SAMPLE_ROWS // n_classes, 1))
     key, limits = (
         settings.key(Purpose.METRIC_SAMPLE),
         (2 * quotas + _SPARE_DRAWS) / np.maximum(sizes, 1),
     )
-    flags, draws = selection.draws_below(key, labels, limits, communicator)
+    flags, draws = selection.draws_below(key, labels, limits, communicator, n_threads)
     rows = rows.take(flags)
     labels = rows.targets[0].astype(np.intp)
     quotas = np.minimum(quotas, selection.totals(labels, None, n_classes, rows.communicator))

@@ -70,7 +70,11 @@ class Tracker:
         self.rows, self._matrix, self._n_threads = rows, matrix, n_threads
         self._scores = np.array(scores_of(start, rows, n_threads), order="C")
 
-    def add(self, trees: Sequence[Forest]) -> None:
+    def translate(self, trees: Sequence[Forest]) -> Any:
+        """Return whole rounds as `add` takes them, in every tracker of the fit."""
+        return trees
+
+    def add(self, trees: Any) -> None:
         add_trees(trees, self._matrix, self._scores, self._n_threads)
 
     def scores(self) -> Floats:
@@ -94,9 +98,11 @@ class DeviceTracker(Tracker):
         self._raw = DeviceScores(cuda().to_device(self._scores, gpu, n_threads), kernels, n_threads)
         self._is_fetched = True
 
-    def add(self, trees: Sequence[Forest]) -> None:
-        forest = binned_forest(trees, len(self._scores), self._matrix.mapper)
-        self._raw.kernels.add_scores(forest, self._raw.array)
+    def translate(self, trees: Sequence[Forest]) -> Any:
+        return binned_forest(trees, len(self._scores), self._matrix.mapper)
+
+    def add(self, trees: Any) -> None:
+        self._raw.kernels.add_scores(trees, self._raw.array)
         self._is_fetched = False
 
     def scores(self) -> Floats:

@@ -44,10 +44,35 @@ def test_one_fraction_among_whole_numbers_is_found():
     assert not counting.are_whole(np.append(np.arange(9.0), 2**30 + 2**-20))
 
 
-def test_rows_are_flagged_by_the_draws_of_their_positions():
-    labels, limits = RNG.integers(0, 3, 1000), np.array([0.0, 0.3, 1.0])
-    own = draws.uniform(5, 1000, 70)
-    flags, kept = counting.draws_below(5, 70, labels.astype(float), limits)
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "i4", "i8", "f4", "f8"])
+def test_small_whole_labels_are_narrowed(dtype):
+    labels = RNG.integers(3, 100, 600_000).astype(dtype)[::2]
+    labels[0], labels[-1] = 127, 1
+    narrow, *ends = counting.as_small_integers(labels, 2)
+    assert_identical(narrow, labels.astype(np.int16))
+    assert ends == [1, 127]
+
+
+@pytest.mark.parametrize("other", [0.5, 2.0**14, -(2.0**14) - 1, 1e300, math.inf, math.nan])
+def test_one_other_label_keeps_all_from_being_narrowed(other):
+    labels = np.tile([-(2.0**14), 2.0**14 - 1], 150_000)
+    assert counting.as_small_integers(labels, 2)[1:] == (-(2**14), 2**14 - 1)
+    labels[-1] = other
+    assert counting.as_small_integers(labels, 2) is None
+
+
+def test_several_threads_find_the_largest_size():
+    values = RNG.normal(size=300_000)
+    for row in (0, 149_999, 150_000, 299_999):
+        values[row] = -10.0 - row
+        assert counting.largest_size(values, 2) == 10 + row
+
+
+@pytest.mark.parametrize("n_rows", [1000, 300_000])
+def test_rows_are_flagged_by_the_draws_of_their_positions(n_rows):
+    labels, limits = RNG.integers(0, 3, n_rows), np.array([0.0, 0.3, 1.0])
+    own = draws.uniform(5, n_rows, 70)
+    flags, kept = counting.draws_below(5, 70, labels.astype(float), limits, 2)
     assert_identical(flags, own < limits[labels])
     assert_identical(kept, own[flags])
 

@@ -8,7 +8,10 @@ import pandas as pd
 import pytest
 
 from bonsai import BonsaiClassifier, BonsaiRegressor
+from bonsai._core import curves
+from bonsai._data.device_scores import DeviceScores
 from bonsai._metrics import classification, multi_label, regression
+from bonsai._runtime.devices import cuda
 from bonsai._training import booster, encoding
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
 from tests.support.harness import weights_of
@@ -89,6 +92,17 @@ def test_a_classifiers_metrics_have_the_hosts_bits(labels, kind):
     model = BonsaiClassifier(**FIXED, n_estimators=3, scoring=names, early_stopping_rounds=3)
     model.set_params(validation_fraction=0.9)
     assert_same_fit(model, X, np.array(labels)[as_classes(y, len(labels))], kind)
+
+
+@pytest.mark.parametrize("n_rows", [2, 4095, 4096, 4097, 32_768, 32_769, 262_145, 2_200_000])
+@pytest.mark.parametrize("digits", [0, 3, 17])
+def test_any_number_of_rows_is_ranked_as_on_the_host(n_rows, digits):
+    rng = np.random.default_rng(0)
+    labels, weights = np.arange(n_rows, dtype=np.int32) % 2, rng.integers(1, 2**20, n_rows)
+    scores = (labels + rng.normal(size=n_rows)).round(digits)
+    scores[::1000], scores[1::1500] = -np.inf, np.inf
+    raw = DeviceScores(cuda().to_device(scores[np.newaxis], 0, 1), cuda().Kernels(0), 1)
+    assert raw.areas(labels, weights, 1) == curves.areas(scores, weights * (2 * labels - 1))
 
 
 @WEIGHTS

@@ -37,10 +37,13 @@ def encode_and_watch(estimator, params):
 
 
 def grow_on_many_rows():
-    """So many are divided in whole tiles, and summed in several pieces."""
-    many = np.tile(X[:, :5], (3, 1))
+    """So many are divided in whole tiles, summed in several pieces, and sorted in several runs."""
+    many, labels = np.tile(X[:, :5], (3, 1)), np.tile(as_classes(y, 2), 3)
     for paths in ({}, {"n_processors": 1}, {"n_processors": 1, "shared_bytes": 65_536}):
-        through(BonsaiClassifier(**SMALL), **paths).fit(many, np.tile(as_classes(y, 2), 3))
+        through(BonsaiClassifier(**SMALL), **paths).fit(many, labels)
+    BonsaiClassifier(**SMALL, scoring="roc_auc").fit(
+        many, labels, X_val=X[:, :5], y_val=labels[:3000]
+    )
 
 
 def grow_on_entries(estimator, params):

@@ -79,19 +79,21 @@ class Coded(NamedTuple):
     def take(self, rows: Indices | None) -> "Coded":
         return self if rows is None else self._replace(codes=self.codes[rows])
 
-    def totals(self, weights: Indices | None = None) -> Indices:
+    def totals(self, weights: Indices | None = None, n_threads: int = 1) -> Indices:
         """Return the rows that have each of `values`, or their weight."""
-        return totals_by_code(self.codes, len(self.values), weights)[1:]
+        return totals_by_code(self.codes, len(self.values), weights, n_threads)[1:]
 
     def reading_as(self, numbers: Sequence[float], is_category: bool) -> Column:
         lookup = np.array([*numbers, math.nan], np.float64)
         return Column([Chunk(self.codes)], None, lookup, is_category)
 
 
-def totals_by_code(codes: NDArray[np.integer], n_codes: int, weights: Indices | None) -> Indices:
+def totals_by_code(
+    codes: NDArray[np.integer], n_codes: int, weights: Indices | None, n_threads: int = 1
+) -> Indices:
     """Return the rows that have -1 and each code from 0 on, or their weight."""
     signed = codes if codes.dtype.kind == "i" else codes.astype(np.int64)
-    return counting.sum_by_index(signed, weights, n_codes + 1, -1)
+    return counting.sum_by_index(signed, weights, n_codes + 1, -1, n_threads)
 
 
 def _listed(list_in_order: Callable[[], Iterable[Any]]) -> list[Category | None]:

@@ -216,7 +216,8 @@ class RawTable:
         self, column: int, schema: Schema, rows: Indices | None, weights: Weights, by_weight: bool
     ) -> dict[Category, float]:
         integers = weights.integers if by_weight else None
-        return tally(self._coded(column).take(rows), integers, schema.missing, weights.communicator)
+        coded = self._coded(column).take(rows)
+        return tally(coded, integers, schema.missing, weights.communicator, weights.n_threads)
 
     def recall_categories(
         self, schema: Schema, rows: Indices | None, weights: Weights, max_bin: int
