@@ -144,7 +144,7 @@ class Queue {
         listen(reply, (char *)records, n * sizeof(T));
     }
 
-    /* Call it after hearing from the last kernel that was launched. */
+    /* Call it after hearing from the last kernel that uses a message. */
     void end_wait();
 
     /* Have `lay_out(arena)` place arrays in device memory, which lasts until the next call. */

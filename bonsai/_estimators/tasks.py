@@ -199,11 +199,11 @@ def _factorize_small_numbers(
     labels: NDArray[Any], n_threads: int
 ) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """Count in place of sorting, if all labels are whole and small, as they mostly are."""
-    if labels.dtype.char in "eg":
+    if labels.dtype.char == "g":
         return None
-    own = np.require(labels, labels.dtype.newbyteorder("="), "A")
-    if own.dtype.kind in "bu":
-        own = own.view(np.uint8) if own.itemsize == 1 else own.astype(np.float64)
+    kind, size = labels.dtype.kind, labels.itemsize
+    readable = f"i{size}" if kind == "i" else "u1" if size == 1 else "f8" if size == 8 else "f4"
+    own = np.require(labels, readable, "A")
     if (small := counting.as_small_integers(own, n_threads)) is None:
         return None
     steps, low, high = small

@@ -19,6 +19,7 @@ from bonsai._estimators.parameters import Unsaved
 from bonsai._estimators.ranker import BonsaiRanker
 from bonsai._estimators.regressor import BonsaiRegressor
 from bonsai._interop.imported import Imported, Nodes
+from bonsai._interop.lightgbm_text import CATEGORICAL, MISSING_LEFT, NAN_IS_MISSING, ZERO_IS_MISSING
 from bonsai._interop.source import check_is_no_pickle, check_role, not_a_model
 from bonsai._model.container import reading
 from bonsai._objectives import regression
@@ -26,9 +27,7 @@ from bonsai._runtime.aliases import Mask
 
 Fields = Mapping[str, str]
 
-# A split's decision_type has these two bits, and its kind of missing value in those above them.
-_CATEGORICAL, _DEFAULT_LEFT = 1, 2
-_NO_MISSING, _ZERO_IS_MISSING, _NAN_IS_MISSING = range(3)
+_HAS_MISSING = ZERO_IS_MISSING | NAN_IS_MISSING
 _REGRESSIONS = {
     "regression": regression.SquaredError.name,
     "regression_l1": regression.AbsoluteError.name,
@@ -217,8 +216,8 @@ def _nodes(tree: Fields, codes: Mapping[int, list[int]]) -> Nodes:
     decision, n_splits = read("decision_type", int), len(feature)
     if not len(value) == n_splits + 1 == int(tree["num_leaves"]):
         raise ValueError("a tree's arrays differ in length")
-    is_set = decision & _CATEGORICAL > 0
-    missing_left = np.where(decision >> 2 == _NO_MISSING, threshold >= 0, decision & _DEFAULT_LEFT)
+    is_set = decision & CATEGORICAL > 0
+    missing_left = np.where(decision & _HAS_MISSING, decision & MISSING_LEFT, threshold >= 0)
     words, bounds = read("cat_threshold", np.uint32), read("cat_boundaries", int)
 
     def members(split: int) -> Mask:
@@ -246,7 +245,7 @@ def _nodes(tree: Fields, codes: Mapping[int, list[int]]) -> Nodes:
 
 def _reads_zero_as_missing(trees: list[Fields]) -> bool:
     decisions = np.concatenate([_numbers(tree, "decision_type", int) for tree in trees])
-    types = decisions[decisions & _CATEGORICAL == 0] >> 2
-    if _ZERO_IS_MISSING in types and _NAN_IS_MISSING in types:
+    types = decisions[decisions & CATEGORICAL == 0] & _HAS_MISSING
+    if ZERO_IS_MISSING in types and NAN_IS_MISSING in types:
         raise ValueError("only some of its splits read zero as missing")
-    return _ZERO_IS_MISSING in types
+    return ZERO_IS_MISSING in types

@@ -25,7 +25,7 @@ from bonsai._runtime.aliases import Indices
 from bonsai._runtime.files import write_atomically
 
 # The bits of a split's decision_type.
-_CATEGORICAL, _MISSING_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+CATEGORICAL, MISSING_LEFT, ZERO_IS_MISSING, NAN_IS_MISSING = 1, 2, 4, 8
 _READ_AS_ZERO = float(np.float32(1e-35))  # LightGBM drops values up to this size
 _ID_LIMIT = 2**17  # a split has a bit for every id up to its largest
 _MOST_LEAVES = 2**17  # LightGBM's limit for a tree
@@ -86,7 +86,7 @@ def _text(fitted: Fitted) -> str:
         feature: _numbering(schema, feature, codes)
         for feature, codes in deciding_codes(schema, linked).items()
     }
-    missing_type = _ZERO_IS_MISSING if model.schema.missing == 0 else _NAN_IS_MISSING
+    missing_type = ZERO_IS_MISSING if model.schema.missing == 0 else NAN_IS_MISSING
     trees = [
         _lines({"Tree": index} | _tree_fields(tree, categories, missing_type)) + "\n\n"
         for index, tree in enumerate(_readable(model, linked))
@@ -227,11 +227,11 @@ def _tree_fields(
     tree: LinkedTree, categories: Mapping[int, _Numbering], missing_type: int
 ) -> dict[str, Any]:
     thresholds = tree.threshold.tolist()
-    decisions = missing_type + _MISSING_LEFT * tree.missing_left
+    decisions = missing_type + MISSING_LEFT * tree.missing_left
     sets: list[NDArray[np.uint32]] = []
     for split, flags in enumerate(tree.members):
         if flags is not None:
-            thresholds[split], decisions[split] = len(sets), _CATEGORICAL + _NAN_IS_MISSING
+            thresholds[split], decisions[split] = len(sets), CATEGORICAL + NAN_IS_MISSING
             sets.append(_words(np.append(flags, False)[categories[tree.feature[split]].codes]))
     counts = _counts(tree)
     split_counts = tree.sum_upwards(counts)

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from bonsai._data.sources.streams import ROW_LABELS
 from bonsai._io import scratch
 from bonsai._io.conventions import Precedent, Reading
 from bonsai._io.lazy import LazyColumns
 from bonsai._io.scratch import Scratch
 from bonsai._io.sheet import Column, Sheet, listed
 from bonsai._io.streams import Contents
-
-_ROW_LABELS = "__index_level_"  # pandas stores a frame's row labels under these names
 
 
 class _Part(NamedTuple):
@@ -124,4 +123,4 @@ class _Table:
 
 
 def _without_row_labels(schema: Any) -> Any:
-    return pa.schema([field for field in schema if not field.name.startswith(_ROW_LABELS)])
+    return pa.schema([field for field in schema if not field.name.startswith(ROW_LABELS)])

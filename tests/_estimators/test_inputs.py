@@ -207,6 +207,18 @@ def test_labels_come_back_in_their_own_type(labels, tmp_path):
     assert fitted.score(features, a_sixth_wrong.astype(object), np.arange(120) < 40) == 0.5
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "u2", ">u4", "u8", ">i2", "f2", ">f4", ">f8", "g"])
+def test_small_labels_of_any_type_give_the_same_model(dtype):
+    X, y = make_table(200)
+    flags = y > np.median(y)
+    labels = flags.astype(dtype)
+    if dtype == "?":  # any byte but zero is true
+        labels = (flags * (1 + np.arange(len(y)))).astype(np.uint8).view(bool)
+    model, expected = (BonsaiClassifier(n_estimators=2).fit(X, own) for own in (labels, 1 * flags))
+    assert model.classes_.tolist() == [0, 1]
+    assert_identical(model.predict_proba(X), expected.predict_proba(X))
+
+
 @pytest.mark.parametrize(
     "labels",
     [

@@ -12,6 +12,7 @@ from bonsai._data.sources.raw import RawTable
 
 Batches = Callable[[], Iterable[Any]]
 
+ROW_LABELS = "__index_level_"  # pandas stores a frame's row labels under these names
 _SAME_ROWS = (
     "The batches are read several times, and must give the same rows in the same order each time. "
 )
@@ -54,7 +55,7 @@ def _opened(source: Any) -> Iterable[Any]:
 
 
 def _features(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not name.startswith("__index_level_")]
+    return [name for name in names if not name.startswith(ROW_LABELS)]
 
 
 def _check_is_table(batch: Any, number: int) -> None:
