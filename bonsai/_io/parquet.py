@@ -1,7 +1,7 @@
 """A Parquet file, or a folder of them, as one table."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,16 +17,17 @@ from bonsai._io.streams import Contents
 
 class _Part(NamedTuple):
     source: str
-    file: Any  # a path, or an open file
+    file: str | Callable[[], Any]  # a path, or what opens the file
     keys: dict[str, Any]  # the columns that its folders name, as in year=2024
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Any]:
         from pyarrow.parquet import ParquetFile
 
+        where = self.file if isinstance(self.file, str) else self.file()
         with (
             _reading(self.source),
-            ParquetFile(self.file, buffer_size=1 << 16, pre_buffer=False) as file,
+            ParquetFile(where, buffer_size=1 << 16, pre_buffer=False) as file,
         ):
             yield file
 
@@ -53,7 +54,7 @@ def _reading(source: str) -> Iterator[None]:
 
 
 def read_file(contents: Contents, reading: Reading, precedent: Precedent) -> Sheet:
-    part = _Part(contents.source, contents.seekable(), {})
+    part = _Part(contents.source, contents.opener(), {})
     columns = _Table(contents.source, [part], pa.schema([]), contents)
     return columns.as_sheet(contents.space, reading, precedent)
 

@@ -7,6 +7,7 @@ import gzip
 import io
 import itertools
 import lzma
+import os
 import sys
 import zipfile
 import zlib
@@ -20,6 +21,30 @@ from bonsai._io.scratch import Scratch, closed_with
 
 STANDARD_STREAM = "-"
 WORKBOOK = "it is a spreadsheet's own file. Save it as CSV"
+
+
+class _Cursor(io.RawIOBase):
+    """Reads an open file from a position of its own, so that each thread can have one."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = os.preadv(self._file.fileno(), [buffer], self._position)
+        self._position += size
+        return size
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            offset += os.lseek(self._file.fileno(), 0, io.SEEK_END)
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
+        return self._position
 
 
 class Contents:
@@ -51,9 +76,7 @@ class Contents:
     def _open(self) -> IO[bytes]:
         if isinstance(self._raw, bytes):
             return io.BytesIO(self._raw)
-        file = open(self._raw.fileno(), "rb", closefd=False)  # noqa: SIM115
-        file.seek(0)
-        return file
+        return io.BufferedReader(_Cursor(self._raw))
 
     @contextlib.contextmanager
     def _unpacked(self, raw: IO[bytes]) -> Iterator[IO[bytes]]:
@@ -73,7 +96,7 @@ class Contents:
             return stream.read(size)
 
     def blocks(self, label: str | None = None) -> Iterator[bytes]:
-        """Only one pass may be under way. With a label, it has a progress bar."""
+        """With a label, the pass has a progress bar."""
         if self.whole is not None:
             yield self.whole
             return
@@ -86,15 +109,17 @@ class Contents:
                     advance(done - before)
                 advance(size - done)
 
-    def seekable(self) -> Any:
-        """Return the unpacked bytes as a file, which lasts as long as this object."""
+    def opener(self) -> Callable[[], Any]:
+        """Return a function that opens the unpacked bytes anew, for as long as this object lasts.
+
+        Threads cannot share one file: pyarrow seeks outside its lock to find the size.
+        """
         if self.whole is not None:
-            return pa.BufferReader(self.whole)
+            return functools.partial(pa.BufferReader, self.whole)
         if self._unpack is None:
-            file = closed_with(self, self._open())
-        else:
-            file = self.space.copy_of(self.blocks("Unpacking"), self)
-        return pa.PythonFile(file, "r")  # it has a lock, so threads can share it
+            return self._open
+        file = self.space.copy_of(self.blocks("Unpacking"), self)
+        return lambda: io.BufferedReader(_Cursor(file))
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ import gzip
 import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,11 @@ from hypothesis import HealthCheck, given, settings
 from pyarrow import parquet
 
 from bonsai import BonsaiRegressor, load
+from bonsai._io.conventions import Precedent, Reading
+from bonsai._io.parquet import read_file
+from bonsai._io.scratch import Scratch
 from bonsai._io.sheet import LazyColumns
+from bonsai._io.streams import Contents
 from tests.support import cli
 from tests.support.cli import FEATURES, FIT, bytes_of, in_batches, saved, to_csv, write
 from tests.support.cli import homes as homes
@@ -232,6 +237,19 @@ def test_categories_of_parquet_keep_their_order(run, homes):
     run("predict d.parquet --model m.bonsai --keep size --out p.parquet")
     expected = load("m.bonsai").predict(table.drop(columns="price"))
     assert np.array_equal(pd.read_parquet("p.parquet").prediction, expected)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_threads_read_their_own_columns_of_one_parquet_file(tmp_path, pack):
+    frame = pd.DataFrame(np.random.default_rng(0).random((400, 4)), columns=list("abcd"))
+    (tmp_path / "d.parquet").write_bytes(pack(frame.to_parquet(row_group_size=10)))
+    with in_batches(2000):
+        contents = Contents(str(tmp_path / "d.parquet"), Scratch())
+        columns = read_file(contents, Reading(), Precedent()).columns
+        with ThreadPoolExecutor(4) as pool:
+            found = pool.map(lambda i: pa.concat_tables(columns.pieces([i % 4])), range(400))
+            for i, own in enumerate(found):
+                assert np.array_equal(own.column(0), frame.iloc[:, i % 4])
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
