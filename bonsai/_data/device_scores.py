@@ -38,6 +38,13 @@ class DeviceScores:
         scores: Floats = self.array.to_host(self.n_threads)
         return scores
 
+    def take(self, rows: Indices) -> Self:
+        """Return the scores of some rows, which are valid until the next call."""
+        taken = self._room("taken", (len(self), len(rows)))
+        self.kernels.wait()
+        cuda().copy(self.array.T, taken.T, 1, rows=rows)
+        return replace(self, array=taken)
+
     def remember(self, pairs: Iterable[tuple[NDArray[Any] | None, DeviceArray]]) -> None:
         """Take host arrays with the copies that the GPU already has of them."""
         self._kept.update({_identity(own): (own, copy) for own, copy in pairs if own is not None})
@@ -55,9 +62,12 @@ class DeviceScores:
 
     def scratch(self, name: str, n: int) -> Self:
         """Return room for one output of n values, which the next call with this name reuses."""
-        if (key := (name, (1, n))) not in self._kept:
-            self._kept[key] = cuda().DeviceArray.empty(key[1], np.float64, self.array.device)
-        return replace(self, array=self._kept[key])
+        return replace(self, array=self._room(name, (1, n)))
+
+    def _room(self, name: str, shape: tuple[int, ...]) -> DeviceArray:
+        if (key := (name, shape)) not in self._kept:
+            self._kept[key] = cuda().DeviceArray.empty(shape, np.float64, self.array.device)
+        return self._kept[key]
 
     def _to_device(self, values: NDArray[Any]) -> DeviceArray:
         return cuda().to_device(values, self.array.device, self.n_threads)
@@ -68,10 +78,9 @@ class DeviceScores:
         return errors, ones
 
     def _convert(self, name: str, operand: DeviceArray | None = None) -> Self | None:
-        if (key := (name, self.array.shape)) not in self._kept:
-            self._kept[key] = cuda().DeviceArray.empty(key[1], np.float64, self.array.device)
-        is_defined = self.kernels.convert(name, self.array, operand, self._kept[key])
-        return replace(self, array=self._kept[key]) if is_defined else None
+        result = self._room(name, self.array.shape)
+        is_defined = self.kernels.convert(name, self.array, operand, result)
+        return replace(self, array=result) if is_defined else None
 
     def converted(self, name: str, targets: Floats | None = None) -> Self:
         """Return the "exp", "sigmoid", "negative", "probabilities" or "relative error" of these.
@@ -137,6 +146,13 @@ Raw = Floats | DeviceScores  # scores of shape (n_outputs, n_rows), where a fit 
 
 def on_host(scores: Raw) -> Floats:
     return scores.to_host() if isinstance(scores, DeviceScores) else scores
+
+
+def take_rows(scores: Raw, rows: Indices) -> Raw:
+    """Return the scores of some rows where they lie; on the host, if a member has none of them."""
+    if isinstance(scores, DeviceScores):
+        return scores.take(rows) if len(rows) else np.empty((len(scores), 0))
+    return scores.take(rows, axis=1)
 
 
 def _identity(values: NDArray[Any]) -> tuple[int, int, str]:

@@ -163,14 +163,14 @@ class Objective:
         mean = mean_formula(self.formula, self.parameters, rows.targets, scores, weights, n_threads)
         return self.scale * mean
 
-    def output_losses(self, scores: Floats, rows: Rows, n_threads: int) -> list[float]:
+    def output_losses(self, scores: Raw, rows: Rows, n_threads: int) -> list[float]:
         """Return the formula's mean for each output, or for all together if they are coupled."""
         if self.couples_outputs:
             return [self.mean_loss(scores, rows, rows.weights, n_threads)]
-        targets = np.broadcast_to(rows.targets, scores.shape)
+        targets, weights = np.broadcast_to(rows.targets, (len(scores), len(rows))), rows.weights
         return [
-            mean_formula(self.formula, (parameter,), y[None], own[None], rows.weights, n_threads)
-            for parameter, y, own in zip(self.parameters, targets, scores, strict=True)
+            mean_formula(self.formula, (parameter,), y[None], scores[k : k + 1], weights, n_threads)
+            for k, (parameter, y) in enumerate(zip(self.parameters, targets, strict=True))
         ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bonsai._core.engine import Engine
+from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
 from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import LogLoss
@@ -93,7 +94,7 @@ class CustomClasses(Objective):
     def strata(self, targets: Floats) -> Floats:
         return self.plain.strata(targets)
 
-    def output_losses(self, scores: Floats, rows: Rows, n_threads: int) -> list[float]:
+    def output_losses(self, scores: Raw, rows: Rows, n_threads: int) -> list[float]:
         return self.plain.output_losses(scores, rows, n_threads)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bonsai._core import exact
+from bonsai._data.device_scores import Raw
 from bonsai._data.rows import Rows
 from bonsai._objectives.base import Objective
 from bonsai._objectives.classification import LogLoss, match_shares
@@ -57,7 +58,7 @@ class MultiLabel(Objective):
         """Return a number that differs between most sets of labels."""
         return np.arange(1.0, len(targets) + 1) @ targets  # whole, and so exact in any order
 
-    def output_losses(self, scores: Floats, rows: Rows, n_threads: int) -> list[float]:
+    def output_losses(self, scores: Raw, rows: Rows, n_threads: int) -> list[float]:
         """A rare label's loss is too noisy to be judged by itself."""
         return [self.mean_loss(scores, rows, rows.weights, n_threads)]
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bonsai._data.device_scores import take_rows
 from bonsai._objectives.base import Objective
 from bonsai._runtime.aliases import Floats, Mask
 from bonsai._training.booster import Booster
@@ -140,9 +141,10 @@ def _lowest_losses(training: Training, hidden: Mask, n_rounds: int) -> Floats:
     objective, settings = training.objective, training.settings
     booster = Booster(training.start, training.rows, training.matrix, objective, settings, hidden)
     held, losses = replace(training.rows, features=None).take(hidden), []
+    rows = np.flatnonzero(hidden)
     for done in range(1, n_rounds + 1):
         booster.add_round()
         if done % 4 == 0:
-            scores = booster.scores().compress(hidden, axis=1)
+            scores = take_rows(booster.raw(), rows)
             losses.append(objective.output_losses(scores, held, settings.n_threads))
     return np.min(losses, axis=0)

@@ -12,7 +12,7 @@ from bonsai._core import curves
 from bonsai._data.device_scores import DeviceScores
 from bonsai._metrics import classification, multi_label, regression
 from bonsai._runtime.devices import cuda
-from bonsai._training import booster, encoding
+from bonsai._training import booster, encoding, strategy
 from tests.support import FIXED, as_classes, assert_identical, file_bytes, make_table, traffic_of
 from tests.support.harness import weights_of
 from tests.support.labels import make_labels
@@ -210,6 +210,32 @@ def test_a_probes_trials_and_folds_share_the_gpu(monkeypatch):
     )
     assert file_bytes(BonsaiRegressor(n_jobs=4, device="cuda").fit(X, y)) == expected
     assert sizes[0] == 3 * 5
+
+
+@WEIGHTS
+@pytest.mark.parametrize("task", ["targets", "classes", "labels"])
+def test_the_strategies_race_on_the_card_with_the_hosts_losses(task, kind, monkeypatch):
+    X, y = make_table(60_000)
+    model, found, race = BonsaiClassifier(), [], strategy._lowest_losses
+    if task == "targets":
+        model, y = BonsaiRegressor(), y[:, np.newaxis] + X[:, np.arange(10) % 5] * np.arange(10)
+    else:
+        y = (
+            as_classes(y, 10)
+            if task == "classes"
+            else X[:, np.arange(10) % 5] > np.arange(1, 11) / 12
+        )
+
+    def watched(*given):
+        moved = traffic_of(lambda: found.append(race(*given)))
+        assert moved["bytes_down"] < 16 * len(X)  # the hidden rows' scores alone are more
+        return found[-1]
+
+    monkeypatch.setattr(strategy, "_lowest_losses", watched)
+    params = FIXED | {"multi_strategy": "auto", "n_estimators": 50, "max_leaves": 4}
+    assert_same_fit(model.set_params(**params), X, y, kind)
+    assert len(found) == 4
+    assert_identical(np.array(found[2:]), np.array(found[:2]))
 
 
 @pytest.mark.parametrize(
